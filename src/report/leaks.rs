@@ -1,0 +1,128 @@
+//! The leak verdict, and growth between steps.
+
+use serde::{Deserialize, Serialize};
+
+/// How far the leak check got.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum LeakStatus {
+    /// The scan ran to its end.
+    Complete,
+    /// The scan started but could not judge every block.
+    Partial,
+    /// There was no scan.
+    #[default]
+    #[serde(other)]
+    NotRun,
+}
+
+/// What the leak check made of a block.
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum LeakClass {
+    /// Nothing points to it. Of a cycle, one block is lost and the rest are indirect.
+    Lost,
+    /// Only lost blocks point to it.
+    Indirect,
+    /// A keyed hook block that was still there at exit.
+    Unfreed,
+    /// The program can still reach it.
+    Reachable,
+    /// A leak that a suppression or the size threshold hides.
+    Suppressed,
+    /// No scan reached a verdict.
+    #[default]
+    #[serde(other)]
+    Unjudged,
+}
+
+impl LeakClass {
+    /// Whether this class is a leak: lost, indirect or unfreed.
+    pub fn is_leak(self) -> bool {
+        matches!(self, Self::Lost | Self::Indirect | Self::Unfreed)
+    }
+}
+
+rows! {
+    /// The verdict on all live blocks. The six classes count each live byte once.
+    pub struct Leaks {
+        /// How far the check got.
+        pub status: LeakStatus,
+        /// Why some or all blocks are unjudged.
+        pub reason: Option<String>,
+        /// Bytes that nothing points to. Absent if there was no scan.
+        pub lost_bytes: Option<u64>,
+        /// Bytes that only lost blocks point to. Absent if there was no scan.
+        pub indirect_bytes: Option<u64>,
+        /// Bytes that the program can reach, with permanent blocks and pools' spare bytes.
+        /// Absent if there was no scan.
+        pub reachable_bytes: Option<u64>,
+        /// Bytes of keyed hook blocks that were still there at exit.
+        pub unfreed_bytes: u64,
+        /// Leaked bytes that a suppression or the size threshold hides.
+        pub suppressed_bytes: u64,
+        /// Bytes with no verdict.
+        pub unjudged_bytes: u64,
+        /// Threads that could not be stopped. Their whole stacks were scanned.
+        pub unstopped_threads: u32,
+        /// Live blocks by class and site: leaks first, then by the bytes that they account for.
+        pub groups: Vec<Leak>,
+        /// Each suppression, with what it hid.
+        pub suppressions: Vec<Suppression>,
+    }
+
+    /// The live blocks of one class that one site made.
+    pub struct Leak {
+        /// Their class.
+        pub class: LeakClass,
+        /// An index into the report's sites.
+        pub site: u32,
+        /// Their bytes.
+        pub bytes: u64,
+        /// How many they are.
+        pub blocks: u64,
+        /// For lost blocks, the indirect bytes that they keep alive, in all domains.
+        pub retained_bytes: u64,
+        /// Whether one of them is part of a cycle of pointers, as `Rc` and `Arc` can make.
+        pub cycle: bool,
+        /// For indirect blocks, the site of the heap block that holds the largest of them.
+        pub held_by: Option<u32>,
+        /// The label of the largest of them.
+        pub label: Option<String>,
+    }
+
+    /// One pattern of the suppressions file.
+    pub struct Suppression {
+        /// The text after `leak:`.
+        pub pattern: String,
+        /// Bytes that it hid.
+        pub bytes: u64,
+        /// Blocks that it hid.
+        pub blocks: u64,
+    }
+
+    /// A site whose live bytes keep growing from step to step.
+    pub struct Growth {
+        /// An index into the report's sites.
+        pub site: u32,
+        /// The mean rise per step since the warm-up. An estimate if the site's figures are.
+        pub bytes_per_step: u64,
+        /// Its live bytes at the last step.
+        pub current_bytes: u64,
+        /// The steps over which that was measured.
+        pub steps: u64,
+    }
+}
+
+impl Leaks {
+    /// Lost, indirect and unfreed bytes together.
+    pub fn leaked_bytes(&self) -> u64 {
+        [self.lost_bytes.unwrap_or(0), self.indirect_bytes.unwrap_or(0), self.unfreed_bytes]
+            .into_iter()
+            .fold(0, u64::saturating_add)
+    }
+}

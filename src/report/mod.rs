@@ -1,0 +1,119 @@
+//! The report: everything the ledger knew at one moment, as plain data.
+//!
+//! A [`Report`] is what `snapshot()` returns, what is printed at exit and what the JSON file
+//! holds. A figure that is not known is `None` (`null` in JSON), never 0. Times named `*_ns`
+//! count nanoseconds, from the moment tracking started unless they are durations.
+//!
+//! Rows refer to each other by name ([`Site::domain`]) or by index ([`Site::stack`] into
+//! [`Report::frames`], [`Leak::site`] into [`Report::sites`]).
+
+#![deny(unsafe_code)]
+
+/// Declares rows of the report: plain data that can gain fields, and that reads files which
+/// have more or fewer of them.
+macro_rules! rows {
+    ($($(#[$meta:meta])* pub struct $name:ident $body:tt)*) => {$(
+        $(#[$meta])*
+        #[derive(Clone, Debug, Default, PartialEq, serde::Serialize, serde::Deserialize)]
+        #[serde(default)]
+        #[non_exhaustive]
+        pub struct $name $body
+    )*};
+}
+
+mod domains;
+mod key;
+mod leaks;
+mod process;
+mod scopes;
+mod sites;
+mod timeline;
+
+pub use domains::{
+    DomainFigures, DriverFigures, Failure, Fragmentation, Holder, Kind, KindUsage, Level, Misuse,
+    Segment, SegmentBlock, SizeBucket, Sizes, Usage,
+};
+pub use key::Key;
+pub use leaks::{Growth, Leak, LeakClass, LeakStatus, Leaks, Suppression};
+pub use process::{Build, Member, Mode, Process, ThreadFigures};
+pub use scopes::ScopeFigures;
+pub use sites::{Block, Frame, Module, Origin, Site, SiteRole};
+pub use timeline::{Event, EventKind, EventLog, Mark, Point, Series, Span, Timeline};
+
+/// The version of the saved format that this release writes, and the newest that it reads.
+pub const FORMAT_VERSION: u32 = 1;
+
+/// The name of the domain that the allocator shim feeds.
+pub(crate) const HEAP: &str = "heap";
+
+rows! {
+    /// The state of the ledger at one moment.
+    pub struct Report {
+        /// See [`FORMAT_VERSION`].
+        pub format_version: u32,
+        /// What the caller called this snapshot.
+        pub label: Option<String>,
+        /// The process, and how it was tracked.
+        pub process: Process,
+        /// The processes of a merged report. Empty otherwise.
+        pub members: Vec<Member>,
+        /// Things that the reader should know, such as a wrong setting or a limit that was reached.
+        pub notes: Vec<String>,
+        /// Every domain and pool. There is no `heap` row unless the shim tracked the heap.
+        pub domains: Vec<DomainFigures>,
+        /// Simultaneous use of each kind of memory that has a domain.
+        pub kinds: Vec<KindUsage>,
+        /// Simultaneous use of all domains, each byte once. Absent when tracking is off.
+        pub total: Option<Usage>,
+        /// The leak verdict.
+        pub leaks: Leaks,
+        /// Steps marked so far.
+        pub steps: u64,
+        /// Sites whose live bytes keep growing from step to step, fastest first.
+        pub growth: Vec<Growth>,
+        /// One row for each scope and each domain that it used. Parents come before children.
+        pub scopes: Vec<ScopeFigures>,
+        /// Heap use by thread name.
+        pub threads: Vec<ThreadFigures>,
+        /// The largest live blocks of each domain, largest first.
+        pub blocks: Vec<Block>,
+        /// Use over time.
+        pub timeline: Timeline,
+        /// Single allocations and frees, if the log was turned on.
+        pub events: Option<EventLog>,
+        /// Every call site: a stack, in one domain and one scope.
+        pub sites: Vec<Site>,
+        /// The frames that stacks are made of.
+        pub frames: Vec<Frame>,
+        /// The program and the libraries that frames lie in. The program is first.
+        pub modules: Vec<Module>,
+    }
+}
+
+impl Report {
+    /// The domain or pool of that name, such as `"heap"` or `"cuda:0/cache"`.
+    pub fn domain(&self, name: &str) -> Option<&DomainFigures> {
+        self.domains.iter().find(|domain| domain.name == name)
+    }
+
+    /// What the scope at `path`, such as `"step/forward"`, did in `domain`.
+    pub fn scope(&self, path: &str, domain: &str) -> Option<&ScopeFigures> {
+        self.scopes.iter().find(|scope| scope.path == path && scope.domain == domain)
+    }
+
+    /// The frames of a site, innermost first.
+    pub fn stack<'a>(
+        &'a self,
+        site: &'a Site,
+    ) -> impl DoubleEndedIterator<Item = &'a Frame> + Clone {
+        site.stack.iter().filter_map(|&index| self.frames.get(index as usize))
+    }
+
+    /// The frame that best names a site: the innermost one of the user's own code, or else of a
+    /// library, or else of the runtime.
+    pub fn lead_frame<'a>(&'a self, site: &'a Site) -> Option<&'a Frame> {
+        [Origin::User, Origin::Library, Origin::Unknown, Origin::Runtime]
+            .into_iter()
+            .find_map(|origin| self.stack(site).find(|frame| frame.origin == origin))
+    }
+}

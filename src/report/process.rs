@@ -1,0 +1,100 @@
+//! Facts about the process as a whole.
+
+use serde::{Deserialize, Serialize};
+use std::fmt;
+
+/// How much is recorded about the heap.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Mode {
+    /// Every block, with its stack. The only mode with a leak verdict for the heap.
+    #[default]
+    Full,
+    /// Exact counters, and stacks for a sample of the bytes.
+    Sampled,
+    /// Exact counters alone.
+    Counters,
+    /// Nothing: calls are only forwarded. A mode that this release does not know reads as this.
+    #[serde(other)]
+    Off,
+}
+
+impl fmt::Display for Mode {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Full => "full",
+            Self::Sampled => "sampled",
+            Self::Counters => "counters",
+            Self::Off => "off",
+        })
+    }
+}
+
+rows! {
+    /// The process, and how it was tracked.
+    pub struct Process {
+        /// Its id. Absent in a merged report.
+        pub pid: Option<u32>,
+        /// The program's file name.
+        pub program: Option<String>,
+        /// The mode in force when the report was made.
+        pub mode: Mode,
+        /// The mean gap between samples, in `sampled` mode.
+        pub sample_period_bytes: Option<u64>,
+        /// Whether the shim is the global allocator. Without it the heap is not tracked.
+        pub shim_installed: bool,
+        /// Whether the report was made as the process ended.
+        pub at_exit: bool,
+        /// When tracking started, in milliseconds since 1970.
+        pub started_unix_ms: Option<u64>,
+        /// When the report was made.
+        pub elapsed_ns: u64,
+        /// The resident size, as `top` shows it.
+        pub resident_bytes: Option<u64>,
+        /// The greatest resident size so far.
+        pub peak_resident_bytes: Option<u64>,
+        /// What the inner allocator has taken from the system, where it can tell.
+        pub allocator_reserved_bytes: Option<u64>,
+        /// The tracker's own memory, which no domain includes.
+        pub tracker_bytes: Option<u64>,
+        /// How the program was built.
+        pub build: Build,
+    }
+
+    /// How the program was built.
+    pub struct Build {
+        /// The version of memledger.
+        pub memledger_version: String,
+        /// The target triple.
+        pub target: String,
+        /// `"debug"` or `"release"`.
+        pub profile: String,
+        /// Whether Cargo was asked for debug info, without which frames have no file and line.
+        pub debug_info: bool,
+    }
+
+    /// One process of a merged report.
+    pub struct Member {
+        /// Its label, or the name of its file.
+        pub label: Option<String>,
+        /// Its id.
+        pub pid: Option<u32>,
+        /// Its own current use and peak.
+        pub total: Option<super::Usage>,
+    }
+
+    /// The heap use of all threads that have one name.
+    pub struct ThreadFigures {
+        /// The name, as the system holds it (15 bytes on Linux).
+        pub name: String,
+        /// How many threads have had it.
+        pub threads: u64,
+        /// Bytes that they allocated.
+        pub total_bytes: u64,
+        /// Blocks that they allocated.
+        pub total_blocks: u64,
+        /// Bytes that they allocated and that are still live. Known in `full` mode.
+        pub current_bytes: Option<u64>,
+    }
+}

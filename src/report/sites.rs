@@ -1,0 +1,120 @@
+//! Call sites, their frames and their blocks.
+
+use super::Key;
+use serde::{Deserialize, Serialize};
+
+/// Whose code a frame is.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Origin {
+    /// The program's own.
+    User,
+    /// A dependency's.
+    Library,
+    /// The standard library's, the allocator's or the C runtime's.
+    Runtime,
+    /// It could not be told.
+    #[default]
+    #[serde(other)]
+    Unknown,
+}
+
+/// What a site stands for.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum SiteRole {
+    /// Everything allocated while attribution was paused. It has no stack.
+    Paused,
+    /// Everything past the limit on distinct sites. It has no stack.
+    Overflow,
+    /// Segments that a pool reserved from this domain.
+    Segments,
+    /// Blocks made by one call stack.
+    #[default]
+    #[serde(other)]
+    Stack,
+}
+
+rows! {
+    /// One call stack, in one domain and one scope.
+    pub struct Site {
+        /// The name of its domain.
+        pub domain: String,
+        /// The path of its scope.
+        pub scope: Option<String>,
+        /// What it stands for.
+        pub role: SiteRole,
+        /// Indices into the report's frames, innermost first.
+        pub stack: Vec<u32>,
+        /// Whether outer frames are missing.
+        pub cut: bool,
+        /// Whether its figures are estimates from sampling.
+        pub estimated: bool,
+        /// Live bytes.
+        pub current_bytes: u64,
+        /// Live blocks.
+        pub current_blocks: u64,
+        /// Bytes that it held at its domain's peak.
+        pub at_peak_bytes: u64,
+        /// Blocks that it held at its domain's peak.
+        pub at_peak_blocks: u64,
+        /// Bytes ever allocated.
+        pub total_bytes: u64,
+        /// Blocks ever allocated.
+        pub total_blocks: u64,
+        /// The mean life of its freed blocks: an estimate, from a clock that ticks every few ms.
+        pub mean_lifetime_ns: Option<u64>,
+        /// Blocks that were freed within 10 ms, by the same clock.
+        pub short_lived_blocks: u64,
+    }
+
+    /// One function on a stack. An inlined function is a frame of its own.
+    #[derive(Eq, Hash)]
+    pub struct Frame {
+        /// The function's name, without its hash.
+        pub function: Option<String>,
+        /// The source file.
+        pub file: Option<String>,
+        /// The line in that file.
+        pub line: Option<u32>,
+        /// An index into the report's modules.
+        pub module: Option<u32>,
+        /// The call's address as `addr2line` takes it: from the module's load address.
+        pub offset: Option<Key>,
+        /// Whose code it is.
+        pub origin: Origin,
+    }
+
+    /// The program, or a library that it loaded.
+    #[derive(Eq, Hash)]
+    pub struct Module {
+        /// Its file.
+        pub path: String,
+        /// Its GNU build id, in hex.
+        pub build_id: Option<String>,
+    }
+
+    /// One live block.
+    pub struct Block {
+        /// The name of its domain.
+        pub domain: String,
+        /// Its address, or the key that a hook gave.
+        pub key: Option<Key>,
+        /// Its size.
+        pub size_bytes: u64,
+        /// Whether the caller could only estimate that size.
+        pub estimated: bool,
+        /// What the caller of the hook called it.
+        pub label: Option<String>,
+        /// Where it was made: an index into the report's sites.
+        pub site: Option<u32>,
+        /// The name of the thread that made it.
+        pub thread: Option<String>,
+        /// Tells apart threads of one name. Numbers rise in the order that threads are first seen.
+        pub thread_number: u32,
+        /// Its age: an estimate, from a clock that ticks every few ms.
+        pub age_ns: u64,
+    }
+}
