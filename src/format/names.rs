@@ -1,0 +1,98 @@
+//! What frames and sites are called, the same in every format.
+
+use crate::report::{Frame, Origin, Report, Site, SiteRole};
+use std::borrow::Cow;
+
+/// The function's name, or else the module and offset that `addr2line` would take.
+pub(super) fn function<'a>(report: &Report, frame: &'a Frame) -> Cow<'a, str> {
+    if let Some(name) = frame.function.as_deref().filter(|name| !name.is_empty()) {
+        return name.into();
+    }
+    let module = frame.module.and_then(|index| report.modules.get(index as usize));
+    match (module.and_then(|module| module.path.rsplit(['/', '\\']).next()), frame.offset) {
+        (Some(module), Some(offset)) => format!("{module}+{offset}").into(),
+        (None, Some(offset)) => offset.to_string().into(),
+        (_, None) => "(unknown function)".into(),
+    }
+}
+
+/// `src/main.rs:12`: the file from its package's root, with the package if it is not the user's.
+pub(super) fn place(frame: &Frame) -> Option<String> {
+    let file = frame.file.as_deref()?;
+    let parts: Vec<_> = file.split(['/', '\\']).collect();
+    let absolute = parts[0].is_empty() || parts[0].ends_with(':');
+    let root =
+        parts.iter().rposition(|part| ["src", "examples", "tests", "benches"].contains(part));
+    let first = match root {
+        _ if !absolute => 0,
+        Some(root) if frame.origin == Origin::User => root,
+        Some(root) => root.saturating_sub(1),
+        None => parts.len().saturating_sub(3),
+    };
+    let file = parts[first..].join("/");
+    Some(frame.line.map_or_else(|| file.clone(), |line| format!("{file}:{line}")))
+}
+
+/// What stands for a site that is not a plain call stack, or whose stack is not known.
+pub(super) fn stand_in(site: &Site) -> &'static str {
+    match site.role {
+        SiteRole::Paused => "(allocated while paused)",
+        SiteRole::Overflow => "(sites past the limit)",
+        SiteRole::Segments => "(segments reserved by a pool)",
+        SiteRole::Stack => "(no stack recorded)",
+    }
+}
+
+/// `name` in at most `width` characters: generic arguments go first, then the outer modules.
+pub(super) fn shorten(name: &str, width: usize) -> Cow<'_, str> {
+    if name.chars().count() <= width {
+        return name.into();
+    }
+    let mut short = String::new();
+    let (mut depth, mut previous) = (0_usize, ' ');
+    for c in name.chars() {
+        match c {
+            '<' if depth > 0 => depth += 1,
+            // Any other `<` opens `<Type as Trait>`, which is the name itself.
+            '<' if previous.is_alphanumeric() || previous == '_' || previous == ':' => {
+                depth = 1;
+                short.push_str("<…>");
+            }
+            '>' if depth > 0 && previous != '-' => depth -= 1,
+            _ if depth == 0 => short.push(c),
+            _ => {}
+        }
+        previous = c;
+    }
+    let excess = short.chars().count().saturating_sub(width);
+    if excess > 0 {
+        short = std::iter::once('…').chain(short.chars().skip(excess + 1)).collect();
+    }
+    short.into()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn long_names_lose_generics_before_anything_else() {
+        let name = "<app::Map<K, fn() -> Vec<u8>> as app::Fill<u8>>::fill";
+        assert_eq!(shorten(name, 60), name);
+        assert_eq!(shorten(name, 40), "<app::Map<…> as app::Fill<…>>::fill");
+        assert_eq!(shorten(name, 16), "…:Fill<…>>::fill");
+    }
+
+    #[test]
+    fn files_are_named_from_their_package() {
+        let at = |file: &str, origin| {
+            place(&Frame { file: Some(file.into()), line: Some(7), origin, ..Frame::default() })
+        };
+        assert_eq!(at("/home/a/src/app/src/db/mod.rs", Origin::User).unwrap(), "src/db/mod.rs:7");
+        assert_eq!(
+            at(r"C:\r\syn-2.0.1\src\lib.rs", Origin::Library).unwrap(),
+            "syn-2.0.1/src/lib.rs:7"
+        );
+        assert_eq!(at("crates/db/src/lib.rs", Origin::User).unwrap(), "crates/db/src/lib.rs:7");
+    }
+}

@@ -1,0 +1,55 @@
+//! The process as the system sees it, and what the reader should know.
+
+use super::page::{self, Page};
+use crate::format::words::bytes;
+use crate::report::{Origin, Report};
+
+pub(super) fn write(page: &mut Page, report: &Report) {
+    let process = &report.process;
+    page.gap();
+    let figures = [
+        ("resident", process.resident_bytes),
+        ("peak resident", process.peak_resident_bytes),
+        ("allocator reserved", process.allocator_reserved_bytes),
+        ("tracker's own", process.tracker_bytes),
+    ];
+    let figures: Vec<_> = (figures.into_iter())
+        .filter_map(|(what, figure)| Some(format!("{what} {}", bytes(figure?))))
+        .collect();
+    if !figures.is_empty() {
+        page.heading(page::STRONG, "Memory:", &figures.join(", "));
+    }
+    if report.sites.iter().any(|site| site.estimated)
+        || report.scopes.iter().any(|scope| scope.estimated)
+    {
+        let period = process
+            .sample_period_bytes
+            .map(|period| format!(" every {} on average", bytes(period)));
+        page.paragraph(&format!(
+            "~ marks an estimate, from stacks sampled{}.",
+            period.unwrap_or_default()
+        ));
+    }
+    for note in &report.notes {
+        page.heading(page::WARN, "Note:", note);
+    }
+    // The standard library can have lines when the program has none.
+    let has_lines = |origin: fn(Origin) -> bool| {
+        report.frames.iter().any(|frame| frame.line.is_some() && origin(frame.origin))
+    };
+    let lines_known = if process.build.debug_info {
+        has_lines(|_| true)
+    } else {
+        has_lines(|origin| origin == Origin::User)
+    };
+    if page.shows_frames && !lines_known {
+        let profile = if process.build.profile == "debug" { "dev" } else { "release" };
+        page.heading(
+            page::WARN,
+            "For files and lines,",
+            &format!(
+                "add `debug = \"line-tables-only\"` under `[profile.{profile}]` in Cargo.toml."
+            ),
+        );
+    }
+}

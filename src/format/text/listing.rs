@@ -1,0 +1,209 @@
+//! Lists of sites: each led by the user's own frame, and merged where they would read the same.
+
+use super::page::{self, Page, WIDTH, width};
+use crate::format::names;
+use crate::format::words::{bytes, counted, marked, sum};
+use crate::report::{Frame, HEAP, Origin, Report, Site, SiteRole};
+use std::cmp::Reverse;
+use std::collections::HashMap;
+
+/// How many callers are tried to tell apart sites that all allocate through one function.
+const MAX_CALLERS: usize = 3;
+
+/// Some bytes of one site.
+#[derive(Clone, Default)]
+pub(super) struct Entry<'a> {
+    pub(super) site: Option<&'a Site>,
+    pub(super) bytes: u64,
+    pub(super) blocks: Option<u64>,
+    pub(super) retained_bytes: u64,
+    pub(super) cycle: bool,
+    pub(super) label: Option<&'a str>,
+    pub(super) held_by: Option<&'a Site>,
+    pub(super) remark: Option<String>,
+}
+
+impl<'a> Entry<'a> {
+    pub(super) fn new(site: Option<&'a Site>, bytes: u64, blocks: u64) -> Self {
+        Self { site, bytes, blocks: Some(blocks), ..Self::default() }
+    }
+
+    pub(super) fn weight(&self) -> u64 {
+        self.bytes.saturating_add(self.retained_bytes)
+    }
+}
+
+/// Entries that read the same, added up.
+pub(super) struct Row<'a> {
+    pub(super) entry: Entry<'a>,
+    pub(super) site: &'a Site,
+    frames: Vec<&'a Frame>,
+    estimated: bool,
+}
+
+pub(super) struct Listing<'a> {
+    report: &'a Report,
+    /// Largest first.
+    pub(super) rows: Vec<Row<'a>>,
+    /// Entries with nothing to call them by.
+    nameless: Vec<Entry<'a>>,
+}
+
+impl<'a> Listing<'a> {
+    /// Shows callers only where every site has the same lead, as behind a backend's `alloc`.
+    pub(super) fn new(report: &'a Report, entries: &[Entry<'a>]) -> Self {
+        let plain = Self::with_callers(report, entries, 0);
+        if plain.has_variety() {
+            return plain;
+        }
+        (1..=MAX_CALLERS)
+            .map(|callers| Self::with_callers(report, entries, callers))
+            .find(Self::has_variety)
+            .unwrap_or(plain)
+    }
+
+    pub(super) fn with_callers(report: &'a Report, entries: &[Entry<'a>], callers: usize) -> Self {
+        let mut listing = Self { report, rows: Vec::new(), nameless: Vec::new() };
+        let mut seen = HashMap::new();
+        for entry in entries {
+            let named = |site: &&Site| {
+                site.role != SiteRole::Stack
+                    || entry.label.is_some()
+                    || report.lead_frame(site).is_some()
+            };
+            let Some(site) = entry.site.filter(named) else {
+                listing.nameless.push(entry.clone());
+                continue;
+            };
+            let frames = leading_frames(report, site, callers);
+            let holder = entry.held_by.and_then(|site| report.lead_frame(site)).map(reading);
+            let readings: Vec<_> = frames.iter().copied().map(reading).collect();
+            let key = (&site.domain, &site.scope, site.role, entry.label, holder, readings);
+            let index = *seen.entry(key).or_insert(listing.rows.len());
+            let Some(row) = listing.rows.get_mut(index) else {
+                listing.rows.push(Row {
+                    entry: entry.clone(),
+                    site,
+                    frames,
+                    estimated: site.estimated,
+                });
+                continue;
+            };
+            row.entry.bytes = sum([row.entry.bytes, entry.bytes]);
+            row.entry.blocks = row.entry.blocks.zip(entry.blocks).map(|(a, b)| sum([a, b]));
+            row.entry.retained_bytes = sum([row.entry.retained_bytes, entry.retained_bytes]);
+            row.entry.cycle |= entry.cycle;
+            row.estimated |= site.estimated;
+            if row.entry.remark != entry.remark {
+                row.entry.remark = None;
+            }
+        }
+        listing.rows.sort_by_key(|row| Reverse(row.entry.weight()));
+        listing
+    }
+
+    fn has_variety(&self) -> bool {
+        let last_frames =
+            || self.rows.iter().filter_map(|row| row.frames.last().copied().map(reading));
+        last_frames().zip(last_frames().skip(1)).any(|(one, next)| one != next)
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.rows.is_empty() && self.nameless.is_empty()
+    }
+
+    /// Writes the first `limit` rows, and what the rest come to. `domain` goes without saying.
+    pub(super) fn write(&self, page: &mut Page, limit: usize, domain: &str) {
+        let (shown, rest) = self.rows.split_at(limit.min(self.rows.len()));
+        let blocks = |row: &Row| {
+            let count = row.entry.blocks.map(|blocks| counted(blocks, "block"));
+            count.map_or("a step".into(), |count| marked(count, row.estimated))
+        };
+        let indent = 16 + shown.iter().map(|row| width(&blocks(row))).max().unwrap_or(0);
+        for row in shown {
+            page.put_right(12, page::STRONG, &marked(bytes(row.entry.bytes), row.estimated));
+            page.pad_to(14);
+            page.put(page::PLAIN, &blocks(row));
+            page.pad_to(indent);
+            self.write_names(page, row, indent, domain);
+        }
+        let rest: Vec<_> = rest.iter().map(|row| &row.entry).chain(&self.nameless).collect();
+        if !rest.is_empty() {
+            let estimated = rest.iter().any(|entry| entry.site.is_some_and(|site| site.estimated));
+            let total = marked(bytes(sum(rest.iter().map(|entry| entry.bytes))), estimated);
+            let noun = if shown.is_empty() { "unnamed site" } else { "more site" };
+            page.put_right(12, page::FAINT, &total);
+            page.put(page::FAINT, &format!("  in {}", counted(rest.len() as u64, noun)));
+            page.end_line();
+        }
+    }
+
+    fn write_names(&self, page: &mut Page, row: &Row, indent: usize, domain: &str) {
+        let (report, entry) = (self.report, &row.entry);
+        let room = WIDTH.saturating_sub(indent);
+        page.shows_frames |= !row.frames.is_empty();
+        match row.frames.first() {
+            Some(lead) => page.put(page::PLAIN, &frame_text(report, lead, room)),
+            None => page.put(page::PLAIN, names::stand_in(row.site)),
+        }
+        let indent = indent + 2;
+        let tags = [
+            (row.site.domain != domain).then(|| row.site.domain.clone()),
+            entry.label.map(|label| format!("\"{label}\"")),
+            row.site.scope.as_ref().map(|scope| format!("scope {scope}")),
+            entry.remark.clone(),
+        ];
+        let tags: Vec<_> = tags.into_iter().flatten().collect();
+        if !tags.is_empty() {
+            page.flow(indent, "  ", page::NOTE, &format!("[{}]", tags.join(", ")));
+        }
+        let facts = [
+            (entry.retained_bytes > 0)
+                .then(|| format!("keeps {} alive", bytes(entry.retained_bytes))),
+            entry.cycle.then(|| "in a cycle (Rc or Arc?)".into()),
+        ];
+        let facts: Vec<_> = facts.into_iter().flatten().collect();
+        if !facts.is_empty() {
+            page.flow(indent, "  ", page::WARN, &facts.join(", "));
+        }
+        let room = room.saturating_sub(2);
+        if let Some(holder) = entry.held_by {
+            let lead = if holder.domain == HEAP { "held by a heap block from" } else { "held by" };
+            let holder = site_text(report, holder, room.saturating_sub(lead.len() + 1));
+            page.flow(indent, "  ", page::PLAIN, &format!("{lead} {holder}"));
+        }
+        page.end_line();
+        for caller in row.frames.iter().skip(1) {
+            let caller = frame_text(report, caller, room.saturating_sub(10));
+            page.flow(indent, "", page::FAINT, &format!("called by {caller}"));
+            page.end_line();
+        }
+    }
+}
+
+/// What a frame is shown by. Its address counts only when it has no name.
+fn reading(frame: &Frame) -> impl Eq + std::hash::Hash {
+    let address = frame.function.is_none().then_some((frame.module, frame.offset));
+    (&frame.function, &frame.file, frame.line, address)
+}
+
+/// The lead frame, and up to `callers` of the frames outside it that are the same people's code.
+fn leading_frames<'a>(report: &'a Report, site: &'a Site, callers: usize) -> Vec<&'a Frame> {
+    let lead = report.lead_frame(site).filter(|_| site.role != SiteRole::Segments);
+    let Some(lead) = lead else { return Vec::new() };
+    let callers = if lead.origin == Origin::Runtime { 0 } else { callers };
+    report.stack(site).filter(|frame| frame.origin == lead.origin).take(1 + callers).collect()
+}
+
+/// `app::load at src/main.rs:12`, in `room` columns if the function can be shortened to fit.
+pub(super) fn frame_text(report: &Report, frame: &Frame, room: usize) -> String {
+    let place = names::place(frame).map(|place| format!(" at {place}")).unwrap_or_default();
+    let function = names::function(report, frame);
+    format!("{}{place}", names::shorten(&function, room.saturating_sub(width(&place)).max(40)))
+}
+
+/// A site by its lead frame.
+pub(super) fn site_text(report: &Report, site: &Site, room: usize) -> String {
+    let lead = report.lead_frame(site);
+    lead.map_or_else(|| names::stand_in(site).into(), |lead| frame_text(report, lead, room))
+}

@@ -1,0 +1,121 @@
+//! The summary: what matters most in a report, on one screen.
+
+mod domains;
+mod failure;
+mod footer;
+mod listing;
+mod page;
+mod usage;
+mod verdict;
+
+use super::names;
+use super::words::{counted, duration, printable};
+use crate::report::{Mode, Origin, Report, Site};
+use page::Page;
+use std::fmt;
+
+/// How the summary is written.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct TextOptions {
+    /// Whether to use ANSI colours.
+    pub(crate) color: bool,
+    /// Whether to list the sites of reachable memory, which otherwise gets one line.
+    pub(crate) list_reachable: bool,
+}
+
+/// The summary. `{:#}` also lists the sites of reachable memory.
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&summary(self, &TextOptions { color: false, list_reachable: f.alternate() }))
+    }
+}
+
+/// The whole summary, ending in a newline.
+pub(crate) fn summary(report: &Report, options: &TextOptions) -> String {
+    let mut page = Page::new(options.color);
+    page.heading(page::STRONG, "memledger:", &subject(report));
+    if report.process.mode == Mode::Off && report.domains.is_empty() {
+        page.paragraph("Tracking is off: nothing was recorded.");
+    } else {
+        verdict::write(&mut page, report, options.list_reachable);
+        usage::growth(&mut page, report);
+        domains::write(&mut page, report);
+        failure::write(&mut page, report);
+        usage::peaks(&mut page, report);
+        usage::scopes(&mut page, report);
+    }
+    footer::write(&mut page, report);
+    page.finish()
+}
+
+/// Only the leaks, without colour. Empty if there are none.
+pub(crate) fn leaks(report: &Report) -> String {
+    let mut page = Page::new(false);
+    verdict::leak_listing(&mut page, report);
+    page.finish()
+}
+
+/// A site's frames, innermost first, one on each indented line, without the runtime's.
+pub(crate) fn stack(report: &Report, site: &Site) -> String {
+    let only_runtime = report.stack(site).all(|frame| frame.origin == Origin::Runtime);
+    let mut lines: Vec<_> = (report.stack(site))
+        .filter(|frame| only_runtime || frame.origin != Origin::Runtime)
+        .map(|frame| listing::frame_text(report, frame, page::WIDTH - 4))
+        .collect();
+    if lines.is_empty() {
+        lines.push(names::stand_in(site).into());
+    } else if site.cut {
+        lines.push("(outer frames cut off)".into());
+    }
+    lines.iter().flat_map(|line| ["    ".into(), printable(line), "\n".into()]).collect()
+}
+
+/// `app "after load", pid 7, full mode, at exit after 1.2 s`
+fn subject(report: &Report) -> String {
+    let process = &report.process;
+    let moment = if process.at_exit { "at exit after" } else { "after" };
+    let parts = [
+        process.program.clone(),
+        report.label.as_ref().map(|label| format!("\"{label}\"")),
+        process.pid.map(|pid| format!("pid {pid}")),
+        (!report.members.is_empty())
+            .then(|| format!("{} merged", counted(report.members.len() as u64, "report"))),
+        Some(format!("{} mode", process.mode)),
+        Some(format!("{moment} {}", duration(process.elapsed_ns))),
+    ];
+    parts.into_iter().flatten().collect::<Vec<_>>().join(", ")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn report() -> Report {
+        Report::read(&include_bytes!("../../../tests/fixtures/report-v1.json")[..]).unwrap()
+    }
+
+    #[test]
+    fn colour_changes_nothing_else() {
+        let coloured = summary(&report(), &TextOptions { color: true, list_reachable: false });
+        assert!(coloured.contains("\x1b[31mLost:"));
+        assert_eq!(anstream::adapter::strip_str(&coloured).to_string(), report().to_string());
+    }
+
+    #[test]
+    fn a_stack_leaves_out_the_runtime() {
+        let report = report();
+        let expected =
+            "    trainer::graph::link at src/graph.rs:41\n    trainer::main at src/main.rs:12\n";
+        assert_eq!(stack(&report, &report.sites[0]), expected);
+    }
+
+    #[test]
+    fn the_leak_listing_holds_only_leaks() {
+        let listing = leaks(&report());
+        assert!(
+            listing.starts_with("Lost:") && listing.ends_with("[staging, \"upload\"]\n"),
+            "{listing}"
+        );
+        assert_eq!(leaks(&Report::default()), "");
+    }
+}

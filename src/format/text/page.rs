@@ -1,0 +1,140 @@
+//! Lays text out for a terminal. All text passes through here, and is made printable here.
+
+use crate::format::words::{counted, printable};
+use anstyle::{AnsiColor, Style};
+
+pub(super) const WIDTH: usize = 100;
+
+pub(super) const PLAIN: Style = Style::new();
+pub(super) const STRONG: Style = Style::new().bold();
+pub(super) const FAINT: Style = Style::new().dimmed();
+pub(super) const BAD: Style = AnsiColor::Red.on_default().bold();
+pub(super) const WARN: Style = AnsiColor::Yellow.on_default().bold();
+pub(super) const GOOD: Style = AnsiColor::Green.on_default().bold();
+pub(super) const NOTE: Style = AnsiColor::Cyan.on_default();
+
+pub(super) struct Page {
+    text: String,
+    color: bool,
+    column: usize,
+    /// Whether a frame is on the page, which makes missing debug info worth a hint.
+    pub(super) shows_frames: bool,
+}
+
+pub(super) fn width(text: &str) -> usize {
+    printable(text).chars().count()
+}
+
+impl Page {
+    pub(super) fn new(color: bool) -> Self {
+        Self { text: String::new(), color, column: 0, shows_frames: false }
+    }
+
+    pub(super) fn finish(mut self) -> String {
+        self.text.truncate(self.text.trim_end().len());
+        if !self.text.is_empty() {
+            self.text.push('\n');
+        }
+        self.text
+    }
+
+    pub(super) fn put(&mut self, style: Style, text: &str) {
+        self.column += width(text);
+        let text = printable(text);
+        if self.color && !text.is_empty() {
+            self.text += &format!("{style}{text}{style:#}");
+        } else {
+            self.text += &text;
+        }
+    }
+
+    pub(super) fn pad_to(&mut self, column: usize) {
+        self.put(PLAIN, &" ".repeat(column.saturating_sub(self.column)));
+    }
+
+    /// Puts `text` so that it ends at `column`.
+    pub(super) fn put_right(&mut self, column: usize, style: Style, text: &str) {
+        self.pad_to(column.saturating_sub(width(text)));
+        self.put(style, text);
+    }
+
+    /// Puts `text` whole after `separator`, or at `indent` on the next line if it does not fit.
+    pub(super) fn flow(&mut self, indent: usize, separator: &str, style: Style, text: &str) {
+        if self.column > indent && self.column + width(separator) + width(text) > WIDTH {
+            self.end_line();
+        }
+        if self.column > indent {
+            self.put(PLAIN, separator)
+        } else {
+            self.pad_to(indent)
+        }
+        self.put(style, text);
+    }
+
+    /// Fills the rest of the line and as many more as it takes, each starting at `indent`.
+    pub(super) fn wrap(&mut self, indent: usize, text: &str) {
+        let mut words = text.split(' ').filter(|word| !word.is_empty()).peekable();
+        while let Some(word) = words.next() {
+            // A figure stays on one line with its unit.
+            match words.next_if(|_| word.parse::<f64>().is_ok()) {
+                Some(unit) => self.flow(indent, " ", PLAIN, &format!("{word} {unit}")),
+                None => self.flow(indent, " ", PLAIN, word),
+            }
+        }
+        self.end_line();
+    }
+
+    pub(super) fn end_line(&mut self) {
+        self.text.truncate(self.text.trim_end_matches(' ').len());
+        self.text.push('\n');
+        self.column = 0;
+    }
+
+    /// One blank line, however often it is asked for.
+    pub(super) fn gap(&mut self) {
+        if !self.text.is_empty() && !self.text.ends_with("\n\n") {
+            self.end_line();
+        }
+    }
+
+    pub(super) fn heading(&mut self, style: Style, title: &str, rest: &str) {
+        self.put(style, title);
+        self.wrap(2, rest);
+    }
+
+    pub(super) fn paragraph(&mut self, text: &str) {
+        self.wrap(0, text);
+    }
+
+    /// Says how many of `rows` a limit of `shown` left out, if any.
+    pub(super) fn left_out(&mut self, rows: usize, shown: usize, noun: &str) {
+        if rows > shown {
+            let rest = counted((rows - shown) as u64, &format!("more {noun}"));
+            self.put(FAINT, &format!("  and {rest}"));
+            self.end_line();
+        }
+    }
+
+    /// The first row is the header. The first `names` columns are text and the rest are figures.
+    /// A column with nothing under its header is left out.
+    pub(super) fn table(&mut self, names: usize, rows: &[Vec<String>]) {
+        let widths: Vec<_> = (0..rows[0].len())
+            .filter(|&column| rows[1..].iter().any(|row| !row[column].is_empty()))
+            .map(|column| (column, rows.iter().map(|row| width(&row[column])).max().unwrap_or(0)))
+            .collect();
+        for (index, row) in rows.iter().enumerate() {
+            let style = if index == 0 { STRONG } else { PLAIN };
+            let mut start = 0;
+            for &(column, width) in &widths {
+                if column < names {
+                    self.pad_to(start);
+                    self.put(style, &row[column]);
+                } else {
+                    self.put_right(start + width, style, &row[column]);
+                }
+                start += width + 2;
+            }
+            self.end_line();
+        }
+    }
+}

@@ -1,0 +1,79 @@
+//! Figures and users' text, as people read them.
+
+use std::borrow::Cow;
+
+/// `text` with every character that could move a cursor or reorder a line spelled as an escape.
+pub(crate) fn printable(text: &str) -> Cow<'_, str> {
+    let hazard = |c: char| {
+        c.is_control()
+            || matches!(c, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+    };
+    if !text.contains(hazard) {
+        return Cow::Borrowed(text);
+    }
+    let mut safe = String::with_capacity(text.len() + 8);
+    for c in text.chars() {
+        if hazard(c) { safe.extend(c.escape_default()) } else { safe.push(c) }
+    }
+    Cow::Owned(safe)
+}
+
+/// `1.5 MiB`
+pub(super) fn bytes(count: u64) -> String {
+    bytesize::ByteSize(count).display().iec().to_string()
+}
+
+/// `~1.5 MiB` for an estimate.
+pub(super) fn marked(figure: String, estimated: bool) -> String {
+    if estimated { format!("~{figure}") } else { figure }
+}
+
+/// `1.5 MiB ±64.0 KiB`, or the figure alone if it is exact.
+pub(super) fn bytes_within(count: u64, error: u64) -> String {
+    if error == 0 { bytes(count) } else { format!("{} ±{}", bytes(count), bytes(error)) }
+}
+
+/// `1,234,567`
+pub(super) fn number(count: u64) -> String {
+    let mut digits = count.to_string();
+    for at in (1..digits.len()).rev().skip(2).step_by(3) {
+        digits.insert(at, ',');
+    }
+    digits
+}
+
+/// `1 block`, `2 blocks`
+pub(super) fn counted(count: u64, noun: &str) -> String {
+    format!("{} {noun}{}", number(count), if count == 1 { "" } else { "s" })
+}
+
+/// `12.3 ms`
+pub(super) fn duration(ns: u64) -> String {
+    let units = [(3600e9, "h"), (60e9, "min"), (1e9, "s"), (1e6, "ms"), (1e3, "µs")];
+    match units.into_iter().find(|&(size, _)| ns as f64 >= size) {
+        Some((size, unit)) => format!("{:.1} {unit}", ns as f64 / size),
+        None => format!("{ns} ns"),
+    }
+}
+
+/// A sum that a forged report cannot overflow.
+pub(super) fn sum(figures: impl IntoIterator<Item = u64>) -> u64 {
+    figures.into_iter().fold(0, u64::saturating_add)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn figures_read_as_people_write_them() {
+        assert_eq!([0, 999, 1000, 1234567].map(number), ["0", "999", "1,000", "1,234,567"]);
+        assert_eq!([999, 1500, 90_000_000_000].map(duration), ["999 ns", "1.5 µs", "1.5 min"]);
+        assert_eq!([1023, 1536, u64::MAX].map(bytes), ["1023 B", "1.5 KiB", "16.0 EiB"]);
+    }
+
+    #[test]
+    fn control_and_bidi_characters_are_spelled_out() {
+        assert_eq!(printable("a\x1b[2J\n\u{202e}é\\"), r"a\u{1b}[2J\n\u{202e}é\");
+    }
+}
