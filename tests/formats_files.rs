@@ -130,3 +130,13 @@ fn links_and_pipes_are_written_through() {
     assert_eq!(piped.join().unwrap(), trainer().to_string());
     assert!(to_file.is_symlink() && to_pipe.is_symlink());
 }
+
+#[cfg(not(feature = "formats"))]
+#[test]
+fn a_format_that_is_not_built_names_its_feature() {
+    assert_says(&Format::from_path("a.html").unwrap_err().to_string(), &["a.html", "`formats`"]);
+    assert_says(
+        &trainer().write(Format::Pprof, Vec::new()).unwrap_err().to_string(),
+        &["`formats`"],
+    );
+}

@@ -68,7 +68,7 @@ impl Format {
     }
 
     fn is_built(self) -> bool {
-        matches!(self, Self::Text | Self::Json)
+        cfg!(feature = "formats") || matches!(self, Self::Text | Self::Json)
     }
 
     pub(super) fn require_built(self) -> Result<(), Error> {

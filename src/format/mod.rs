@@ -7,6 +7,8 @@
 
 mod ending;
 mod error;
+#[cfg(feature = "formats")]
+mod export;
 mod load;
 mod names;
 mod save;
@@ -27,7 +29,8 @@ impl Report {
     ///
     /// # Errors
     ///
-    /// If `out` fails, or the format needs the cargo feature `formats` and that is off.
+    /// If `out` fails, if the format needs the cargo feature `formats` and that is off, or if it
+    /// is [`Format::EventsCsv`] and the report has no event log.
     ///
     /// ```
     /// # let report = memledger::Report::default();
@@ -94,7 +97,22 @@ fn render(report: &Report, format: Format, out: &mut dyn Write) -> io::Result<()
             serde_json::to_writer(&mut out, report)?;
             writeln!(out)?;
         }
-        _ => return Err(io::ErrorKind::Unsupported.into()),
+        #[cfg(feature = "formats")]
+        Format::Html => export::html::write(report, &mut out)?,
+        #[cfg(feature = "formats")]
+        Format::Pprof => export::pprof::write(report, &mut out)?,
+        #[cfg(feature = "formats")]
+        Format::Dhat => export::dhat::write(report, &mut out)?,
+        #[cfg(feature = "formats")]
+        Format::Folded => export::folded::write(report, &mut out)?,
+        #[cfg(feature = "formats")]
+        Format::Trace => export::trace::write(report, &mut out)?,
+        #[cfg(feature = "formats")]
+        Format::Csv => export::csv::timeline(report, &mut out)?,
+        #[cfg(feature = "formats")]
+        Format::EventsCsv => export::csv::events(report, &mut out)?,
+        #[cfg(not(feature = "formats"))]
+        _ => unreachable!("callers require that the format is built"),
     }
     out.flush()
 }

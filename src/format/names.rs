@@ -1,6 +1,6 @@
 //! What frames and sites are called, the same in every format.
 
-use crate::report::{Frame, Origin, Report, Site, SiteRole};
+use crate::report::{Frame, Origin, Report, SiteRole};
 use std::borrow::Cow;
 
 /// The function's name, or else the module and offset that `addr2line` would take.
@@ -34,8 +34,8 @@ pub(super) fn place(frame: &Frame) -> Option<String> {
 }
 
 /// What stands for a site that is not a plain call stack, or whose stack is not known.
-pub(super) fn stand_in(site: &Site) -> &'static str {
-    match site.role {
+pub(super) fn stand_in(role: SiteRole) -> &'static str {
+    match role {
         SiteRole::Paused => "(allocated while paused)",
         SiteRole::Overflow => "(sites past the limit)",
         SiteRole::Segments => "(segments reserved by a pool)",

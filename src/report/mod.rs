@@ -21,6 +21,7 @@ macro_rules! rows {
     )*};
 }
 
+mod diff;
 mod domains;
 mod key;
 mod leaks;
@@ -28,7 +29,9 @@ mod process;
 mod scopes;
 mod sites;
 mod timeline;
+mod top;
 
+pub use diff::{Diff, DomainChange, ScopeChange, SiteChange};
 pub use domains::{
     DomainFigures, DriverFigures, Failure, Fragmentation, Holder, Kind, KindUsage, Level, Misuse,
     Segment, SegmentBlock, SizeBucket, Sizes, Usage,
@@ -39,6 +42,7 @@ pub use process::{Build, Member, Mode, Process, ThreadFigures};
 pub use scopes::ScopeFigures;
 pub use sites::{Block, Frame, Module, Origin, Site, SiteRole};
 pub use timeline::{Event, EventKind, EventLog, Mark, Point, Series, Span, Timeline};
+pub use top::Measure;
 
 /// The version of the saved format that this release writes, and the newest that it reads.
 pub const FORMAT_VERSION: u32 = 1;

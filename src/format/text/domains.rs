@@ -22,7 +22,12 @@ pub(super) fn write(page: &mut Page, report: &Report) {
         );
     }
     for domain in &shown {
-        remarks(page, domain);
+        let name = format!("{}:", domain.name);
+        for (style, remark) in [(page::STRONG, facts(domain)), (page::WARN, misuse(domain))] {
+            if let Some(remark) = remark {
+                page.heading(style, &name, &remark);
+            }
+        }
     }
     members(page, report);
 }
@@ -80,8 +85,8 @@ fn table(page: &mut Page, report: &Report, shown: &[&DomainFigures]) {
     page.left_out(report.domains.len(), DOMAINS, "domain");
 }
 
-fn remarks(page: &mut Page, domain: &DomainFigures) {
-    let name = format!("{}:", domain.name);
+/// What qualifies a domain's figures, if anything does.
+pub(in crate::format) fn facts(domain: &DomainFigures) -> Option<String> {
     let part = |figure: u64, what: &str| (figure > 0).then(|| format!("{} {what}", bytes(figure)));
     let facts = [
         (!domain.counts_in_total && domain.parent.is_none())
@@ -96,9 +101,11 @@ fn remarks(page: &mut Page, domain: &DomainFigures) {
         domain.driver.as_ref().map(driver),
     ];
     let facts: Vec<_> = facts.into_iter().flatten().collect();
-    if !facts.is_empty() {
-        page.heading(page::STRONG, &name, &facts.join("; "));
-    }
+    (!facts.is_empty()).then(|| facts.join("; "))
+}
+
+/// The hook calls that made no sense, if there were any.
+pub(in crate::format) fn misuse(domain: &DomainFigures) -> Option<String> {
     let misuse = [
         (domain.misuse.unknown_frees, "unknown or double free", ""),
         (domain.misuse.missed_frees, "missed free", " (a duplicate key was still live)"),
@@ -106,9 +113,7 @@ fn remarks(page: &mut Page, domain: &DomainFigures) {
     let misuse: Vec<_> = (misuse.into_iter().filter(|&(count, ..)| count > 0))
         .map(|(count, noun, why)| counted(count, noun) + why)
         .collect();
-    if !misuse.is_empty() {
-        page.heading(page::WARN, &name, &format!("hook misuse: {}", misuse.join(", ")));
-    }
+    (!misuse.is_empty()).then(|| format!("hook misuse: {}", misuse.join(", ")))
 }
 
 /// `the driver reports 7.0 GiB in use, 8.0 GiB capacity; 1.0 GiB is unattributed`

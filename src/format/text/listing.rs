@@ -144,7 +144,7 @@ impl<'a> Listing<'a> {
         page.shows_frames |= !row.frames.is_empty();
         match row.frames.first() {
             Some(lead) => page.put(page::PLAIN, &frame_text(report, lead, room)),
-            None => page.put(page::PLAIN, names::stand_in(row.site)),
+            None => page.put(page::PLAIN, names::stand_in(row.site.role)),
         }
         let indent = indent + 2;
         let tags = [
@@ -153,10 +153,7 @@ impl<'a> Listing<'a> {
             row.site.scope.as_ref().map(|scope| format!("scope {scope}")),
             entry.remark.clone(),
         ];
-        let tags: Vec<_> = tags.into_iter().flatten().collect();
-        if !tags.is_empty() {
-            page.flow(indent, "  ", page::NOTE, &format!("[{}]", tags.join(", ")));
-        }
+        page.tags(indent, tags);
         let facts = [
             (entry.retained_bytes > 0)
                 .then(|| format!("keeps {} alive", bytes(entry.retained_bytes))),
@@ -205,5 +202,5 @@ pub(super) fn frame_text(report: &Report, frame: &Frame, room: usize) -> String 
 /// A site by its lead frame.
 pub(super) fn site_text(report: &Report, site: &Site, room: usize) -> String {
     let lead = report.lead_frame(site);
-    lead.map_or_else(|| names::stand_in(site).into(), |lead| frame_text(report, lead, room))
+    lead.map_or_else(|| names::stand_in(site.role).into(), |lead| frame_text(report, lead, room))
 }

@@ -1,7 +1,8 @@
 //! The summary: what matters most in a report, on one screen.
 
-mod domains;
-mod failure;
+mod diff;
+pub(super) mod domains;
+pub(super) mod failure;
 mod footer;
 mod listing;
 mod page;
@@ -63,7 +64,7 @@ pub(crate) fn stack(report: &Report, site: &Site) -> String {
         .map(|frame| listing::frame_text(report, frame, page::WIDTH - 4))
         .collect();
     if lines.is_empty() {
-        lines.push(names::stand_in(site).into());
+        lines.push(names::stand_in(site.role).into());
     } else if site.cut {
         lines.push("(outer frames cut off)".into());
     }
@@ -71,7 +72,7 @@ pub(crate) fn stack(report: &Report, site: &Site) -> String {
 }
 
 /// `app "after load", pid 7, full mode, at exit after 1.2 s`
-fn subject(report: &Report) -> String {
+pub(super) fn subject(report: &Report) -> String {
     let process = &report.process;
     let moment = if process.at_exit { "at exit after" } else { "after" };
     let parts = [

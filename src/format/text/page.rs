@@ -11,7 +11,7 @@ pub(super) const FAINT: Style = Style::new().dimmed();
 pub(super) const BAD: Style = AnsiColor::Red.on_default().bold();
 pub(super) const WARN: Style = AnsiColor::Yellow.on_default().bold();
 pub(super) const GOOD: Style = AnsiColor::Green.on_default().bold();
-pub(super) const NOTE: Style = AnsiColor::Cyan.on_default();
+const NOTE: Style = AnsiColor::Cyan.on_default();
 
 pub(super) struct Page {
     text: String,
@@ -69,6 +69,14 @@ impl Page {
             self.pad_to(indent)
         }
         self.put(style, text);
+    }
+
+    /// Flows `[one, two]`, if there are any tags.
+    pub(super) fn tags(&mut self, indent: usize, tags: impl IntoIterator<Item = Option<String>>) {
+        let tags: Vec<_> = tags.into_iter().flatten().collect();
+        if !tags.is_empty() {
+            self.flow(indent, "  ", NOTE, &format!("[{}]", tags.join(", ")));
+        }
     }
 
     /// Fills the rest of the line and as many more as it takes, each starting at `indent`.

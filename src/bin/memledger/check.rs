@@ -1,0 +1,192 @@
+//! Decides whether a report passes, for CI.
+
+use crate::Outcome;
+use crate::files::{self, Files};
+use bytesize::ByteSize;
+use clap::Args;
+use memledger::Report;
+use memledger::report::LeakStatus;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+#[derive(Args)]
+pub struct Check {
+    /// A JSON report
+    file: PathBuf,
+    /// Fail if the total peak, or that of DOMAIN, is over SIZE (64k, "1.5 GiB"). May be repeated
+    #[arg(long, value_name = "[DOMAIN=]SIZE", value_parser = limit)]
+    max_peak: Vec<Limit>,
+    /// Fail if a domain's peak or live bytes grew since this report
+    #[arg(long, value_name = "FILE")]
+    baseline: Option<PathBuf>,
+    /// The growth over the baseline that still passes, such as 5% or 64k [default: 0]
+    #[arg(long, value_name = "SIZE|PERCENT", value_parser = allowance, requires = "baseline")]
+    max_growth: Option<Allowance>,
+    /// Do not look at the leak verdict
+    #[arg(long)]
+    allow_leaks: bool,
+}
+
+#[derive(Clone)]
+struct Limit {
+    domain: Option<String>,
+    bytes: u64,
+}
+
+#[derive(Clone, Copy)]
+enum Allowance {
+    Bytes(u64),
+    Percent(f64),
+}
+
+/// A bare `k`, `m`, `g` or `t` is binary, as it is in the `MEMLEDGER_*` variables.
+fn size(text: &str) -> Result<u64, String> {
+    let mut text = text.trim().to_ascii_lowercase();
+    if text.ends_with(['k', 'm', 'g', 't']) {
+        text += "ib";
+    }
+    let size = text.parse::<ByteSize>().map(|size| size.as_u64());
+    size.map_err(|_| "give a size such as 4096, 64k or \"1.5 GiB\"".into())
+}
+
+fn limit(text: &str) -> Result<Limit, String> {
+    let (domain, bytes) =
+        text.rsplit_once('=').map_or((None, text), |(name, size)| (Some(name), size));
+    Ok(Limit { domain: domain.map(|name| name.trim().into()), bytes: size(bytes)? })
+}
+
+fn allowance(text: &str) -> Result<Allowance, String> {
+    match text.trim().strip_suffix('%').map(|number| number.trim().parse::<f64>()) {
+        Some(Ok(percent)) if percent.is_finite() && percent >= 0.0 => {
+            Ok(Allowance::Percent(percent))
+        }
+        Some(_) => Err("give a percentage such as 5% or 0.5%".into()),
+        None => size(text).map(Allowance::Bytes),
+    }
+}
+
+/// Rounded for the eye, and exact so that a near miss can be seen.
+fn exactly(bytes: u64) -> String {
+    let rounded = ByteSize(bytes).display().iec();
+    if bytes < 1024 { rounded.to_string() } else { format!("{rounded} ({bytes} B)") }
+}
+
+/// Whether one condition held, and why.
+struct Finding(bool, String);
+
+impl Check {
+    pub fn run(&self, files: &mut Files) -> Outcome<ExitCode> {
+        let report = files.load(&self.file)?;
+        let mut findings = Vec::new();
+        let mut text = String::new();
+        if !self.allow_leaks {
+            let reason = report.leaks.reason.as_deref().unwrap_or("no reason was recorded");
+            match leaks(&report, reason) {
+                Some(finding) => findings.push(finding),
+                None if self.max_peak.is_empty() && self.baseline.is_none() => {
+                    return Err(format!(
+                        "nothing to check: the leak check was not run: {reason:?}"
+                    )
+                    .into());
+                }
+                None => text += &format!("warn  the leak check was not run: {reason:?}\n"),
+            }
+        }
+        for limit in &self.max_peak {
+            findings.push(peak(&report, limit)?);
+        }
+        let mut evidence =
+            if findings.iter().all(|it| it.0) { String::new() } else { format!("{report}\n") };
+        if let Some(baseline) = &self.baseline {
+            let baseline = files.load(baseline)?;
+            let growth =
+                growth(&report, &baseline, self.max_growth.unwrap_or(Allowance::Bytes(0)))?;
+            if growth.iter().any(|it| !it.0) {
+                evidence += &format!("{}\n", report.diff(&baseline));
+            }
+            findings.extend(growth);
+        }
+        if findings.is_empty() {
+            return Err(
+                "nothing to check: with --allow-leaks, give --max-peak or --baseline".into()
+            );
+        }
+        for Finding(passed, why) in &findings {
+            text += &format!("{}  {why}\n", if *passed { "ok  " } else { "FAIL" });
+        }
+        // The findings go last, where the reader of a CI log looks first.
+        files::print(&(evidence + &text))?;
+        Ok(ExitCode::from(u8::from(findings.iter().any(|it| !it.0))))
+    }
+}
+
+fn leaks(report: &Report, reason: &str) -> Option<Finding> {
+    let leaks = &report.leaks;
+    match (leaks.leaked_bytes(), leaks.status) {
+        (leaked @ 1.., _) => Some(Finding(false, format!("leaked {}", exactly(leaked)))),
+        (0, LeakStatus::Complete) if leaks.unjudged_bytes == 0 => {
+            Some(Finding(true, "no leaks".into()))
+        }
+        (0, LeakStatus::NotRun) => None,
+        _ => Some(Finding(false, format!("the leak check is incomplete: {reason:?}"))),
+    }
+}
+
+fn peak(report: &Report, limit: &Limit) -> Result<Finding, String> {
+    let (what, peak, error) = if let Some(name) = &limit.domain {
+        let domain = report.domain(name).ok_or_else(|| {
+            let known: Vec<_> = report.domains.iter().take(20).map(|it| &it.name).collect();
+            format!("there is no domain {name:?}; the domains include {known:?}")
+        })?;
+        (format!("the peak of {name:?}"), domain.peak_bytes, domain.peak_error_bytes)
+    } else {
+        let total = report.total.ok_or("the report has no total; give --max-peak DOMAIN=SIZE")?;
+        ("the total peak".into(), total.peak_bytes, total.peak_error_bytes)
+    };
+    let error = if error > 0 { format!(" ±{error} B") } else { String::new() };
+    let passed = peak <= limit.bytes;
+    let side = if passed { "within" } else { "over" };
+    Ok(Finding(
+        passed,
+        format!("{what}, {}{error}, is {side} {}", exactly(peak), exactly(limit.bytes)),
+    ))
+}
+
+fn growth(
+    report: &Report,
+    baseline: &Report,
+    allowance: Allowance,
+) -> Result<Vec<Finding>, String> {
+    if report.domains.is_empty() {
+        return Err("the report has no domain to compare: nothing was tracked".into());
+    }
+    let mut findings = Vec::new();
+    for now in &report.domains {
+        let then = baseline.domain(&now.name).cloned().unwrap_or_default();
+        // A rise within the stated errors of the two peaks may be no rise at all.
+        let error = now.peak_error_bytes.saturating_add(then.peak_error_bytes);
+        for (what, later, earlier, error) in [
+            ("peak", now.peak_bytes, then.peak_bytes, error),
+            ("live bytes", now.current_bytes, then.current_bytes, 0),
+        ] {
+            let allowed = match allowance {
+                Allowance::Bytes(bytes) => bytes,
+                Allowance::Percent(percent) => (earlier as f64 * percent / 100.0) as u64,
+            };
+            let rise = later.saturating_sub(earlier);
+            if rise.saturating_sub(error) > allowed {
+                let [rise, earlier, allowed] = [rise, earlier, allowed].map(exactly);
+                let why = format!(
+                    "the {what} of {:?} grew by {rise} from {earlier}; {allowed} is allowed",
+                    now.name
+                );
+                findings.push(Finding(false, why));
+            }
+        }
+    }
+    if findings.is_empty() {
+        findings
+            .push(Finding(true, "no domain grew past the baseline by more than is allowed".into()));
+    }
+    Ok(findings)
+}

@@ -1,0 +1,196 @@
+//! Joins the reports of many processes, one at a time.
+//!
+//! Counts add up. Peaks do not, as they fell at different moments: a merged peak is the highest of
+//! any one process, and the sites at that peak are that process's.
+
+mod rows;
+
+use crate::sites;
+use memledger::report::{
+    Block, DomainFigures, FORMAT_VERSION, Frame, Growth, KindUsage, Leak, LeakClass, Member,
+    Module, ScopeFigures, Site, SiteRole, ThreadFigures,
+};
+use memledger::{Kind, Report};
+use std::cmp::Reverse;
+use std::collections::{HashMap, HashSet};
+use std::hash::Hash;
+use std::mem::take;
+
+const BLOCKS_PER_DOMAIN: usize = 100;
+
+/// Rows in the order that their keys were first seen.
+struct Table<K, R> {
+    places: HashMap<K, u32>,
+    rows: Vec<R>,
+}
+
+impl<K, R> Default for Table<K, R> {
+    fn default() -> Self {
+        Self { places: HashMap::new(), rows: Vec::new() }
+    }
+}
+
+impl<K: Eq + Hash, R> Table<K, R> {
+    /// Adds `row`, or joins it to the one that has its key. Returns its index.
+    fn put(&mut self, key: K, row: R, join: impl FnOnce(&mut R, R)) -> u32 {
+        let index = *self.places.entry(key).or_insert(self.rows.len() as u32);
+        match self.rows.get_mut(index as usize) {
+            Some(known) => join(known, row),
+            None => self.rows.push(row),
+        }
+        index
+    }
+}
+
+#[derive(Default)]
+pub struct Merger {
+    /// The parts of the result that no table below holds.
+    merged: Report,
+    runs: HashSet<(u32, u64)>,
+    modules: Table<Module, Module>,
+    frames: Table<Frame, Frame>,
+    sites: Table<(String, Option<String>, SiteRole, Vec<u32>), Site>,
+    domains: Table<String, DomainFigures>,
+    kinds: Table<Kind, KindUsage>,
+    scopes: Table<(String, String), ScopeFigures>,
+    threads: Table<String, ThreadFigures>,
+    groups: Table<(LeakClass, u32), Leak>,
+    growth: Table<u32, Growth>,
+}
+
+impl Merger {
+    pub fn add(&mut self, mut report: Report, file_name: &str) {
+        let name = report
+            .label
+            .as_ref()
+            .map_or(file_name.into(), |label| format!("{file_name} ({label})"));
+        self.add_sites(&mut report);
+        self.add_notes(&mut report, &name);
+        for mut domain in take(&mut report.domains) {
+            // These describe one process's view, and several processes may share one device.
+            (domain.driver, domain.fragmentation) = (None, None);
+            (domain.budget_bytes, domain.pressure) = (None, None);
+            self.domains.put(domain.name.clone(), domain, rows::domain);
+        }
+        for kind in take(&mut report.kinds) {
+            self.kinds.put(kind.kind, kind, rows::kind);
+        }
+        for scope in take(&mut report.scopes) {
+            self.scopes.put((scope.path.clone(), scope.domain.clone()), scope, rows::scope);
+        }
+        for thread in take(&mut report.threads) {
+            self.threads.put(thread.name.clone(), thread, rows::thread);
+        }
+        for group in take(&mut report.leaks.groups) {
+            self.groups.put((group.class, group.site), group, rows::leak);
+        }
+        for growth in take(&mut report.growth) {
+            self.growth.put(growth.site, growth, rows::growth);
+        }
+
+        let merged = &mut self.merged;
+        let is_first = merged.members.is_empty();
+        if report.members.is_empty() {
+            let mut member = Member::default();
+            (member.label, member.pid, member.total) =
+                (Some(name), report.process.pid, report.total);
+            report.members.push(member);
+        }
+        merged.members.append(&mut report.members);
+        merged.blocks.append(&mut report.blocks);
+        merged.steps = merged.steps.max(report.steps);
+        rows::either(&mut merged.total, report.total, rows::usage);
+        if is_first {
+            (merged.process, merged.leaks) = (report.process, report.leaks);
+        } else {
+            rows::process(&mut merged.process, report.process);
+            rows::leaks(&mut merged.leaks, report.leaks);
+        }
+    }
+
+    fn add_notes(&mut self, report: &mut Report, name: &str) {
+        let notes = &mut self.merged.notes;
+        let run = report.process.pid.zip(report.process.started_unix_ms);
+        if run.is_some_and(|run| !self.runs.insert(run)) {
+            notes.push(format!(
+                "{name} is of a process that was already merged, which now counts twice"
+            ));
+        }
+        for domain in report.domains.iter().filter(|domain| domain.first_failure.is_some()) {
+            notes.push(format!("{name} ran out of memory in {}", domain.name));
+        }
+        notes.append(&mut report.notes);
+    }
+
+    fn add_sites(&mut self, report: &mut Report) {
+        let modules = take(&mut report.modules).into_iter();
+        let modules: Vec<_> =
+            modules.map(|it| self.modules.put(it.clone(), it, |_, _| ())).collect();
+        let frames = take(&mut report.frames).into_iter().map(|mut frame| {
+            frame.module = frame.module.and_then(|index| modules.get(index as usize).copied());
+            self.frames.put(frame.clone(), frame, |_, _| ())
+        });
+        let frames: Vec<_> = frames.collect();
+
+        let is_highest = |domain: &&DomainFigures| {
+            let known = self.domains.places.get(&domain.name);
+            known.is_none_or(|&index| {
+                domain.peak_bytes > self.domains.rows[index as usize].peak_bytes
+            })
+        };
+        let highest: HashSet<_> =
+            report.domains.iter().filter(is_highest).map(|it| it.name.clone()).collect();
+        for site in self.sites.rows.iter_mut().filter(|site| highest.contains(&site.domain)) {
+            (site.at_peak_bytes, site.at_peak_blocks) = (0, 0);
+        }
+        let moved = take(&mut report.sites).into_iter().map(|mut site| {
+            if !highest.contains(&site.domain) {
+                (site.at_peak_bytes, site.at_peak_blocks) = (0, 0);
+            }
+            site.stack = site
+                .stack
+                .iter()
+                .filter_map(|&index| frames.get(index as usize).copied())
+                .collect();
+            let key = (site.domain.clone(), site.scope.clone(), site.role, site.stack.clone());
+            Some(self.sites.put(key, site, rows::site))
+        });
+        let moved: Vec<_> = moved.collect();
+        sites::renumber(report, &moved);
+    }
+
+    pub fn finish(self) -> Report {
+        let mut report = self.merged;
+        report.format_version = FORMAT_VERSION;
+        (report.process.pid, report.process.peak_resident_bytes) = (None, None);
+        (report.modules, report.frames, report.sites) =
+            (self.modules.rows, self.frames.rows, self.sites.rows);
+        (report.domains, report.kinds) = (self.domains.rows, self.kinds.rows);
+        (report.scopes, report.threads) = (self.scopes.rows, self.threads.rows);
+        (report.leaks.groups, report.growth) = (self.groups.rows, self.growth.rows);
+        let groups = &mut report.leaks.groups;
+        groups.sort_by_key(|it| {
+            Reverse((it.class.is_leak(), it.bytes.saturating_add(it.retained_bytes)))
+        });
+        report.growth.sort_by_key(|it| Reverse(it.bytes_per_step));
+        keep_largest(&mut report.blocks);
+        report.notes.push(
+            "live and allocated figures are sums; a peak is the highest of any one process, not of all \
+             at once; timelines, segments and drivers' figures are only in the single reports"
+                .into(),
+        );
+        let mut seen = HashSet::new();
+        report.notes.retain(|note| seen.insert(note.clone()));
+        report
+    }
+}
+
+fn keep_largest(blocks: &mut Vec<Block>) {
+    blocks.sort_by_key(|block| Reverse(block.size_bytes));
+    let mut counts = HashMap::<String, usize>::new();
+    blocks.retain(|block| {
+        let count = counts.entry(block.domain.clone()).or_default();
+        *count += 1;
+        *count <= BLOCKS_PER_DOMAIN
+    });
+}

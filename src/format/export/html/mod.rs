@@ -1,0 +1,45 @@
+//! One HTML page that fetches nothing: the report as data, with the script and style that show it.
+
+mod data;
+
+use crate::report::Report;
+use std::io::{self, Write};
+
+const PAGE: &str = include_str!("page.html");
+const STYLE: &str = include_str!("style.css");
+
+/// ES modules, each after those that it imports. They are joined into one, so no two of them may
+/// declare the same name.
+const SCRIPTS: [&str; 11] = [
+    include_str!("script/words.js"),
+    include_str!("script/dom.js"),
+    include_str!("script/table.js"),
+    include_str!("script/stacks.js"),
+    include_str!("script/overview.js"),
+    include_str!("script/timeline.js"),
+    include_str!("script/tree.js"),
+    include_str!("script/flame.js"),
+    include_str!("script/listings.js"),
+    include_str!("script/pools.js"),
+    include_str!("script/main.js"),
+];
+
+pub(in crate::format) fn write(report: &Report, out: &mut dyn Write) -> io::Result<()> {
+    let (head, tail) = PAGE.split_once("</body>").expect("the page has a body");
+    let head = head.replace("<style></style>", &format!("<style>\n{STYLE}</style>"));
+    // `<` can only occur inside a JSON string, where its escape cannot close the element.
+    let data = serde_json::to_string(&data::Data::new(report))?.replace('<', r"\u003c");
+    writeln!(out, "{head}<script id=\"data\" type=\"application/json\">{data}</script>")?;
+    writeln!(out, "<script type=\"module\">")?;
+    for script in SCRIPTS {
+        let mut in_import = false;
+        for line in script.lines() {
+            if in_import || line.starts_with("import ") {
+                in_import = !line.ends_with(';');
+            } else {
+                writeln!(out, "{line}")?;
+            }
+        }
+    }
+    write!(out, "</script>\n</body>{tail}")
+}

@@ -1,0 +1,181 @@
+// What `data.rs` gives the page. Rows with snake_case fields are those of the JSON report.
+
+type Maybe = number | null;
+type CodeOrigin = "user" | "library" | "runtime" | "unknown";
+type Measure = "peak" | "live" | "total" | "leaked";
+
+interface Usage {
+  current_bytes: number;
+  peak_bytes: number;
+  peak_error_bytes: number;
+}
+
+interface Segment {
+  address: string;
+  size_bytes: number;
+  used_bytes: number;
+  largest_gap_bytes: number;
+  block_count: number;
+  blocks: { offset_bytes: number; size_bytes: number; site: Maybe }[];
+}
+
+interface Fragmentation {
+  free_bytes: number;
+  largest_gap_bytes: number;
+  segment_count: number;
+  segments: Segment[];
+}
+
+interface Domain extends Usage {
+  name: string;
+  kind: string;
+  parent: string | null;
+  peak_at_ns: Maybe;
+  total_bytes: number;
+  total_blocks: number;
+  failures: number;
+  estimated_bytes: number;
+  reserved_bytes: Maybe;
+  peak_reserved_bytes: Maybe;
+  requested_bytes: Maybe;
+  peak_requested_bytes: Maybe;
+  fragmentation: Fragmentation | null;
+  first_failure: {
+    at_ns: number;
+    fragmentation: Fragmentation | null;
+    holders: { site: number; bytes: number; blocks: number }[];
+  } | null;
+  sizes: {
+    least_bytes: number;
+    mean_bytes: number;
+    greatest_bytes: number;
+    histogram: { from_bytes: number; to_bytes: number; blocks: number }[];
+  } | null;
+  remarks: string[];
+  answers: [question: string, answer: string][] | null;
+}
+
+interface Leak {
+  class: string;
+  site: number;
+  bytes: number;
+  blocks: number;
+  retained_bytes: number;
+  cycle: boolean;
+  held_by: Maybe;
+  label: string | null;
+}
+
+interface Series {
+  domain: string;
+  error_bytes: number;
+  greatest_bytes: number;
+  points: { start_ns: number; end_ns: number; greatest_bytes: number; last_bytes: number }[];
+}
+
+interface Data {
+  subject: string;
+  process: {
+    program: string | null;
+    shim_installed: boolean;
+    elapsed_ns: number;
+    resident_bytes: Maybe;
+    allocator_reserved_bytes: Maybe;
+    tracker_bytes: Maybe;
+  };
+  members: { label: string | null; pid: Maybe; total: Usage | null }[];
+  notes: string[];
+  domains: Domain[];
+  total: Usage | null;
+  leaks: {
+    status: string;
+    reason: string | null;
+    lost_bytes: Maybe;
+    indirect_bytes: Maybe;
+    reachable_bytes: Maybe;
+    unfreed_bytes: number;
+    suppressed_bytes: number;
+    unjudged_bytes: number;
+    unstopped_threads: number;
+    groups: Leak[];
+    suppressions: { pattern: string; bytes: number; blocks: number }[];
+  };
+  growth: { site: number; bytes_per_step: number; current_bytes: number; steps: number }[];
+  scopes: {
+    path: string;
+    domain: string;
+    calls: number;
+    mean_duration_ns: Maybe;
+    total_bytes: number;
+    total_blocks: number;
+    current_bytes: Maybe;
+    peak_bytes: Maybe;
+    peak_error_bytes: Maybe;
+    estimated: boolean;
+  }[];
+  threads: {
+    name: string;
+    threads: number;
+    total_bytes: number;
+    total_blocks: number;
+    current_bytes: Maybe;
+  }[];
+  blocks: {
+    domain: string;
+    size_bytes: number;
+    estimated: boolean;
+    label: string | null;
+    site: Maybe;
+    age_ns: number;
+  }[];
+  timeline: {
+    series: Series[];
+    spans: { path: string; start_ns: number; duration_ns: number }[];
+    dropped_spans: number;
+    marks: { at_ns: number; name: string }[];
+    failures: { at_ns: number; domain: string; size_bytes: number }[];
+  };
+  strings: string[];
+  frames: [name: number, place: number, origin: CodeOrigin][];
+  sites: [
+    domain: number,
+    scope: number,
+    stack: number[],
+    lead: number,
+    figures: number[],
+    lifetime: Maybe,
+    shortLived: number,
+    estimated: boolean,
+    cut: boolean,
+  ][];
+}
+
+interface Frame {
+  name: string;
+  place: string;
+  origin: CodeOrigin;
+}
+
+/** A row of `Data.sites`, unpacked. The four measures are in bytes. */
+interface Site extends Record<Measure, number> {
+  domain: string;
+  scope: string;
+  /** Innermost first. */
+  stack: Frame[];
+  lead: Frame;
+  count: number;
+  lifetime: Maybe;
+  shortLived: number;
+  estimated: boolean;
+  cut: boolean;
+}
+
+type Child = Node | string | null | undefined | false;
+
+interface Column<Row> {
+  title: string;
+  show: (row: Row) => Child;
+  /** What the column sorts by. A column without it does not sort. */
+  key?: (row: Row) => number | string;
+  numeric?: boolean;
+}

@@ -1,0 +1,85 @@
+// Running out of memory, and how the blocks of a pool lie in its segments.
+
+import { html, section } from "./dom.js";
+import { siteCell } from "./stacks.js";
+import { figures, table } from "./table.js";
+import { bytes, counted, duration, number, percent } from "./words.js";
+
+/** @param {Segment} segment @param {number} widest @param {Site[]} sites */
+function segmentBar(segment, widest, sites) {
+  const part = (/** @type {number} */ count) => `${(100 * count) / (segment.size_bytes || 1)}%`;
+  const blocks = segment.blocks.map((block) =>
+    html("div", {
+      class: `series-${(block.site ?? 0) % 4}`,
+      style: `left:${part(block.offset_bytes)};width:${part(block.size_bytes)}`,
+      title: `${bytes(block.size_bytes)} ${sites[block.site ?? -1]?.lead.name ?? ""}`,
+    }),
+  );
+  const unlisted = segment.block_count - segment.blocks.length;
+  if (unlisted > 0) {
+    // What follows the listed blocks is not known, and must not look like a gap.
+    const last = segment.blocks.at(-1);
+    const style = `left:${part(last ? last.offset_bytes + last.size_bytes : 0)};right:0`;
+    blocks.push(
+      html("div", {
+        class: "unlisted",
+        style,
+        title: `${counted(unlisted, "more block")}, not listed`,
+      }),
+    );
+  }
+  const about =
+    `${segment.address}: ${bytes(segment.size_bytes)}, ${percent(segment.used_bytes, segment.size_bytes)} used ` +
+    `by ${counted(segment.block_count, "block")}, largest gap ${bytes(segment.largest_gap_bytes)}`;
+  const style = `width:${Math.max(5, (100 * segment.size_bytes) / widest)}%`;
+  return [html("p", { class: "faint" }, about), html("div", { class: "segment", style }, blocks)];
+}
+
+/** @param {Fragmentation | null} spare @param {Site[]} sites */
+function segmentBars(spare, sites) {
+  if (!spare) return [];
+  const widest = spare.segments.reduce((size, it) => Math.max(size, it.size_bytes), 1);
+  const rest = spare.segment_count - spare.segments.length;
+  return [
+    ...spare.segments.flatMap((segment) => segmentBar(segment, widest, sites)),
+    rest > 0 && html("p", { class: "faint" }, `Not drawn: ${counted(rest, "fuller segment")}.`),
+  ];
+}
+
+/** @param {Data} data @param {Site[]} sites */
+export function failureSection({ domains }, sites) {
+  const parts = domains.flatMap(({ name, first_failure: failure, answers }) => {
+    if (!failure || !answers) return [];
+    const estimated = (/** @type {{ site: number }} */ it) => sites[it.site]?.estimated;
+    const holders = table(failure.holders, [
+      { title: "Site", show: (it) => siteCell(sites[it.site]) },
+      figures("Held", (it) => it.bytes, bytes, estimated),
+      figures("Blocks", (it) => it.blocks, number, estimated),
+    ]);
+    const evidence = [
+      null,
+      failure.holders.length > 0 && holders,
+      segmentBars(failure.fragmentation, sites),
+    ];
+    const entries = answers.flatMap(([question, answer], index) => [
+      html("dt", {}, question),
+      html("dd", {}, html("p", {}, answer), evidence[index]),
+    ]);
+    return [
+      html("h3", { class: "bad" }, `${name}, after ${duration(failure.at_ns)}`),
+      html("dl", {}, entries),
+    ];
+  });
+  return parts.length > 0 ? section("Out of memory", [], parts) : null;
+}
+
+/** @param {Data} data @param {Site[]} sites */
+export function poolSection({ domains }, sites) {
+  const parts = domains.flatMap(({ name, fragmentation: spare }) => {
+    if (!spare || spare.segment_count === 0) return [];
+    const free = `${bytes(spare.free_bytes)} free in ${counted(spare.segment_count, "segment")}`;
+    const title = `${name}: ${free}, largest gap ${bytes(spare.largest_gap_bytes)}`;
+    return [html("h3", {}, title), ...segmentBars(spare, sites)];
+  });
+  return parts.length > 0 ? section("Pools", [], parts) : null;
+}

@@ -1,0 +1,60 @@
+// The call tree behind the flame graph. A branch is split only when it is wide enough to be drawn,
+// so the cost follows the picture and not the number of sites.
+
+import { framesOf } from "./stacks.js";
+
+/** @typedef {{ frames: Frame[], bytes: number, estimated: boolean }} Path Innermost frame first. */
+
+export class Branch {
+  /** @type {Path[]} */
+  paths = [];
+  depth = 0;
+  bytes = 0;
+  estimated = false;
+  /** @type {Branch[] | undefined} */
+  #children;
+
+  /** @param {Frame} frame @param {Branch} [parent] */
+  constructor(frame, parent) {
+    this.frame = frame;
+    this.parent = parent;
+    if (parent) this.depth = parent.depth + 1;
+  }
+
+  /** @param {string} domain @param {Site[]} sites @param {Measure} measure @param {boolean} withRuntime */
+  static root(domain, sites, measure, withRuntime) {
+    const root = new Branch({ name: domain, place: "", origin: "unknown" });
+    for (const site of sites) {
+      if (site.domain !== domain || site[measure] === 0) continue;
+      root.#add({
+        frames: framesOf(site, withRuntime),
+        bytes: site[measure],
+        estimated: site.estimated,
+      });
+    }
+    return root;
+  }
+
+  /** @param {Path} path */
+  #add(path) {
+    this.paths.push(path);
+    this.bytes += path.bytes;
+    this.estimated ||= path.estimated;
+  }
+
+  /** The functions that this one calls, widest first. */
+  get children() {
+    if (this.#children) return this.#children;
+    /** @type {Map<string, Branch>} */
+    const byName = new Map();
+    for (const path of this.paths) {
+      const frame = path.frames.at(-1 - this.depth);
+      if (!frame) continue;
+      const child = byName.get(frame.name) ?? new Branch(frame, this);
+      byName.set(frame.name, child);
+      child.#add(path);
+    }
+    this.#children = [...byName.values()].sort((a, b) => b.bytes - a.bytes);
+    return this.#children;
+  }
+}

@@ -1,0 +1,9 @@
+//! The formats behind the cargo feature `formats`.
+
+pub(super) mod csv;
+pub(super) mod dhat;
+pub(super) mod folded;
+pub(super) mod html;
+pub(super) mod pprof;
+mod stacks;
+pub(super) mod trace;

@@ -1,0 +1,55 @@
+//! What the formats that are made of stacks have in common.
+
+use crate::report::{HEAP, Mode, Report, Site};
+use std::borrow::Borrow;
+use std::collections::HashMap;
+use std::hash::Hash;
+
+/// The outermost frame of a stack that was cut at the depth limit.
+pub(super) const CUT: &str = "(outer frames cut off)";
+
+/// The heap as one site, where it was only counted. Without it a profile would show a heap of 0.
+pub(super) fn counted_heap(report: &Report) -> Option<Site> {
+    let has_sites = || report.sites.iter().any(|site| site.domain == HEAP);
+    let heap =
+        report.domain(HEAP).filter(|_| report.process.mode == Mode::Counters && !has_sites())?;
+    Some(Site {
+        domain: heap.name.clone(),
+        current_bytes: heap.current_bytes,
+        current_blocks: heap.current_blocks,
+        at_peak_bytes: heap.peak_bytes,
+        at_peak_blocks: heap.peak_blocks.unwrap_or(0),
+        total_bytes: heap.total_bytes,
+        total_blocks: heap.total_blocks,
+        ..Site::default()
+    })
+}
+
+/// The site's frames, innermost first, as the entries that `table` has for the report's frames.
+pub(super) fn mapped<T: Clone>(site: &Site, table: &[T]) -> Vec<T> {
+    site.stack.iter().filter_map(|&index| table.get(index as usize).cloned()).collect()
+}
+
+/// Numbers distinct values from 0, in the order that they are first seen.
+pub(super) struct Numbering<T> {
+    numbers: HashMap<T, usize>,
+    pub(super) values: Vec<T>,
+}
+
+impl<T: Clone + Eq + Hash> Numbering<T> {
+    pub(super) fn new() -> Self {
+        Self { numbers: HashMap::new(), values: Vec::new() }
+    }
+
+    pub(super) fn of<Q>(&mut self, value: &Q) -> usize
+    where
+        T: Borrow<Q>,
+        Q: ToOwned<Owned = T> + Eq + Hash + ?Sized,
+    {
+        self.numbers.get(value).copied().unwrap_or_else(|| {
+            self.numbers.insert(value.to_owned(), self.values.len());
+            self.values.push(value.to_owned());
+            self.values.len() - 1
+        })
+    }
+}

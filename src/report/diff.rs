@@ -1,0 +1,229 @@
+//! What changed between two reports.
+
+use super::{Frame, HEAP, Mode, Origin, Report, ScopeFigures, Site, SiteRole};
+use std::cmp::Reverse;
+use std::collections::HashMap;
+use std::hash::Hash;
+
+rows! {
+    /// The later of two reports less the earlier: see [`Report::diff`]. It displays as a summary.
+    pub struct Diff {
+        /// Every domain of either report.
+        pub domains: Vec<DomainChange>,
+        /// The scopes whose bytes or blocks changed, by the rise in live bytes.
+        pub scopes: Vec<ScopeChange>,
+        /// The sites that changed, by the rise in live bytes and then in bytes at the peak.
+        pub sites: Vec<SiteChange>,
+    }
+
+    /// The change in a domain's figures.
+    pub struct DomainChange {
+        /// Its name.
+        pub name: String,
+        /// In live bytes.
+        pub current_bytes: i64,
+        /// In live blocks.
+        pub current_blocks: i64,
+        /// In the peak.
+        pub peak_bytes: i64,
+        /// The most by which that can be off, either way: the errors of both peaks.
+        pub peak_error_bytes: u64,
+        /// In bytes ever allocated.
+        pub total_bytes: i64,
+        /// In blocks ever allocated.
+        pub total_blocks: i64,
+    }
+
+    /// The change in what a scope did in one domain.
+    pub struct ScopeChange {
+        /// Its path.
+        pub path: String,
+        /// The name of the domain.
+        pub domain: String,
+        /// In live bytes, if both reports know them.
+        pub current_bytes: Option<i64>,
+        /// In the peak, if both reports know it.
+        pub peak_bytes: Option<i64>,
+        /// In bytes ever allocated.
+        pub total_bytes: i64,
+        /// In blocks ever allocated.
+        pub total_blocks: i64,
+        /// Whether live and peak rest on estimates from sampling.
+        pub estimated: bool,
+    }
+
+    /// The change in a call site's figures.
+    pub struct SiteChange {
+        /// The name of its domain.
+        pub domain: String,
+        /// The path of its scope.
+        pub scope: Option<String>,
+        /// What it stands for.
+        pub role: SiteRole,
+        /// Its [lead frame](Report::lead_frame) and those outside it, without the runtime's.
+        pub frames: Vec<Frame>,
+        /// In live bytes.
+        pub current_bytes: i64,
+        /// In live blocks.
+        pub current_blocks: i64,
+        /// In bytes held at the domain's peak.
+        pub at_peak_bytes: i64,
+        /// In bytes ever allocated.
+        pub total_bytes: i64,
+        /// In blocks ever allocated.
+        pub total_blocks: i64,
+        /// Whether these rest on estimates from sampling.
+        pub estimated: bool,
+    }
+}
+
+impl Report {
+    /// What changed since `earlier`, which may be of another run or another build.
+    ///
+    /// Sites match by domain, scope and the names of their functions; by line as well, if both
+    /// reports are of one build. The heap's sites are compared only if both reports have them.
+    ///
+    /// ```
+    /// # let (before, after) = (memledger::Report::default(), memledger::Report::default());
+    /// let diff = after.diff(&before);
+    /// assert!(diff.domains.iter().all(|domain| domain.current_bytes <= 0), "{diff}");
+    /// ```
+    pub fn diff(&self, earlier: &Report) -> Diff {
+        let reports = [self, earlier];
+        Diff { domains: domains(reports), scopes: scopes(reports), sites: sites(reports) }
+    }
+}
+
+/// The rows of the later and the earlier report that have one key.
+struct Pair<'a, T>([Vec<&'a T>; 2]);
+
+impl<'a, T> Pair<'a, T> {
+    fn rows(&self) -> impl Iterator<Item = &'a T> {
+        self.0.iter().flatten().copied()
+    }
+
+    fn any_row(&self) -> &'a T {
+        self.rows().next().expect("a pair is made for a row")
+    }
+
+    fn change(&self, figure: impl Fn(&T) -> u64) -> i64 {
+        let [later, earlier] = (self.0.each_ref())
+            .map(|rows| rows.iter().map(|row| i128::from(figure(row))).sum::<i128>());
+        (later - earlier).clamp(i64::MIN.into(), i64::MAX.into()) as i64
+    }
+
+    fn known_change(&self, figure: impl Fn(&T) -> Option<u64>) -> Option<i64> {
+        let known = self.rows().all(|row| figure(row).is_some());
+        known.then(|| self.change(|row| figure(row).unwrap_or(0)))
+    }
+}
+
+fn pair_up<'a, T, K: Eq + Hash>(
+    reports: [&'a Report; 2],
+    rows: fn(&Report) -> &[T],
+    key: impl Fn(&'a Report, &'a T) -> K,
+) -> Vec<Pair<'a, T>> {
+    let (mut pairs, mut places) = (Vec::new(), HashMap::new());
+    for (side, report) in reports.into_iter().enumerate() {
+        for row in rows(report) {
+            let place = *places.entry(key(report, row)).or_insert_with(|| {
+                pairs.push(Pair(Default::default()));
+                pairs.len() - 1
+            });
+            pairs[place].0[side].push(row);
+        }
+    }
+    pairs
+}
+
+fn domains(reports: [&Report; 2]) -> Vec<DomainChange> {
+    let pairs = pair_up(reports, |report| &report.domains, |_, domain| &domain.name);
+    let changes = pairs.iter().map(|pair| DomainChange {
+        name: pair.any_row().name.clone(),
+        current_bytes: pair.change(|row| row.current_bytes),
+        current_blocks: pair.change(|row| row.current_blocks),
+        peak_bytes: pair.change(|row| row.peak_bytes),
+        peak_error_bytes: pair.rows().map(|row| row.peak_error_bytes).fold(0, u64::saturating_add),
+        total_bytes: pair.change(|row| row.total_bytes),
+        total_blocks: pair.change(|row| row.total_blocks),
+    });
+    changes.collect()
+}
+
+fn scopes(reports: [&Report; 2]) -> Vec<ScopeChange> {
+    let pairs = pair_up(reports, |report| &report.scopes, |_, scope| (&scope.path, &scope.domain));
+    let change = |pair: &Pair<ScopeFigures>| ScopeChange {
+        path: pair.any_row().path.clone(),
+        domain: pair.any_row().domain.clone(),
+        current_bytes: pair.known_change(|row| row.current_bytes),
+        peak_bytes: pair.known_change(|row| row.peak_bytes),
+        total_bytes: pair.change(|row| row.total_bytes),
+        total_blocks: pair.change(|row| row.total_blocks),
+        estimated: pair.rows().any(|row| row.estimated),
+    };
+    let figures = |it: &ScopeChange| {
+        [it.current_bytes.unwrap_or(0), it.peak_bytes.unwrap_or(0), it.total_bytes, it.total_blocks]
+    };
+    let mut changes: Vec<_> = pairs.iter().map(change).filter(|it| figures(it) != [0; 4]).collect();
+    changes.sort_by_key(|it| Reverse(figures(it)));
+    changes
+}
+
+fn sites(reports: [&Report; 2]) -> Vec<SiteChange> {
+    let by_line = same_build(reports);
+    let pairs = pair_up(
+        reports,
+        |report| &report.sites,
+        |report, site| {
+            let names = telling_frames(report, site).map(|frame| {
+                let offset = frame.offset.filter(|_| frame.function.is_none());
+                (&frame.function, frame.line.filter(|_| by_line), offset)
+            });
+            (&site.domain, &site.scope, site.role, names.collect::<Vec<_>>())
+        },
+    );
+    let heap_sites = reports.iter().all(|it| matches!(it.process.mode, Mode::Full | Mode::Sampled));
+    let figures = |it: &SiteChange| {
+        [it.current_bytes, it.at_peak_bytes, it.total_bytes, it.current_blocks, it.total_blocks]
+    };
+    let mut changes = Vec::new();
+    for pair in pairs.iter().filter(|pair| heap_sites || pair.any_row().domain != HEAP) {
+        let site = pair.any_row();
+        let mut change = SiteChange {
+            domain: site.domain.clone(),
+            scope: site.scope.clone(),
+            role: site.role,
+            frames: Vec::new(),
+            current_bytes: pair.change(|row| row.current_bytes),
+            current_blocks: pair.change(|row| row.current_blocks),
+            at_peak_bytes: pair.change(|row| row.at_peak_bytes),
+            total_bytes: pair.change(|row| row.total_bytes),
+            total_blocks: pair.change(|row| row.total_blocks),
+            estimated: pair.rows().any(|row| row.estimated),
+        };
+        if figures(&change) != [0; 5] {
+            let report = reports[usize::from(pair.0[0].is_empty())];
+            let lead = report.lead_frame(site);
+            let frames = telling_frames(report, site).skip_while(|&frame| Some(frame) != lead);
+            change.frames = frames.cloned().collect();
+            changes.push(change);
+        }
+    }
+    changes.sort_by_key(|it| Reverse(figures(it)));
+    changes
+}
+
+/// The runtime's frames change with the compiler, so they count only where there are no others.
+fn telling_frames<'a>(report: &'a Report, site: &'a Site) -> impl Iterator<Item = &'a Frame> {
+    let only_runtime = report.stack(site).all(|frame| frame.origin == Origin::Runtime);
+    report.stack(site).filter(move |frame| only_runtime || frame.origin != Origin::Runtime)
+}
+
+fn same_build(reports: [&Report; 2]) -> bool {
+    let builds = reports.map(|report| report.modules.first().and_then(|it| it.build_id.as_ref()));
+    let runs = reports.map(|report| report.process.pid.zip(report.process.started_unix_ms));
+    match builds {
+        [Some(later), Some(earlier)] => later == earlier,
+        _ => runs[0].is_some() && runs[0] == runs[1],
+    }
+}

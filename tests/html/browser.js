@@ -1,0 +1,52 @@
+// Opens files in the Chromium on PATH, and fails a test whose page logs an error or fetches anything.
+
+import assert from "node:assert/strict";
+import { existsSync } from "node:fs";
+import { delimiter, join } from "node:path";
+import { after, test } from "node:test";
+import { pathToFileURL } from "node:url";
+import { chromium } from "playwright-core";
+
+export function onPath(program) {
+  const found = process.env.PATH.split(delimiter)
+    .map((folder) => join(folder, program))
+    .find(existsSync);
+  assert(found, `${program} is not on PATH`);
+  return found;
+}
+
+/** A file that the Rust test wrote. */
+export function written(name) {
+  return join(process.env.REPORTS, name);
+}
+
+const browser = await chromium.launch({ executablePath: onPath("chromium") });
+after(() => browser.close());
+
+export function pageTest(title, file, body) {
+  test(title, async () => {
+    const page = await browser.newPage({ viewport: { width: 1280, height: 900 }, locale: "en-US" });
+    const problems = [];
+    page.on("pageerror", (error) => problems.push(error.message));
+    page.on(
+      "console",
+      (line) => ["error", "warning"].includes(line.type()) && problems.push(line.text()),
+    );
+    page.on(
+      "request",
+      (request) => /^(file|data):/.test(request.url()) || problems.push(request.url()),
+    );
+    await page.goto(pathToFileURL(file).href);
+    try {
+      await body(page);
+    } finally {
+      await page.close();
+      assert.deepEqual(problems, []);
+    }
+  });
+}
+
+export async function assertSays(locator, ...phrases) {
+  const text = (await locator.innerText()).replace(/\s+/g, " ");
+  for (const phrase of phrases) assert(text.includes(phrase), `${phrase} is not in: ${text}`);
+}
