@@ -187,7 +187,7 @@ fn trend(report: &Report, domain: &DomainFigures, failure: &Failure) -> String {
     }
     let Some(last) = failure.last_step_bytes else {
         if findings.is_empty() {
-            return "Not known: no steps were marked, so growth between them was not measured."
+            return "Not known: no steps were marked. Call `memledger::step()` once in each iteration."
                 .into();
         }
         return findings.join(" ");

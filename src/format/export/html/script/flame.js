@@ -22,11 +22,16 @@ function hue(name) {
   return 14 + ([...name].reduce((hash, c) => (hash * 31 + c.charCodeAt(0)) % 997, 0) % 30);
 }
 
-/** Drops outer modules until `name` fits: its end says the most. @param {string} name @param {number} pixels */
+/** Drops generic arguments, then outer names, until `name` fits: its end says the most.
+ * @param {string} name @param {number} pixels */
 function fitted(name, pixels) {
+  if (pixels < LEAST_LABEL_PIXELS) return "";
   let rest = name;
-  while (rest.length * 7.3 > pixels - 8 && /^\w+::\w/.test(rest)) rest = rest.replace(/^\w+::/, "");
-  return pixels < LEAST_LABEL_PIXELS ? "" : rest;
+  for (const dispensable of [/(?<=\w|::)<[^<>]*>/, /\w+::(?=\w)/, /^<[^<>]*>::/]) {
+    while (rest.length * 7.3 > pixels - 8 && dispensable.test(rest))
+      rest = rest.replace(dispensable, "");
+  }
+  return rest;
 }
 
 /** @param {Data} data @param {Site[]} sites */
@@ -45,7 +50,7 @@ export function flame(data, sites) {
   const drawn = new Map();
 
   const help =
-    "Click or press Enter to zoom in, Escape to zoom out. Arrow keys move between frames.";
+    "Your code is warm, libraries are blue. Click or Enter zooms in, Escape zooms out, arrows move.";
   const graph = html("div", {
     class: "flame",
     role: "group",
@@ -90,7 +95,7 @@ export function flame(data, sites) {
   function zoom(branch) {
     zoomed = branch;
     draw();
-    drawn.get(branch)?.focus({ preventScroll: true });
+    drawn.get(branch)?.focus();
   }
 
   function draw() {
@@ -169,5 +174,5 @@ export function flame(data, sites) {
     html("label", {}, runtime, " Runtime frames"),
     reset,
   ];
-  return section("Flame graph", controls, graph, readout);
+  return section("Flame graph", controls, readout, html("div", { class: "deep" }, graph));
 }

@@ -5,12 +5,25 @@ import { siteCell } from "./stacks.js";
 import { figures, table } from "./table.js";
 import { bytes, counted, duration, number, percent } from "./words.js";
 
-/** @param {Segment} segment @param {number} widest @param {Site[]} sites */
-function segmentBar(segment, widest, sites) {
+const COLOURS = 4;
+
+/** Colour classes for the sites with the most blocks: those are what pins segments.
+ * @param {Segment[]} segments */
+function siteColours(segments) {
+  const bySite = Map.groupBy(
+    segments.flatMap((segment) => segment.blocks),
+    (block) => block.site ?? -1,
+  );
+  const ranked = [...bySite].sort((a, b) => b[1].length - a[1].length).slice(0, COLOURS);
+  return new Map(ranked.map(([site], index) => [site, `series-${index}`]));
+}
+
+/** @param {Segment} segment @param {number} widest @param {Site[]} sites @param {Map<number, string>} colours */
+function segmentBar(segment, widest, sites, colours) {
   const part = (/** @type {number} */ count) => `${(100 * count) / (segment.size_bytes || 1)}%`;
   const blocks = segment.blocks.map((block) =>
     html("div", {
-      class: `series-${(block.site ?? 0) % 4}`,
+      class: colours.get(block.site ?? -1) ?? "faint",
       style: `left:${part(block.offset_bytes)};width:${part(block.size_bytes)}`,
       title: `${bytes(block.size_bytes)} ${sites[block.site ?? -1]?.lead.name ?? ""}`,
     }),
@@ -40,8 +53,13 @@ function segmentBars(spare, sites) {
   if (!spare) return [];
   const widest = spare.segments.reduce((size, it) => Math.max(size, it.size_bytes), 1);
   const rest = spare.segment_count - spare.segments.length;
+  const colours = siteColours(spare.segments);
+  const legend = [...colours].map(([site, colour]) =>
+    html("div", { class: "legend" }, html("span", { class: colour }, "■"), siteCell(sites[site])),
+  );
   return [
-    ...spare.segments.flatMap((segment) => segmentBar(segment, widest, sites)),
+    ...spare.segments.flatMap((segment) => segmentBar(segment, widest, sites, colours)),
+    ...legend,
     rest > 0 && html("p", { class: "faint" }, `Not drawn: ${counted(rest, "fuller segment")}.`),
   ];
 }
