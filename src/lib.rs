@@ -1,7 +1,85 @@
-//! Tells a program's author where all of its memory went.
+//! Tells a program's author where all of its memory went, on the heap and on devices.
+//!
+//! One line tracks every heap block with its call stack. At exit a summary goes to standard
+//! error: the real leaks, each domain's peak, and who held the memory then.
+//!
+//! ```
+//! memledger::install!();
+//!
+//! fn main() {
+//!     std::mem::forget(vec![0u8; 4096]); // reported as lost, with this file and line
+//! }
+//! ```
+//!
+//! | To | Use |
+//! |---|---|
+//! | track the heap | [`install!`] or [`Tracker`], with [`Settings`] |
+//! | track device and pinned memory | [`Domain`] |
+//! | count memory by phase or by task | [`scope`], [`scoped`] |
+//! | look while the program runs | [`snapshot`], [`counters`], [`check_leaks`] |
+//! | find what keeps growing | [`step`] |
+//! | hear of pressure | [`Budget`] |
+//! | assert in tests | [`testing`] |
+//! | save, load and convert | [`Report`], [`Format`] |
 
+#![allow(clippy::needless_doctest_main, reason = "`install!` belongs outside `main`")]
+
+mod api;
+mod device;
 mod format;
+mod hash;
+mod heap;
+mod leak;
+mod ledger;
+mod lifecycle;
+mod own;
 pub mod report;
+mod settings;
+mod snapshot;
+mod stack;
+mod sync;
+mod sys;
 
+pub use api::{
+    Budget, Crossing, OpenScope, ScopeGuard, ScopeHandle, Scoped, check_leaks, counters,
+    current_scope, keep_forever, labeled_snapshot, mark, pause, paused, reset, reset_peaks, resume,
+    scope, scoped, snapshot, step, testing,
+};
+pub use device::{Allocation, CallerFrame, Domain, Flag, Gauges, Token, Tracked};
 pub use format::{Error, Format};
-pub use report::{Kind, Mode, Report};
+pub use heap::Tracker;
+pub use report::{Kind, Level, Mode, Report};
+pub use settings::Settings;
+
+/// Makes memledger the global allocator. Put it at the top level of `main.rs`.
+///
+/// ```
+/// memledger::install!();
+/// # fn main() {}
+/// ```
+///
+/// To wrap another allocator, name it: `install!(inner = mimalloc::MiMalloc)`. One that is not a
+/// unit struct needs its type too. [`Settings`] can follow, or stand alone.
+///
+/// ```
+/// use memledger::{Mode, Settings};
+/// use std::alloc::System;
+///
+/// memledger::install!(inner: System = System, settings = Settings::new().mode(Mode::Counters));
+/// # fn main() {}
+/// ```
+#[macro_export]
+macro_rules! install {
+    ($(settings = $settings:expr $(,)?)?) => {
+        $crate::install!(inner = ::std::alloc::System $(, settings = $settings)?);
+    };
+    (inner = $inner:path $(, settings = $settings:expr)? $(,)?) => {
+        $crate::install!(inner: $inner = $inner $(, settings = $settings)?);
+    };
+    (inner: $type:ty = $inner:expr $(, settings = $settings:expr)? $(,)?) => {
+        const _: () = {
+            #[global_allocator]
+            static MEMLEDGER: $crate::Tracker<$type> = $crate::Tracker::wrap($inner)$(.with_settings($settings))?;
+        };
+    };
+}

@@ -1,0 +1,34 @@
+//! Names each capability of the target as a `cfg`, and passes build facts on to the report.
+
+use std::env;
+
+fn main() {
+    let var = |name: &str| env::var(name).unwrap_or_default();
+    println!("cargo::rerun-if-changed=build.rs");
+    println!("cargo::rerun-if-env-changed=MEMLEDGER_BUILD_PORTABLE");
+
+    let native = var("CARGO_CFG_TARGET_OS") == "linux"
+        && var("CARGO_CFG_TARGET_ENV") == "gnu"
+        && var("CARGO_CFG_TARGET_POINTER_WIDTH") == "64"
+        && matches!(var("CARGO_CFG_TARGET_ARCH").as_str(), "x86_64" | "aarch64")
+        && var("MEMLEDGER_BUILD_PORTABLE").is_empty();
+    let capabilities = [
+        // `sys` calls Linux and glibc directly.
+        ("linux_sys", native),
+        // Stacks are walked by cached `.eh_frame` rules.
+        ("fast_unwind", native),
+        // Threads can be stopped and memory scanned.
+        ("leak_scan", native),
+        ("has_fork", env::var_os("CARGO_CFG_UNIX").is_some()),
+    ];
+    for (name, present) in capabilities {
+        println!("cargo::rustc-check-cfg=cfg({name})");
+        if present {
+            println!("cargo::rustc-cfg={name}");
+        }
+    }
+
+    println!("cargo::rustc-env=MEMLEDGER_BUILD_TARGET={}", var("TARGET"));
+    println!("cargo::rustc-env=MEMLEDGER_BUILD_PROFILE={}", var("PROFILE"));
+    println!("cargo::rustc-env=MEMLEDGER_BUILD_DEBUG={}", var("DEBUG"));
+}

@@ -1,0 +1,158 @@
+//! Budgets, and the thread that calls back when a domain's pressure changes.
+
+use crate::device::Domain;
+use crate::ledger::budget::{self, Thresholds};
+use crate::ledger::{config, inside, thread};
+use crate::own::Pool;
+use crate::report::Level;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+/// How much a domain is meant to hold. Passing it makes nothing fail.
+///
+/// ```
+/// use memledger::{Budget, Domain, Kind, Level};
+///
+/// let gpu = Domain::new("cuda:0", Kind::Device);
+/// gpu.set_budget(Budget::new(1000));
+/// gpu.on_pressure(|crossing| eprintln!("{:?} is now {:?}", crossing.domain, crossing.to))?;
+/// let _token = gpu.track(800);
+/// assert_eq!(gpu.pressure(), Some(Level::High));
+/// # Ok::<(), std::io::Error>(())
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[must_use]
+pub struct Budget {
+    bytes: u64,
+    percents: [u8; 3],
+    hysteresis_percent: u8,
+}
+
+impl Budget {
+    /// A budget whose pressure is medium from 50%, high from 75% and critical from 90%.
+    pub const fn new(bytes: u64) -> Self {
+        Self { bytes, percents: [50, 75, 90], hysteresis_percent: 5 }
+    }
+
+    /// Sets the percentages at which the levels begin. One that is below the one before is raised
+    /// to it.
+    pub fn thresholds(self, medium: u8, high: u8, critical: u8) -> Self {
+        Self { percents: [medium, high.max(medium), critical.max(high).max(medium)], ..self }
+    }
+
+    /// Sets how many percent of the budget use must fall below a threshold for a callback to hear
+    /// of it. The default is 5.
+    pub const fn hysteresis(self, percent: u8) -> Self {
+        Self { hysteresis_percent: percent, ..self }
+    }
+
+    fn in_bytes(self) -> Thresholds {
+        let share = |percent: u8| {
+            (u128::from(self.bytes) * u128::from(percent)).div_ceil(100).min(i64::MAX as u128)
+                as i64
+        };
+        Thresholds {
+            budget: self.bytes,
+            starts: self.percents.map(share),
+            hysteresis: share(self.hysteresis_percent),
+        }
+    }
+}
+
+/// A change of a domain's pressure, up or down.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Crossing {
+    /// The domain.
+    pub domain: Domain,
+    /// Its level before.
+    pub from: Level,
+    /// Its level after. One large block can take it past several thresholds.
+    pub to: Level,
+    /// Its live bytes at the crossing, which may be long past.
+    pub bytes: u64,
+    /// Its budget.
+    pub budget_bytes: u64,
+}
+
+type Callback = Arc<Mutex<dyn FnMut(Crossing) + Send>>;
+
+struct Listeners {
+    callbacks: Vec<(Domain, Callback)>,
+    /// The fork generation in which the thread was started.
+    started_in: Option<u32>,
+}
+
+static LISTENERS: Mutex<Listeners> =
+    Mutex::new(Listeners { callbacks: Vec::new(), started_in: None });
+
+fn lock<T: ?Sized>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl Domain {
+    /// Sets the domain's budget or, with `None`, removes it.
+    pub fn set_budget(self, budget: impl Into<Option<Budget>>) {
+        let thresholds = budget.into().map(Budget::in_bytes);
+        inside::visit(Pool::Tables, || {
+            self.account()
+                .inspect(|account| account.budget.set(thresholds, account.id, &account.meter));
+            thread::all().for_each(|thread| thread.counters.tighten());
+        });
+    }
+
+    /// How full its budget is now. `None` if it has none, or is not being tracked.
+    pub fn pressure(self) -> Option<Level> {
+        let thresholds = inside::visit(Pool::Tables, || self.account()?.budget.thresholds())??;
+        Some(thresholds.level(self.usage()?.current_bytes))
+    }
+
+    /// Has `callback` called once for each change of the domain's pressure, however brief.
+    ///
+    /// All callbacks run in order on one thread, which the first registration starts. They are
+    /// never called inside the allocator or a hook, so they may allocate, print and take snapshots.
+    ///
+    /// # Errors
+    /// If that thread cannot be started.
+    pub fn on_pressure(
+        self,
+        callback: impl FnMut(Crossing) + Send + 'static,
+    ) -> std::io::Result<()> {
+        let mut listeners = lock(&LISTENERS);
+        if listeners.started_in != Some(config::fork_generation()) {
+            let thread = std::thread::Builder::new()
+                .name("memledger-budget".into())
+                .spawn(deliver)?
+                .thread()
+                .clone();
+            inside::visit(Pool::Tables, || budget::set_listener(Some(thread)));
+            listeners.started_in = Some(config::fork_generation());
+        }
+        listeners.callbacks.push((self, Arc::new(Mutex::new(callback))));
+        Ok(())
+    }
+}
+
+fn deliver() {
+    loop {
+        for crossed in inside::visit(Pool::Tables, budget::take_crossings).unwrap_or_default() {
+            let domain = Domain { id: crossed.account };
+            let crossing = Crossing {
+                domain,
+                from: crossed.from,
+                to: crossed.to,
+                bytes: crossed.bytes,
+                budget_bytes: crossed.budget,
+            };
+            // One at a time, so that a callback may register another.
+            let nth = |index: usize| lock(&LISTENERS).callbacks.get(index).cloned();
+            for (_, callback) in (0..).map_while(nth).filter(|(wanted, _)| *wanted == domain) {
+                let _ = catch_unwind(AssertUnwindSafe(|| lock(&callback)(crossing)));
+            }
+        }
+        // A callback that parks can use up the wake-up for crossings that came meanwhile.
+        if inside::visit(Pool::Tables, budget::has_crossings) != Some(true) {
+            std::thread::park();
+        }
+    }
+}

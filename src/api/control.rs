@@ -1,0 +1,103 @@
+//! Telling the ledger about the program's phases and intentions.
+
+use crate::ledger::{self, config, growth, inside, logs};
+use crate::own::{self, Pool};
+use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
+
+fn when_tracking(work: impl FnOnce()) {
+    if !config::get().is_off() {
+        inside::visit(Pool::Tables, work);
+    }
+}
+
+/// Marks the end of a step: a batch, a frame, a thousand requests.
+///
+/// Reports then list the sites whose live bytes keep growing from step to step, after a
+/// [warm-up](crate::Settings::warmup_steps). That finds the leaks that stay reachable, such as a
+/// cache that only grows. A call takes time in proportion to the number of sites.
+///
+/// ```
+/// use memledger::{Domain, Kind};
+///
+/// let (gpu, mut history) = (Domain::new("cuda:0", Kind::Device), Vec::new());
+/// for _ in 0..20 {
+///     history.push(gpu.track(4096));
+///     memledger::step();
+/// }
+/// assert_eq!(memledger::snapshot().growth[0].bytes_per_step, 4096);
+/// ```
+pub fn step() {
+    when_tracking(growth::step);
+}
+
+/// Names this moment on the timeline.
+pub fn mark(name: impl AsRef<str>) {
+    let name = name.as_ref();
+    when_tracking(|| logs::mark(name));
+}
+
+/// Sets every peak to its current figure, to leave out a warm-up.
+pub fn reset_peaks() {
+    when_tracking(ledger::reset::peaks);
+}
+
+/// Sets peaks to their current figures and totals to zero, and starts the timeline anew. Live
+/// blocks stay in the books.
+pub fn reset() {
+    when_tracking(ledger::reset::all);
+}
+
+/// Stops attribution in the whole process, until [`resume`].
+///
+/// New blocks are still counted, recorded and checked for leaks. But no stack is taken for them,
+/// and they count under one site and in no scope.
+pub fn pause() {
+    config::set_paused(true);
+}
+
+/// Ends a [`pause`].
+pub fn resume() {
+    config::set_paused(false);
+}
+
+/// Runs `work` with attribution [paused](pause) on this thread alone.
+///
+/// ```
+/// let table = memledger::paused(|| vec![0u8; 1 << 20]);
+/// ```
+pub fn paused<R>(work: impl FnOnce() -> R) -> R {
+    struct Resume;
+    impl Drop for Resume {
+        fn drop(&mut self) {
+            if let Some(mut inside) = inside::enter() {
+                inside.pauses = inside.pauses.saturating_sub(1);
+            }
+        }
+    }
+    let _resume = inside::enter().map(|mut inside| inside.pauses += 1).map(|()| Resume);
+    work()
+}
+
+/// Leaks `value` on purpose. Neither it nor anything that it points to is reported as a leak.
+///
+/// Use it in place of [`Box::leak`] or [`std::mem::forget`]. For memory that is already leaked,
+/// pass a pointer to it.
+///
+/// ```
+/// let config: &'static String = memledger::keep_forever(String::from("verbose"));
+/// ```
+pub fn keep_forever<'a, T>(value: T) -> &'a mut T {
+    let kept = Box::leak(Box::new(value));
+    add_root(std::ptr::from_mut(kept).cast());
+    kept
+}
+
+/// Puts `pointer` where the leak scan reads it: in a list, in the tracker's scanned memory.
+fn add_root(pointer: *mut ()) {
+    static NEWEST: AtomicPtr<()> = AtomicPtr::new(std::ptr::null_mut());
+    let link = own::within(Pool::Reports, || {
+        Box::leak(Box::new([AtomicPtr::new(pointer), AtomicPtr::default()]))
+    });
+    let older = NEWEST.swap(link.as_mut_ptr().cast(), Relaxed);
+    link[1].store(older, Relaxed);
+}

@@ -1,0 +1,94 @@
+//! Asking for a report while the program runs.
+
+use crate::leak::{self, Request, Start};
+use crate::ledger::{config, inside};
+use crate::lifecycle::outputs;
+use crate::own::Pool;
+use crate::report::{FORMAT_VERSION, Report};
+use crate::snapshot::{self, Naming};
+use crate::sys;
+
+/// A signal handler that has interrupted the tracker gets an empty report: it can take no lock.
+fn report_by(make: impl FnOnce() -> Report) -> Report {
+    inside::visit(Pool::Reports, make)
+        .unwrap_or_else(|| Report { format_version: FORMAT_VERSION, ..Report::default() })
+}
+
+/// Everything that the ledger knows now, with stacks named. It looks for no leaks.
+///
+/// Other threads go on meanwhile; the figures are exact if they are quiet. The first call reads
+/// the program's debug info, which takes a while. A report's memory is the tracker's, so taking
+/// one changes no figure.
+///
+/// ```
+/// memledger::install!();
+///
+/// fn main() {
+///     let block = vec![0u8; 1 << 20];
+///     let report = memledger::snapshot();
+///     assert_eq!(report.blocks[0].size_bytes, 1 << 20);
+///     println!("{report}");
+/// }
+/// ```
+pub fn snapshot() -> Report {
+    report_by(unchecked)
+}
+
+/// A [`snapshot`] with a [label](Report::label).
+pub fn labeled_snapshot(label: impl AsRef<str>) -> Report {
+    let label = label.as_ref();
+    report_by(|| Report { label: Some(label.into()), ..unchecked() })
+}
+
+fn unchecked() -> Report {
+    let verdict = if config::get().is_off() { Default::default() } else { leak::unchecked() };
+    sys::on_roomy_stack(|| snapshot::full(verdict, Naming::All, &[]))
+}
+
+/// A report of the counters alone: domains, kinds, the total, scopes and threads.
+///
+/// It looks at no block or site, so it is cheap enough to poll.
+///
+/// ```
+/// use memledger::{Domain, Kind};
+///
+/// let _token = Domain::new("cuda:0", Kind::Device).track(4096);
+/// assert_eq!(memledger::counters().domain("cuda:0").unwrap().current_bytes, 4096);
+/// ```
+pub fn counters() -> Report {
+    report_by(snapshot::counters)
+}
+
+/// A [`snapshot`] with a leak verdict, as at exit. Then the program goes on.
+///
+/// Other threads are stopped for the scan, and a call that one was waiting in may fail with
+/// `EINTR`. Keyed hook blocks are not judged, since they may yet be freed.
+///
+/// ```
+/// memledger::install!();
+///
+/// fn main() {
+///     let kept = vec![0u8; 1000];
+///     assert_eq!(memledger::check_leaks().leaks.leaked_bytes(), 0);
+///     drop(kept);
+/// }
+/// ```
+#[inline(never)]
+pub fn check_leaks() -> Report {
+    let marker = 0u8;
+    check_from(&marker, None)
+}
+
+/// Checks for leaks, with this thread's roots starting at the caller of `marker`'s function.
+pub(super) fn check_from(marker: &u8, only_thread: Option<u32>) -> Report {
+    report_by(|| {
+        if config::get().is_off() {
+            return unchecked();
+        }
+        let start =
+            if snapshot::loader_is_usable() { Start::here(marker) } else { Start::default() };
+        let verdict = leak::check(Request { start, at_exit: false, only_thread });
+        let naming = if only_thread.is_some() { Naming::LeaksOnly } else { Naming::All };
+        sys::on_roomy_stack(|| snapshot::full(verdict, naming, outputs::suppressions()))
+    })
+}

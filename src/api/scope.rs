@@ -1,0 +1,152 @@
+//! Scopes: named stretches of work that memory is counted under.
+
+use crate::ledger::inside::{self, Inside};
+use crate::ledger::scopes::NO_SCOPE;
+use crate::ledger::{config, logs};
+use std::marker::PhantomData;
+
+/// Counts what this thread allocates, in any domain, under `name` until the guard is dropped.
+///
+/// Scopes nest, and a scope's figures include its children's. A free is credited to the scope that
+/// allocated, wherever it happens. In async code use [`scoped`](crate::scoped): a guard that is
+/// held across an `await` would count other tasks' memory too.
+///
+/// ```
+/// memledger::install!();
+///
+/// fn main() {
+///     let _step = memledger::scope("step");
+///     {
+///         let _forward = memledger::scope("forward");
+///         drop(vec![0u8; 1 << 20]);
+///     }
+///     let report = memledger::counters();
+///     assert_eq!(report.scope("step/forward", "heap").unwrap().peak_bytes, Some(1 << 20));
+/// }
+/// ```
+#[inline]
+pub fn scope(name: impl AsRef<str>) -> ScopeGuard {
+    enter_named(name.as_ref())
+}
+
+fn enter_named(name: &str) -> ScopeGuard {
+    let Some(mut inside) = inside::enter() else { return ScopeGuard::INERT };
+    let parent = inside.scope;
+    let scope = inside.scope_stack.child(parent, name);
+    let mut guard = ScopeGuard::enter(&mut inside, scope);
+    guard.call = Some((scope, config::now_ns()));
+    guard
+}
+
+/// The scope that this thread is in, to hand to another thread or to a future.
+///
+/// ```
+/// let _load = memledger::scope("load");
+/// let load = memledger::current_scope();
+/// std::thread::spawn(move || {
+///     let _in_load = load.enter();
+///     vec![0u8; 4096]
+/// })
+/// .join()
+/// .unwrap();
+/// ```
+pub fn current_scope() -> ScopeHandle {
+    ScopeHandle(inside::enter().map_or(NO_SCOPE, |inside| inside.scope))
+}
+
+/// Keeps its thread in a scope until it is dropped. Guards may be dropped in any order.
+#[derive(Debug)]
+#[must_use = "the scope ends when the guard is dropped"]
+pub struct ScopeGuard {
+    /// 0 if nothing was entered.
+    ticket: u64,
+    /// The scope and the start of the call that this guard stands for, if it stands for one.
+    call: Option<(u32, u64)>,
+    _same_thread: PhantomData<*const ()>,
+}
+
+impl ScopeGuard {
+    const INERT: Self = Self { ticket: 0, call: None, _same_thread: PhantomData };
+
+    #[inline]
+    fn enter(inside: &mut Inside, scope: u32) -> Self {
+        let ticket = inside.scope_stack.enter(scope);
+        inside.sync_scope();
+        Self { ticket, call: None, _same_thread: PhantomData }
+    }
+}
+
+impl Drop for ScopeGuard {
+    fn drop(&mut self) {
+        if self.ticket != 0
+            && let Some(mut inside) = inside::enter()
+        {
+            inside.scope_stack.leave(self.ticket);
+            inside.sync_scope();
+            if let Some((scope, start_ns)) = self.call {
+                end_call(&inside, scope, start_ns);
+            }
+        }
+    }
+}
+
+#[inline]
+fn end_call(inside: &Inside, scope: u32, start_ns: u64) {
+    let duration_ns = config::now_ns().saturating_sub(start_ns);
+    inside.thread.scopes.called(scope, duration_ns);
+    logs::span(logs::Span { scope, maker: inside.thread.maker(), start_ns, duration_ns });
+}
+
+/// Names a scope, on any thread. The default one is outside all scopes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct ScopeHandle(u32);
+
+impl ScopeHandle {
+    /// Counts what this thread allocates under the scope. It counts as no call of it.
+    pub fn enter(self) -> ScopeGuard {
+        inside::enter()
+            .map_or(ScopeGuard::INERT, |mut inside| ScopeGuard::enter(&mut inside, self.0))
+    }
+
+    /// Starts a call of the scope `name` inside this one, without entering it: for work that
+    /// starts and stops, or moves between threads.
+    pub fn open(self, name: impl AsRef<str>) -> OpenScope {
+        let name = name.as_ref();
+        let scope = inside::enter().map(|mut inside| inside.scope_stack.child(self.0, name));
+        OpenScope {
+            handle: Self(scope.unwrap_or(self.0)),
+            start_ns: scope.map(|_| config::now_ns()),
+        }
+    }
+}
+
+/// One call of a scope, which lasts until this is dropped. See [`ScopeHandle::open`].
+///
+/// ```
+/// let request = memledger::current_scope().open("request");
+/// for _ in 0..3 {
+///     let _working = request.handle().enter();
+/// }
+/// drop(request); // one call
+/// ```
+#[derive(Debug)]
+#[must_use = "the call ends when this is dropped"]
+pub struct OpenScope {
+    handle: ScopeHandle,
+    start_ns: Option<u64>,
+}
+
+impl OpenScope {
+    /// The scope, to enter.
+    pub fn handle(&self) -> ScopeHandle {
+        self.handle
+    }
+}
+
+impl Drop for OpenScope {
+    fn drop(&mut self) {
+        if let Some(start_ns) = self.start_ns {
+            inside::enter().inspect(|inside| end_call(inside, self.handle.0, start_ns));
+        }
+    }
+}

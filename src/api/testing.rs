@@ -1,0 +1,240 @@
+//! Assertions about memory, for tests. They hold while other tests run in parallel.
+//!
+//! The test binary needs the shim: put `memledger::install!();` at its top level.
+//!
+//! ```
+//! use memledger::testing::measure;
+//!
+//! memledger::install!();
+//!
+//! fn main() {
+//!     let (squares, used) = measure(|| (0..100u64).map(|n| n * n).collect::<Vec<_>>());
+//!     used.assert_allocations_at_most(1).assert_peak_at_most(800);
+//!
+//!     let (_, used) = measure(|| squares.iter().sum::<u64>());
+//!     used.assert_no_allocations();
+//! }
+//! ```
+
+use super::queries;
+use crate::format::text;
+use crate::ledger::blocks::Maker;
+use crate::ledger::thread::Measuring;
+use crate::ledger::{config, inside, thread_names};
+use crate::own::{self, Pool};
+use crate::report::LeakStatus;
+use crate::sync::figure;
+use crate::{snapshot, sys};
+use std::fmt::{self, Write};
+
+const SITES_SHOWN: usize = 5;
+
+/// What a closure did on the heap, on its own thread. See [`measure`].
+pub struct Measurement(Measuring);
+
+#[track_caller]
+fn require_heap_tracking() {
+    let config = config::get();
+    assert!(
+        config.shim.is_some(),
+        "memledger's shim is not installed: add `memledger::install!();` to the top level of this test binary"
+    );
+    assert!(
+        !config.is_off(),
+        "memledger's tracking is off (MEMLEDGER_MODE), so nothing can be measured"
+    );
+}
+
+/// Runs `work`, and returns its result with what it allocated. Other threads are not counted.
+///
+/// The figures are exact in every mode but `off`.
+///
+/// # Panics
+/// If the shim is not installed, or tracking is off.
+#[track_caller]
+pub fn measure<R>(work: impl FnOnce() -> R) -> (R, Measurement) {
+    /// Ends the measurement if `work` panics.
+    struct Unwinding;
+    impl Drop for Unwinding {
+        fn drop(&mut self) {
+            end_measuring();
+        }
+    }
+    require_heap_tracking();
+    assert!(begin_measuring().is_some(), "memledger has no memory to measure with");
+    let unwinding = Unwinding;
+    let result = std::hint::black_box(work());
+    std::mem::forget(unwinding);
+    (result, Measurement(end_measuring().unwrap_or_default()))
+}
+
+fn begin_measuring() -> Option<()> {
+    let mut inside = inside::enter()?;
+    own::reserve(&mut inside.measuring, 1).then(|| inside.measuring.push(Measuring::default()))?;
+    inside.choose_route();
+    Some(())
+}
+
+fn end_measuring() -> Option<Measuring> {
+    let mut inside = inside::enter()?;
+    let measured = inside.measuring.pop();
+    inside.choose_route();
+    measured
+}
+
+impl Measurement {
+    /// Allocations and reallocs.
+    pub fn allocations(&self) -> u64 {
+        self.0.blocks
+    }
+
+    /// Their bytes. A realloc adds its new size.
+    pub fn bytes(&self) -> u64 {
+        self.0.bytes
+    }
+
+    /// How far the thread's live bytes rose above what they were at the start.
+    pub fn peak_bytes(&self) -> u64 {
+        figure(self.0.peak_bytes)
+    }
+
+    /// Bytes allocated less bytes freed.
+    pub fn net_bytes(&self) -> i64 {
+        self.0.net_bytes
+    }
+
+    /// Panics, showing where, if anything was allocated.
+    #[track_caller]
+    pub fn assert_no_allocations(&self) -> &Self {
+        self.assert_allocations_at_most(0)
+    }
+
+    /// Panics, showing where they were made, if there were more allocations.
+    #[track_caller]
+    pub fn assert_allocations_at_most(&self, count: u64) -> &Self {
+        self.require("the number of allocations", self.allocations(), count)
+    }
+
+    /// Panics, showing where, if more bytes were allocated.
+    #[track_caller]
+    pub fn assert_bytes_at_most(&self, bytes: u64) -> &Self {
+        self.require("the number of bytes allocated", self.bytes(), bytes)
+    }
+
+    /// Panics, showing where allocations were made, if the peak was higher.
+    #[track_caller]
+    pub fn assert_peak_at_most(&self, bytes: u64) -> &Self {
+        self.require("the peak in bytes", self.peak_bytes(), bytes)
+    }
+
+    #[track_caller]
+    fn require(&self, what: &str, found: u64, most: u64) -> &Self {
+        assert!(
+            found <= most,
+            "{what} was {found}, but at most {most} is allowed{}",
+            self.describe_sites()
+        );
+        self
+    }
+
+    fn describe_sites(&self) -> String {
+        let totals = self.0.sites.iter().map(|(&site, &totals)| (site, totals));
+        let mut report =
+            inside::visit(Pool::Reports, || sys::on_roomy_stack(|| snapshot::of_sites(totals)))
+                .unwrap_or_default();
+        report.sites.sort_by_key(|site| std::cmp::Reverse(site.total_bytes));
+        let mut description = String::new();
+        for site in report.sites.iter().take(SITES_SHOWN) {
+            let stack = text::stack(&report, site);
+            let _ = write!(
+                description,
+                "\n{} bytes in {} allocations at\n{}",
+                site.total_bytes,
+                site.total_blocks,
+                stack.trim_end()
+            );
+        }
+        if let Some(more @ 1..) = report.sites.len().checked_sub(SITES_SHOWN) {
+            let _ = write!(description, "\nand at {more} more sites");
+        }
+        description
+    }
+}
+
+impl fmt::Debug for Measurement {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Measurement")
+            .field("allocations", &self.allocations())
+            .field("bytes", &self.bytes())
+            .field("peak_bytes", &self.peak_bytes())
+            .field("net_bytes", &self.net_bytes())
+            .finish()
+    }
+}
+
+/// Runs `work`, and panics if a heap block or a token that it made is then lost.
+///
+/// Blocks of threads that it starts count too; those of other tests do not. What it returns, or
+/// puts where the program can reach it, is no leak. Suppressions apply.
+///
+/// ```no_run
+/// memledger::install!();
+///
+/// fn main() {
+///     memledger::testing::assert_no_leaks(|| drop(vec![0u8; 100]));
+/// }
+/// ```
+///
+/// # Panics
+/// On a leak, and also if there can be no verdict: without the shim, or outside `full` mode.
+#[track_caller]
+pub fn assert_no_leaks<R>(work: impl FnOnce() -> R) -> R {
+    /// Gives the thread its own number back.
+    struct Renumbered(Maker);
+    impl Drop for Renumbered {
+        fn drop(&mut self) {
+            inside::enter().inspect(|inside| inside.thread.set_maker(self.0));
+        }
+    }
+    #[inline(never)]
+    fn run_apart<R>(work: impl FnOnce() -> R) -> R {
+        work()
+    }
+
+    require_heap_tracking();
+    // The closure's blocks are told from all others by a thread number of their own.
+    let (renumbered, number) = inside::enter()
+        .map(|inside| (Renumbered(inside.thread.maker()), renumber(inside.thread)))
+        .unzip();
+    let result = run_apart(work);
+    drop(renumbered);
+    require_no_leaks(number.unwrap_or(0));
+    std::hint::black_box(result)
+}
+
+fn renumber(thread: &crate::ledger::thread::Thread) -> u32 {
+    let (old, new) =
+        (thread.maker(), Maker::new(thread_names::next_number(), thread.maker().name()));
+    thread_names::set_parent(new.number(), old.number());
+    thread.set_maker(new);
+    new.number()
+}
+
+#[inline(never)]
+#[track_caller]
+fn require_no_leaks(thread_number: u32) {
+    let marker = 0u8;
+    let report = queries::check_from(&marker, Some(thread_number));
+    let leaks = &report.leaks;
+    assert!(
+        leaks.status == LeakStatus::Complete,
+        "no leak verdict: {}",
+        leaks.reason.as_deref().unwrap_or_default()
+    );
+    assert!(
+        leaks.leaked_bytes() == 0,
+        "the closure leaked {} bytes\n{}",
+        leaks.leaked_bytes(),
+        text::leaks(&report)
+    );
+}

@@ -1,0 +1,105 @@
+//! Describing a block to a hook.
+
+use crate::ledger::book::Flags;
+
+/// Something to know about a block.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Flag {
+    /// Its size is only an estimate.
+    Estimated,
+    /// It is meant to stay until exit, and is never a leak.
+    Permanent,
+    /// Its user has released it, but it cannot be reused yet: the device may still be reading it.
+    Pending,
+}
+
+impl Flag {
+    pub(super) const ALL: [Self; 3] = [Self::Estimated, Self::Permanent, Self::Pending];
+
+    pub(super) fn set_in(self, flags: &mut Flags) {
+        *match self {
+            Self::Estimated => &mut flags.estimated,
+            Self::Permanent => &mut flags.permanent,
+            Self::Pending => &mut flags.pending,
+        } = true;
+    }
+}
+
+/// A frame that the caller describes itself, such as one of an interpreter's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct CallerFrame<'a> {
+    pub(super) function: &'a str,
+    pub(super) file: &'a str,
+    pub(super) line: u32,
+}
+
+impl<'a> CallerFrame<'a> {
+    /// An empty `file` or a `line` of 0 stands for unknown.
+    pub const fn new(function: &'a str, file: &'a str, line: u32) -> Self {
+        Self { function, file, line }
+    }
+}
+
+/// A block with more to say than its size. [`Domain::block`](crate::Domain::block) starts one,
+/// and `track`, `alloc`, `reserve`, `failed` or `failed_will_retry` records it.
+///
+/// ```
+/// use memledger::{Domain, Flag, Kind};
+///
+/// let gpu = Domain::new("cuda:0", Kind::Device);
+/// let weights = gpu.block(512 << 20).label("weights").flag(Flag::Permanent).track();
+/// gpu.block(80 << 30).label("activations").failed();
+/// ```
+#[derive(Clone, Copy, Debug)]
+#[must_use = "nothing is recorded until `track`, `alloc`, `reserve` or `failed` is called"]
+pub struct Allocation<'a> {
+    pub(super) domain: u32,
+    pub(super) bytes: u64,
+    pub(super) requested: Option<u64>,
+    pub(super) address: Option<u64>,
+    pub(super) label: Option<&'a str>,
+    pub(super) flags: Flags,
+    pub(super) stack: &'a [CallerFrame<'a>],
+}
+
+impl<'a> Allocation<'a> {
+    pub(super) fn new(domain: u32, bytes: u64) -> Self {
+        Self {
+            domain,
+            bytes,
+            requested: None,
+            address: None,
+            label: None,
+            flags: Flags::default(),
+            stack: &[],
+        }
+    }
+
+    /// What the block is for. The text is copied.
+    pub fn label(self, label: &'a str) -> Self {
+        Self { label: Some(label), ..self }
+    }
+
+    /// How many bytes a pool's user asked for, before the pool rounded them up.
+    pub fn requested(self, bytes: u64) -> Self {
+        Self { requested: Some(bytes), ..self }
+    }
+
+    /// Where the block is, which lets a pool's fragmentation be worked out. A key that is an
+    /// address needs no repeating here.
+    pub fn address(self, address: u64) -> Self {
+        Self { address: Some(address), ..self }
+    }
+
+    /// Sets a flag.
+    pub fn flag(mut self, flag: Flag) -> Self {
+        flag.set_in(&mut self.flags);
+        self
+    }
+
+    /// Uses these frames, innermost first, in place of the native stack.
+    pub fn stack(self, frames: &'a [CallerFrame<'a>]) -> Self {
+        Self { stack: frames, ..self }
+    }
+}

@@ -1,0 +1,300 @@
+//! What each hook call does to the books.
+
+use super::allocation::{Allocation, CallerFrame, Flag};
+use crate::hash::{self, mix};
+use crate::ledger::accounts::{self, Account, HEAP_ID};
+use crate::ledger::book::{self, Block, BlockId, Book, Caller, GivenFrame, cookie};
+use crate::ledger::inside::{self, Inside};
+use crate::ledger::sites::{self, Place};
+use crate::ledger::{config, counters, logs};
+use crate::own::{self, Pool, deferred, route};
+use crate::report::{Key, SiteRole};
+use crate::stack::{Registers, Stack};
+use crate::sync::SpinLock;
+use crate::sys;
+use std::num::NonZeroU64;
+
+/// One hook call in progress.
+struct Call<'a> {
+    account: &'static Account,
+    book: &'static SpinLock<Book>,
+    caller: Caller,
+    /// `None` if there is no memory for the thread's state. The call then gets no stack.
+    inside: Option<&'a mut Inside>,
+}
+
+/// Runs `work` as a call on a domain. `None` if there is nothing to record it in just now.
+#[inline(always)]
+fn call<R>(domain: u32, work: impl FnOnce(&mut Call<'_>) -> R) -> Option<R> {
+    if route::get().is_inside() || config::get().is_off() {
+        return None;
+    }
+    let account = accounts::get(domain)?;
+    let mut inside = inside::enter();
+    own::within(Pool::Tables, || {
+        if domain == HEAP_ID {
+            logs::note(format_args!(
+                "hook calls on the heap's domain are ignored: the shim alone feeds it"
+            ));
+            return None;
+        }
+        let thread = inside.as_ref().map(|inside| inside.thread);
+        let slack =
+            thread.map_or_else(|| counters::slack(false, false), |thread| thread.counters.slack());
+        thread.inspect(|thread| thread.counters.publish_if_changed());
+        let caller =
+            Caller { maker: thread.map(|thread| thread.maker()).unwrap_or_default(), slack };
+        Some(work(&mut Call { account, book: book::of(account)?, caller, inside: inside.as_mut() }))
+    })
+}
+
+impl Call<'_> {
+    fn describe(&mut self, what: &Allocation<'_>, role: SiteRole, start: Registers) -> Block {
+        let (account, scope) =
+            (self.account.id, self.inside.as_ref().map_or(0, |inside| inside.counting_scope()));
+        let site = match &mut self.inside {
+            Some(inside) if what.stack.is_empty() || inside.is_paused() => {
+                inside.site(account, role, start)
+            }
+            Some(_) => given_site(Place { account, scope, role }, what.stack),
+            None => sites::without_stack(Place { account, scope, role: SiteRole::Overflow }),
+        };
+        if what.bytes > book::MOST_BYTES {
+            logs::note(format_args!(
+                "{:?} was given a size of over 4 PiB, which counts as 4 PiB",
+                self.account.name
+            ));
+        }
+        Block {
+            size: what.bytes.min(book::MOST_BYTES),
+            requested: what.requested.unwrap_or(what.bytes).min(book::MOST_BYTES),
+            address: what.address.map(Key::new),
+            label: what.label.map(Box::from),
+            flags: what.flags,
+            site,
+            scope,
+            maker: self.caller.maker,
+            born_ms: sys::coarse_ms(),
+            fork_generation: config::fork_generation(),
+        }
+    }
+}
+
+fn given_site(place: Place, frames: &[CallerFrame<'_>]) -> u32 {
+    let kept = &frames[..frames.len().min(config::get().settings.max_depth.into())];
+    let hash_of = |frame: &CallerFrame<'_>| {
+        hash::of_text(hash::of_text(frame.line.into(), frame.function), frame.file)
+    };
+    let cut = kept.len() < frames.len();
+    sites::find_or_add(
+        place,
+        kept.iter().fold(cut.into(), |hash, frame| mix(hash ^ hash_of(frame))),
+        &mut || {
+            let keep = |frame: &CallerFrame<'_>| {
+                let make = || GivenFrame {
+                    function: frame.function.into(),
+                    file: frame.file.into(),
+                    line: frame.line,
+                };
+                book::keep_given_frame(hash_of(frame), make)
+            };
+            Stack::keep(kept.iter().map(keep).collect::<Option<Vec<_>>>()?.into_iter(), cut)
+        },
+    )
+}
+
+/// If this call has interrupted the tracker, has it made again afterwards.
+fn postponed(again: fn(deferred::Arguments), arguments: deferred::Arguments) -> bool {
+    let interrupted = route::get().is_inside();
+    if interrupted {
+        deferred::push(again, arguments);
+    }
+    interrupted
+}
+
+#[inline(never)]
+pub fn track(what: &Allocation<'_>) -> Option<NonZeroU64> {
+    fn note([domain, ..]: deferred::Arguments) {
+        call(domain as u32, |call| {
+            logs::note(format_args!(
+                "a token of {:?} is not counted: it was made while the tracker was at work, as in a signal handler",
+                call.account.name
+            ));
+        });
+    }
+    if postponed(note, [what.domain.into(), 0, 0]) {
+        return None;
+    }
+    let start = Registers::here();
+    call(what.domain, |call| {
+        let block = call.describe(what, SiteRole::Stack, start);
+        let mut book = call.book.lock();
+        book.last_token = (book.last_token + 1) & cookie::MOST_SERIAL;
+        let serial = book.last_token;
+        book.add(call.account, BlockId::Token(serial), block, call.caller);
+        // The value must exist before the lock goes, or a leak check could miss it.
+        std::hint::black_box(cookie::make(what.domain, serial))
+    })?
+}
+
+#[inline(never)]
+pub fn alloc(what: &Allocation<'_>, key: u64) {
+    if !postponed(
+        |[domain, key, bytes]| alloc(&Allocation::new(domain as u32, bytes), !key),
+        [what.domain.into(), !key, what.bytes],
+    ) {
+        let start = Registers::here();
+        call(what.domain, |call| {
+            let block = call.describe(what, SiteRole::Stack, start);
+            call.book.lock().add(call.account, BlockId::Keyed(Key::new(key)), block, call.caller);
+        });
+    }
+}
+
+/// A block as a hook call names it. It packs into two arguments of a deferred job.
+#[derive(Clone, Copy)]
+pub struct Target {
+    domain: u32,
+    is_token: bool,
+    /// A token's serial number, or a key inverted.
+    value: u64,
+}
+
+impl Target {
+    pub fn keyed(domain: u32, key: u64) -> Self {
+        Self { domain, is_token: false, value: !key }
+    }
+
+    pub fn token(cookie: NonZeroU64) -> Option<Self> {
+        cookie::read(cookie.get()).map(|(domain, value)| Self { domain, is_token: true, value })
+    }
+
+    fn id(self) -> BlockId {
+        if self.is_token {
+            BlockId::Token(self.value)
+        } else {
+            BlockId::Keyed(Key::new(!self.value))
+        }
+    }
+
+    fn pack(self, more: u64) -> deferred::Arguments {
+        [u64::from(self.domain) << 1 | u64::from(self.is_token), self.value, more]
+    }
+
+    fn unpack([head, value, _]: deferred::Arguments) -> Self {
+        Self { domain: (head >> 1) as u32, is_token: head & 1 == 1, value }
+    }
+}
+
+pub fn free(target: Target) {
+    if !postponed(|arguments| free(Target::unpack(arguments)), target.pack(0)) {
+        call(target.domain, |call| call.book.lock().free(call.account, target.id(), call.caller));
+    }
+}
+
+#[inline(never)]
+pub fn resize(target: Target, bytes: u64) {
+    if !postponed(|arguments| resize(Target::unpack(arguments), arguments[2]), target.pack(bytes)) {
+        let start = Registers::here();
+        call(target.domain, |call| {
+            let block =
+                call.describe(&Allocation::new(target.domain, bytes), SiteRole::Stack, start);
+            call.book.lock().resize(call.account, target.id(), block, call.caller);
+        });
+    }
+}
+
+pub fn flag(target: Target, which: Flag) {
+    let again = |arguments: deferred::Arguments| {
+        flag(Target::unpack(arguments), Flag::ALL[arguments[2] as usize % Flag::ALL.len()])
+    };
+    if !postponed(again, target.pack(which as u64)) {
+        call(target.domain, |call| call.book.lock().flag(target.id(), |flags| which.set_in(flags)));
+    }
+}
+
+/// The domain that `pool` is inside. If it is no pool, the report says so.
+fn parent_of(pool: u32) -> Option<u32> {
+    let parent = accounts::get(pool)?.parent().map(|parent| parent.id);
+    if parent.is_none() {
+        call(pool, |call| {
+            logs::note(format_args!(
+                "`reserve` and `unreserve` on {:?} are ignored: it is not a pool",
+                call.account.name
+            ))
+        });
+    }
+    parent
+}
+
+#[inline(never)]
+pub fn reserve(what: &Allocation<'_>, key: u64) {
+    if postponed(
+        |[pool, key, bytes]| reserve(&Allocation::new(pool as u32, bytes), !key),
+        [what.domain.into(), !key, what.bytes],
+    ) {
+        return;
+    }
+    let (Some(parent), key, start) = (parent_of(what.domain), Key::new(key), Registers::here())
+    else {
+        return;
+    };
+    call(parent, |call| {
+        let block = call.describe(what, SiteRole::Segments, start);
+        call.book.lock().add(call.account, BlockId::Segment(what.domain, key), block, call.caller);
+    });
+    call(what.domain, |call| {
+        call.book.lock().set_segment(key, Some(what.bytes.min(book::MOST_BYTES)))
+    });
+}
+
+pub fn unreserve(pool: u32, key: u64) {
+    if postponed(|[pool, key, _]| unreserve(pool as u32, !key), [pool.into(), !key, 0]) {
+        return;
+    }
+    let (Some(parent), key) = (parent_of(pool), Key::new(key)) else { return };
+    call(pool, |call| call.book.lock().set_segment(key, None));
+    call(parent, |call| {
+        call.book.lock().free(call.account, BlockId::Segment(pool, key), call.caller)
+    });
+}
+
+#[inline(never)]
+pub fn fail(what: &Allocation<'_>, is_final: bool) {
+    let again = |[domain, bytes, is_final]: deferred::Arguments| {
+        fail(&Allocation::new(domain as u32, bytes), is_final == 1)
+    };
+    if !postponed(again, [what.domain.into(), what.bytes, is_final.into()]) {
+        let start = Registers::here();
+        call(what.domain, |call| {
+            let wanted = call.describe(&Allocation { bytes: 0, ..*what }, SiteRole::Stack, start);
+            Book::fail(call.account, &Block { size: what.bytes, ..wanted }, is_final);
+        });
+    }
+}
+
+/// Frees everything in a domain and in its pools. A pool's segments go back to its parent.
+pub fn release_all(domain: u32) {
+    if postponed(|[domain, ..]| release_all(domain as u32), [domain.into(), 0, 0]) {
+        return;
+    }
+    let is_inside = |pool: &&Account| pool.parent().is_some_and(|parent| parent.id == domain);
+    accounts::hooked().filter(is_inside).for_each(|pool| release_all(pool.id));
+    call(domain, |call| {
+        let mut book = call.book.lock();
+        book.release(call.account, |_| true, call.caller);
+        book.segments.clear();
+        book.reserved.current = 0;
+    });
+    if let Some(parent) = accounts::get(domain).and_then(Account::parent) {
+        let is_its_segment = |id| matches!(id, BlockId::Segment(pool, _) if pool == domain);
+        call(parent.id, |call| call.book.lock().release(call.account, is_its_segment, call.caller));
+    }
+}
+
+/// Changes the driver's figures of a domain. `update` is also given the tracked bytes.
+pub fn with_driver(domain: u32, update: impl FnOnce(&mut crate::report::DriverFigures, i64)) {
+    call(domain, |call| {
+        update(call.book.lock().driver.get_or_insert_default(), call.account.meter.published())
+    });
+}

@@ -1,0 +1,267 @@
+//! Domains, and the hook calls on them.
+
+use super::allocation::{Allocation, Flag};
+use super::calls::{self, Target};
+use super::token::Token;
+use crate::ledger::accounts::{self, Account, HEAP_ID, MOST_DOMAINS, Standing};
+use crate::ledger::{book, config, inside, logs, scopes, totals};
+use crate::own::Pool;
+use crate::report::{HEAP, Kind, Usage};
+use std::fmt;
+
+/// The id of a domain that could not be opened. Calls on it do nothing.
+const NO_DOMAIN: u32 = u32::MAX;
+
+/// A place that memory is in, such as one device, with books of its own.
+///
+/// Record a block after allocating it, and its free before freeing it: another thread may be
+/// given the same address at once.
+///
+/// ```
+/// use memledger::{Domain, Kind};
+///
+/// let gpu = Domain::new("cuda:0", Kind::Device).with_device_index(0);
+/// let token = gpu.track(1 << 20); // dropping it records the free
+///
+/// // Or by key, where there is no value to hold a token.
+/// gpu.alloc(0x7f00_0000, 4096);
+/// gpu.free(0x7f00_0000);
+///
+/// // A caching allocator: segments from the device, blocks from the segments.
+/// let pool = gpu.pool("cache");
+/// pool.reserve(0x1000_0000, 2 << 20);
+/// pool.alloc(0x1000_0000, 512);
+/// assert_eq!(gpu.usage().unwrap().current_bytes, 3 << 20);
+/// assert_eq!(pool.usage().unwrap().current_bytes, 512);
+/// ```
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Domain {
+    pub(crate) id: u32,
+}
+
+impl Domain {
+    /// The domain of that name. The first kind given for a name wins.
+    ///
+    /// `heap` is reserved for the shim, and becomes `heap (hooks)`. A `/` is written `%2F`.
+    pub fn new(name: impl AsRef<str>, kind: Kind) -> Self {
+        Self::open(None, name.as_ref(), kind, Standing::Whole)
+    }
+
+    /// Like [`Domain::new`], for memory that is already counted elsewhere, such as heap blocks that
+    /// are pinned in place. It counts in its kind, but not in the total or in the leak verdict.
+    pub fn in_place(name: impl AsRef<str>, kind: Kind) -> Self {
+        Self::open(None, name.as_ref(), kind, Standing::InPlace)
+    }
+
+    /// The domain that the shim feeds, for its usage and its budget. Hook calls on it are ignored.
+    pub const fn heap() -> Self {
+        Self { id: HEAP_ID }
+    }
+
+    /// A pool inside this domain, named `domain/name`, for an allocator that caches.
+    ///
+    /// Its [segments](Domain::reserve) are live in this domain. Its blocks are live in the pool
+    /// alone, so that no byte counts twice.
+    pub fn pool(self, name: impl AsRef<str>) -> Self {
+        let open = |parent: &Account| {
+            Self::open(Some(parent), name.as_ref(), parent.kind, Standing::PoolOf(self.id))
+        };
+        self.account().map_or(self, open)
+    }
+
+    fn open(parent: Option<&Account>, name: &str, kind: Kind, standing: Standing) -> Self {
+        let opened = inside::visit(Pool::Tables, || {
+            let name = match parent {
+                Some(parent) => format!("{}/{}", parent.name, scopes::escape(name)),
+                None if name == HEAP => format!("{HEAP} (hooks)"),
+                None => scopes::escape(name),
+            };
+            let account = book::open(&name, kind, standing);
+            match account {
+                Some(account) if account.kind != kind => {
+                    logs::note(format_args!(
+                        "{name:?} was named as {kind} too, but keeps its first kind, {}",
+                        account.kind
+                    ));
+                }
+                Some(_) => {}
+                None => logs::note(format_args!(
+                    "domains past the first {MOST_DOMAINS} are not tracked"
+                )),
+            }
+            account
+        });
+        Self { id: opened.flatten().map_or(NO_DOMAIN, |account| account.id) }
+    }
+
+    pub(crate) fn account(self) -> Option<&'static Account> {
+        accounts::get(self.id)
+    }
+
+    /// Says which device the domain is on.
+    pub fn with_device_index(self, index: u32) -> Self {
+        self.account().inspect(|account| account.device_index.set(index.into()));
+        self
+    }
+
+    /// Its name, as reports give it.
+    pub fn name(self) -> &'static str {
+        self.account().map_or("", |account| &account.name)
+    }
+
+    /// Its live bytes and peak, without allocating. `None` if it is not being tracked.
+    pub fn usage(self) -> Option<Usage> {
+        let config = config::get();
+        let account = self
+            .account()
+            .filter(|_| if self.id == HEAP_ID { config.tracks_heap() } else { !config.is_off() })?;
+        inside::visit(Pool::Tables, || totals::of_account(account))
+    }
+
+    /// Starts to describe a block: its label, flags and so on.
+    pub fn block<'a>(self, bytes: u64) -> Allocation<'a> {
+        Allocation::new(self.id, bytes)
+    }
+
+    /// Records a block that is live until the token is dropped.
+    #[inline]
+    pub fn track(self, bytes: u64) -> Token {
+        self.block(bytes).track()
+    }
+
+    /// Records a block under `key`, which is usually its address.
+    ///
+    /// If the key is live, the old block is dropped from the books and a missed free is counted.
+    /// Blocks of size 0 may share a key.
+    #[inline]
+    pub fn alloc(self, key: u64, bytes: u64) {
+        self.block(bytes).alloc(key);
+    }
+
+    /// Records the free of a keyed block. An unknown key changes no total, and is counted.
+    pub fn free(self, key: u64) {
+        calls::free(Target::keyed(self.id, key));
+    }
+
+    /// Gives a keyed block a new size. Like a realloc, it takes the caller's site and scope.
+    pub fn resize(self, key: u64, bytes: u64) {
+        calls::resize(Target::keyed(self.id, key), bytes);
+    }
+
+    /// Sets a flag on a keyed block.
+    pub fn flag(self, key: u64, flag: Flag) {
+        calls::flag(Target::keyed(self.id, key), flag);
+    }
+
+    /// Records a segment that this pool has taken from its domain. A block may have the same key.
+    #[inline]
+    pub fn reserve(self, key: u64, bytes: u64) {
+        self.block(bytes).reserve(key);
+    }
+
+    /// Records that this pool has given a segment back.
+    pub fn unreserve(self, key: u64) {
+        calls::unreserve(self.id, key);
+    }
+
+    /// Records that everything in this domain and its pools is gone, as when a context is
+    /// destroyed. Late frees of those blocks are harmless.
+    pub fn release_all(self) {
+        calls::release_all(self.id);
+    }
+
+    /// Records the driver's own figures. What it has in use beyond the tracked bytes is reported
+    /// as unattributed.
+    pub fn set_gauges(self, gauges: Gauges) {
+        calls::with_driver(self.id, |driver, tracked| {
+            if let Some(in_use) = gauges.in_use {
+                driver.in_use_bytes = Some(in_use);
+                driver.peak_in_use_bytes = driver.peak_in_use_bytes.max(Some(in_use));
+                driver.unattributed_bytes =
+                    Some(i64::try_from(in_use).unwrap_or(i64::MAX).saturating_sub(tracked));
+            }
+            driver.reserved_bytes = gauges.reserved.or(driver.reserved_bytes);
+            driver.capacity_bytes = gauges.capacity.or(driver.capacity_bytes);
+            driver.at_ns = config::now_ns();
+        });
+    }
+}
+
+impl fmt::Debug for Domain {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Domain").field(&self.name()).finish()
+    }
+}
+
+impl Allocation<'_> {
+    /// Records the block as live until the token is dropped. See [`Domain::track`].
+    #[inline]
+    pub fn track(self) -> Token {
+        Token(calls::track(&self))
+    }
+
+    /// Records the block under `key`. See [`Domain::alloc`].
+    #[inline]
+    pub fn alloc(self, key: u64) {
+        calls::alloc(&self, key);
+    }
+
+    /// Records it as a segment of the pool. See [`Domain::reserve`].
+    #[inline]
+    pub fn reserve(self, key: u64) {
+        calls::reserve(&self, key);
+    }
+
+    /// Records that allocating it failed for good. At a domain's first such failure, its state is
+    /// kept for the report.
+    #[inline]
+    pub fn failed(self) {
+        calls::fail(&self, true);
+    }
+
+    /// Records that allocating it failed, and will be tried again: after emptying a cache, say.
+    #[inline]
+    pub fn failed_will_retry(self) {
+        calls::fail(&self, false);
+    }
+}
+
+/// What a driver says of a domain, for [`Domain::set_gauges`]. A figure that is left out stays as
+/// it was.
+///
+/// ```
+/// use memledger::{Domain, Gauges, Kind};
+///
+/// # let (free, total) = (1 << 30, 8 << 30);
+/// let gpu = Domain::new("cuda:0", Kind::Device);
+/// gpu.set_gauges(Gauges::new().in_use(total - free).capacity(total));
+/// ```
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[must_use]
+pub struct Gauges {
+    in_use: Option<u64>,
+    reserved: Option<u64>,
+    capacity: Option<u64>,
+}
+
+impl Gauges {
+    /// No figures.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Bytes in use.
+    pub fn in_use(self, bytes: u64) -> Self {
+        Self { in_use: Some(bytes), ..self }
+    }
+
+    /// Bytes that the driver holds, in use or not.
+    pub fn reserved(self, bytes: u64) -> Self {
+        Self { reserved: Some(bytes), ..self }
+    }
+
+    /// The size of the device.
+    pub fn capacity(self, bytes: u64) -> Self {
+        Self { capacity: Some(bytes), ..self }
+    }
+}

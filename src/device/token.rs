@@ -1,0 +1,103 @@
+//! Tokens: a block that is live for as long as a value is.
+
+use super::allocation::Flag;
+use super::calls::{self, Target};
+use std::fmt;
+use std::num::NonZeroU64;
+use std::ops::{Deref, DerefMut};
+
+/// Stands for one block. Dropping it records the free.
+///
+/// Keep it beside the resource. The leak check looks for it as it does for a pointer: a token that
+/// was forgotten, or that lies in a lost heap block, makes its bytes a leak.
+///
+/// ```
+/// use memledger::{Domain, Kind};
+///
+/// let gpu = Domain::new("cuda:0", Kind::Device);
+/// let token = gpu.track(4096);
+/// assert_eq!(gpu.usage().unwrap().current_bytes, 4096);
+/// drop(token);
+/// assert_eq!(gpu.usage().unwrap().current_bytes, 0);
+/// ```
+#[must_use = "dropping the token records the free"]
+pub struct Token(pub(super) Option<NonZeroU64>);
+
+impl Token {
+    fn target(&self) -> Option<Target> {
+        Target::token(self.0?)
+    }
+
+    /// Gives the block a new size. Like a realloc, it takes the caller's site and scope.
+    pub fn resize(&self, bytes: u64) {
+        self.target().inspect(|&target| calls::resize(target, bytes));
+    }
+
+    /// Sets a flag on the block.
+    pub fn flag(&self, flag: Flag) {
+        self.target().inspect(|&target| calls::flag(target, flag));
+    }
+}
+
+impl Drop for Token {
+    fn drop(&mut self) {
+        self.target().map(calls::free);
+        // Until the block is out of the books, a leak check must be able to find the token.
+        std::hint::black_box(self.0);
+    }
+}
+
+impl fmt::Debug for Token {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Token").finish_non_exhaustive()
+    }
+}
+
+/// A resource and its [`Token`]. The free is recorded just before the resource is dropped, so
+/// that the books never show more than the device holds.
+///
+/// ```
+/// use memledger::{Domain, Kind, Tracked};
+///
+/// # let allocate_pinned = |bytes| vec![0u8; bytes];
+/// let pinned = Domain::new("pinned", Kind::Pinned);
+/// let buffer = Tracked::new(allocate_pinned(4096), pinned.track(4096));
+/// assert_eq!(buffer.len(), 4096);
+/// ```
+#[derive(Debug)]
+pub struct Tracked<T> {
+    // Fields drop in this order.
+    token: Token,
+    resource: T,
+}
+
+impl<T> Tracked<T> {
+    /// Pairs the two.
+    pub fn new(resource: T, token: Token) -> Self {
+        Self { token, resource }
+    }
+
+    /// The token. Not a method, so that it hides none of the resource's.
+    pub fn token(this: &Self) -> &Token {
+        &this.token
+    }
+
+    /// Takes the pair apart.
+    pub fn into_parts(this: Self) -> (T, Token) {
+        (this.resource, this.token)
+    }
+}
+
+impl<T> Deref for Tracked<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        &self.resource
+    }
+}
+
+impl<T> DerefMut for Tracked<T> {
+    fn deref_mut(&mut self) -> &mut T {
+        &mut self.resource
+    }
+}

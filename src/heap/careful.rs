@@ -1,0 +1,274 @@
+//! The general path, right for any call in any mode. The usual paths are special cases of it.
+
+use super::{failure, full, limit, sampler, stray, wipe};
+use crate::ledger::accounts::{HEAP, HEAP_ID};
+use crate::ledger::blocks::{self, Record};
+use crate::ledger::config::{self, Inner};
+use crate::ledger::inside::{self, Inside};
+use crate::ledger::logs;
+use crate::ledger::scopes::NO_SCOPE;
+use crate::ledger::sites::{NO_SITE, Place};
+use crate::ledger::tally::Weight;
+use crate::own::{self, Pool, Route, arena, deferred, granules, route};
+use crate::report::{EventKind, Key, Mode, SiteRole};
+use crate::settings::Settings;
+use crate::stack::Registers;
+use std::alloc::Layout;
+use std::ptr::{self, NonNull};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+type Forward<'a> = &'a dyn Fn() -> *mut u8;
+
+#[inline(never)]
+pub fn allocate(
+    settings: &Settings,
+    inner: Inner,
+    layout: Layout,
+    zeroed: bool,
+    start: &Registers,
+    forward: Forward<'_>,
+) -> *mut u8 {
+    if config::peek().is_none() {
+        begin(settings, inner);
+    }
+    let pool = match route::get() {
+        Route::Tables => Some(Pool::Tables),
+        Route::Reports => Some(Pool::Reports),
+        _ => None,
+    };
+    // If the arena has nothing, the inner allocator may.
+    if let Some(block) = pool.and_then(|pool| arena::allocate(layout, pool, zeroed)) {
+        return block.as_ptr();
+    }
+    finish(limit::admit(0, layout.size(), forward), None, layout.size(), start)
+}
+
+/// Starts tracking, on the first call that the shim gets.
+#[cold]
+fn begin(settings: &Settings, inner: Inner) {
+    thread_local!(static STARTING: AtomicBool = const { AtomicBool::new(false) });
+    // Reading the settings allocates, which leads back here.
+    if !STARTING.with(|starting| starting.swap(true, Relaxed)) {
+        wipe::configure(config::start(*settings, Some(inner)));
+    }
+}
+
+fn finish(block: *mut u8, old_size: Option<usize>, size: usize, start: &Registers) -> *mut u8 {
+    match inside::enter() {
+        Some(mut inside) if block.is_null() => failure::record(&mut inside, size, start),
+        Some(mut inside) => record(&mut inside, block.addr(), old_size, size, start),
+        None => stray::allocated(block, old_size, size),
+    }
+    block
+}
+
+/// Enters a new block in the books, or with `old_size` a resized one whose record has been taken.
+pub fn record(
+    inside: &mut Inside,
+    address: usize,
+    old_size: Option<usize>,
+    size: usize,
+    start: &Registers,
+) {
+    let (thread, config) = (inside.thread, config::get());
+    let mut site = match config.mode() {
+        Mode::Full => full::attribute(inside, address, size, start),
+        mode => sample_or_count(inside, mode, address, size, start),
+    };
+    let (counters, delta) = (&thread.counters, size as i64 - old_size.unwrap_or(0) as i64);
+    counters.count_block(size as i64);
+    counters.sums.reallocs.add(old_size.is_some().into());
+    if counters.shift(delta) {
+        counters.publish();
+    }
+    if !inside.measuring.is_empty() {
+        if site == NO_SITE || inside.is_paused() {
+            site = inside.site_of_stack(
+                Place { account: HEAP_ID, scope: inside.scope, role: SiteRole::Stack },
+                *start,
+            );
+        }
+        own::within(Pool::Tables, || {
+            inside
+                .measuring
+                .iter_mut()
+                .for_each(|closure| closure.allocated(site, size as u64, delta))
+        });
+    }
+    let kind = if old_size.is_some() { EventKind::Realloc } else { EventKind::Alloc };
+    logs::event(kind, HEAP_ID, Some(Key::new(address as u64)), size as u64, site, thread.maker());
+}
+
+/// Returns the block's site, if it is sampled.
+fn sample_or_count(
+    inside: &mut Inside,
+    mode: Mode,
+    address: usize,
+    size: usize,
+    start: &Registers,
+) -> u32 {
+    let (thread, scope) = (inside.thread, inside.counting_scope());
+    let before = thread.counters.sums.bytes.get();
+    let (mut site, mut weight) = (NO_SITE, Weight::default());
+    if mode == Mode::Sampled && sampler::is_due(inside, before, before.wrapping_add(size as i64)) {
+        site = inside.site(HEAP_ID, SiteRole::Stack, *start);
+        weight = Weight::sampled(size as u64, config::get().settings.sample_period);
+        thread.tallies.share(site).tally.allocated(HEAP.epoch.get(), weight);
+        sampler::insert(address, full::new_record(thread, size, site));
+    }
+    if scope != NO_SCOPE {
+        thread.scopes.allocated(scope, size as i64, weight.bytes);
+    }
+    let next_sample = inside.sample_at.filter(|_| mode == Mode::Sampled).unwrap_or(i64::MAX);
+    thread.counters.attention_at.set(if inside.scope == NO_SCOPE { next_sample } else { i64::MIN });
+    site
+}
+
+/// Takes a block's record, if it has one.
+fn take(inside: &mut Inside, address: usize) -> Option<Record> {
+    match config::get().mode() {
+        Mode::Full => full::take(inside, address),
+        Mode::Sampled => sampler::take(address),
+        _ => None,
+    }
+}
+
+/// Takes a block out of its site and scope, and returns the site.
+fn credit(inside: &Inside, record: Option<Record>, size: usize) -> u32 {
+    let Some(record) = record else {
+        full::forget_unrecorded(size);
+        return NO_SITE;
+    };
+    let settings = &config::get().settings;
+    let sampled = settings.mode == Mode::Sampled;
+    let weight = if sampled {
+        Weight::sampled(record.size(), settings.sample_period)
+    } else {
+        Weight::whole(record.size())
+    };
+    full::credit(inside.thread, record, weight);
+    record.site()
+}
+
+pub fn record_free(inside: &mut Inside, address: usize, size: usize) {
+    let (thread, record) = (inside.thread, take(inside, address));
+    let site = credit(inside, record, size);
+    thread.counters.sums.frees.add(1);
+    if thread.counters.fall(size as i64) {
+        thread.counters.publish();
+    }
+    inside.measuring.iter_mut().for_each(|closure| closure.net_bytes -= size as i64);
+    logs::event(
+        EventKind::Free,
+        HEAP_ID,
+        Some(Key::new(address as u64)),
+        size as u64,
+        site,
+        thread.maker(),
+    );
+}
+
+/// For a block that is freed while the tracker is busy: its record goes as soon as it can.
+fn take_later(address: usize, size: usize) {
+    fn take_now([address, size, _]: deferred::Arguments) {
+        if let Some(mut inside) = inside::enter() {
+            let record = take(&mut inside, !address as usize);
+            credit(&inside, record, size as usize);
+        }
+    }
+    if route::get().is_inside()
+        && config::peek().is_some_and(|config| matches!(config.mode(), Mode::Full | Mode::Sampled))
+    {
+        deferred::push(take_now, [!(address as u64), size as u64, 0]);
+    }
+}
+
+/// Returns whether the block is the inner allocator's to free.
+///
+/// # Safety
+/// As for `GlobalAlloc::dealloc`.
+#[inline(never)]
+pub unsafe fn freeing(block: *mut u8, layout: Layout) -> bool {
+    if let Some(own_block) = NonNull::new(block).filter(|_| granules::owns(block.addr())) {
+        // SAFETY: the caller's promise, and the block is the arena's.
+        unsafe { arena::free(own_block, layout) };
+        return false;
+    }
+    if let Some(mut inside) = inside::enter() {
+        record_free(&mut inside, block.addr(), layout.size());
+    } else {
+        take_later(block.addr(), layout.size());
+        stray::freeing(layout.size());
+    }
+    limit::release(layout.size());
+    // SAFETY: the caller's promise.
+    unsafe { wipe::before_free(block, layout.size()) };
+    true
+}
+
+/// # Safety
+/// As for `GlobalAlloc::realloc`, which is what `forward` does.
+#[inline(never)]
+pub unsafe fn reallocate(
+    block: *mut u8,
+    layout: Layout,
+    new_size: usize,
+    start: &Registers,
+    forward: Forward<'_>,
+) -> *mut u8 {
+    if let Some(purpose) = granules::use_of(block.addr()) {
+        // SAFETY: the caller's promise.
+        return unsafe { reallocate_own(block, layout, new_size, purpose.pool) };
+    }
+    // The record goes first: once the block has moved, another thread may be given its address.
+    let taken = inside::enter().map(|mut inside| {
+        inside.thread.reallocating.store(true, Relaxed);
+        (inside.thread, take(&mut inside, block.addr()))
+    });
+    // SAFETY: the caller's promise.
+    let moved = limit::admit(layout.size(), new_size, || unsafe {
+        wipe::around_realloc(block, layout, new_size, forward)
+    });
+    match (taken, inside::enter()) {
+        (Some((_, old)), Some(mut inside)) if !moved.is_null() => {
+            credit(&inside, old, layout.size());
+            record(&mut inside, moved.addr(), Some(layout.size()), new_size, start);
+        }
+        (Some((_, old)), Some(mut inside)) => {
+            let sampled = config::get().settings.mode == Mode::Sampled;
+            old.inspect(|&old| {
+                if sampled {
+                    sampler::insert(block.addr(), old)
+                } else {
+                    blocks::insert_in_map(block.addr(), old)
+                }
+            });
+            failure::record(&mut inside, new_size, start);
+        }
+        _ if moved.is_null() => {}
+        _ => {
+            take_later(block.addr(), layout.size());
+            stray::allocated(moved, Some(layout.size()), new_size);
+        }
+    }
+    taken.inspect(|(thread, _)| thread.reallocating.store(false, Relaxed));
+    moved
+}
+
+/// # Safety
+/// As for `GlobalAlloc::realloc`, and the block is the arena's.
+unsafe fn reallocate_own(block: *mut u8, layout: Layout, new_size: usize, pool: Pool) -> *mut u8 {
+    let Ok(new_layout) = Layout::from_size_align(new_size, layout.align()) else {
+        return ptr::null_mut();
+    };
+    // SAFETY: the new size is not zero.
+    let moved = own::within(pool, || unsafe { std::alloc::alloc(new_layout) });
+    if !moved.is_null() {
+        // SAFETY: both blocks are live, apart, and that large. The old one is not null.
+        unsafe {
+            block.copy_to_nonoverlapping(moved, layout.size().min(new_size));
+            arena::free(NonNull::new_unchecked(block), layout);
+        }
+    }
+    moved
+}

@@ -1,0 +1,122 @@
+//! The usual path in `counters` and `sampled` mode: a few additions to the thread's own counters.
+
+#![deny(unsafe_code)]
+
+use super::{careful, failure, sampler, stray};
+use crate::ledger::counters::Counters;
+use crate::ledger::inside;
+use crate::own::{Route, deferred, route};
+use crate::stack::Registers;
+
+/// Marks the thread as busy, and runs `count` or, if that declines, `otherwise`. Whichever does the
+/// work puts the route back.
+#[inline(always)]
+fn with_counters<R>(
+    count: impl FnOnce(&'static Counters, Route) -> Option<R>,
+    otherwise: impl FnOnce(Route) -> R,
+) -> R {
+    let route = route::get();
+    route::set(Route::Busy);
+    match inside::current_thread().and_then(|thread| count(&thread.counters, route)) {
+        Some(result) => result,
+        None => otherwise(route),
+    }
+}
+
+/// Lets the thread go. Anything more than that is one cold call, so the usual path saves no registers.
+#[inline(always)]
+fn leave<R>(route: Route, publish: bool, result: R) -> R {
+    if publish {
+        return publish_and_leave(route, result);
+    }
+    route::set(route);
+    if deferred::is_waiting() { run_deferred(result) } else { result }
+}
+
+#[cold]
+#[inline(never)]
+fn publish_and_leave<R>(route: Route, result: R) -> R {
+    inside::enter_from(route).inspect(|inside| inside.thread.counters.publish());
+    result
+}
+
+#[cold]
+#[inline(never)]
+fn run_deferred<R>(result: R) -> R {
+    deferred::run();
+    result
+}
+
+/// Counts a block that the inner allocator has just made, or failed to. Returns it.
+#[cfg_attr(not(debug_assertions), inline(always))]
+#[cfg_attr(debug_assertions, inline(never))]
+pub fn allocated(block: *mut u8, size: usize) -> *mut u8 {
+    with_counters(
+        |counters, route| {
+            (!block.is_null() && counters.try_count_block(size as i64))
+                .then(|| leave(route, counters.rise(size as i64), block))
+        },
+        |route| attend(route, block, None, size),
+    )
+}
+
+/// Counts a realloc of a block that was not sampled. Returns the new block.
+#[inline]
+pub fn reallocated(block: *mut u8, old_size: usize, size: usize) -> *mut u8 {
+    with_counters(
+        |counters, route| {
+            (!block.is_null() && counters.try_count_block(size as i64)).then(|| {
+                counters.sums.reallocs.add(1);
+                leave(route, counters.shift(size as i64 - old_size as i64), block)
+            })
+        },
+        |route| attend(route, block, Some(old_size), size),
+    )
+}
+
+/// For a failure, a sample that is due, or a scope.
+#[inline(never)]
+fn attend(route: Route, block: *mut u8, old_size: Option<usize>, size: usize) -> *mut u8 {
+    let start = Registers::here();
+    match inside::enter_from(route) {
+        Some(mut inside) if block.is_null() => failure::record(&mut inside, size, &start),
+        Some(mut inside) => careful::record(&mut inside, block.addr(), old_size, size, &start),
+        None => {
+            route::set(route);
+            stray::allocated(block, old_size, size);
+        }
+    }
+    block
+}
+
+#[inline(always)]
+pub fn may_be_sampled(address: usize) -> bool {
+    sampler::may_hold(address)
+}
+
+/// Counts a block that is about to be freed.
+#[cfg_attr(not(debug_assertions), inline(always))]
+#[cfg_attr(debug_assertions, inline(never))]
+pub fn freeing(address: usize, size: usize) {
+    with_counters(
+        |counters, route| {
+            (route == Route::Counters || !may_be_sampled(address)).then(|| {
+                counters.sums.frees.add(1);
+                leave(route, counters.fall(size as i64), ());
+            })
+        },
+        |route| free_sampled(route, address, size),
+    );
+}
+
+#[cold]
+#[inline(never)]
+fn free_sampled(route: Route, address: usize, size: usize) {
+    match inside::enter_from(route) {
+        Some(mut inside) => careful::record_free(&mut inside, address, size),
+        None => {
+            route::set(route);
+            stray::freeing(size);
+        }
+    }
+}

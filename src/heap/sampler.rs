@@ -1,0 +1,56 @@
+//! `sampled` mode: a record and a stack for a random sample of the bytes.
+//!
+//! Gaps between samples are exponential, so every byte is as likely to be sampled as any other,
+//! whatever the pattern of allocation.
+
+#![deny(unsafe_code)]
+
+use crate::hash::{SPREAD, mix};
+use crate::ledger::blocks::{self, Record};
+use crate::ledger::config;
+use crate::ledger::thread::Private;
+use crate::sys;
+use std::sync::atomic::{AtomicU16, Ordering::Relaxed};
+
+/// How many sampled blocks have each hash of an address. Most are 0, which tells a free that its
+/// block was not sampled.
+static FILTER: [AtomicU16; 1 << 16] = [const { AtomicU16::new(0) }; 1 << 16];
+
+#[inline(always)]
+fn count_of(address: usize) -> &'static AtomicU16 {
+    &FILTER[usize::from((address >> 4 ^ address >> 20) as u16)]
+}
+
+#[inline(always)]
+pub fn may_hold(address: usize) -> bool {
+    count_of(address).load(Relaxed) != 0
+}
+
+pub fn insert(address: usize, record: Record) {
+    count_of(address).fetch_add(1, Relaxed);
+    blocks::insert_in_map(address, record);
+}
+
+pub fn take(address: usize) -> Option<Record> {
+    let record = may_hold(address).then(|| blocks::take(address))??;
+    count_of(address).fetch_sub(1, Relaxed);
+    Some(record)
+}
+
+/// Whether the block that takes the thread's total bytes from `before` to `after` is sampled.
+pub fn is_due(private: &mut Private, before: i64, after: i64) -> bool {
+    let due_at = private.sample_at.unwrap_or_else(|| {
+        let seed = config::get().settings.sample_seed;
+        private.random ^= mix(if seed == 0 { sys::monotonic_ns() } else { seed });
+        before.saturating_add(next_gap(private))
+    });
+    let due = after >= due_at;
+    private.sample_at = Some(if due { after.saturating_add(next_gap(private)) } else { due_at });
+    due
+}
+
+fn next_gap(private: &mut Private) -> i64 {
+    private.random = private.random.wrapping_add(SPREAD);
+    let uniform = ((mix(mix(private.random)) >> 11) + 1) as f64 / (1u64 << 53) as f64;
+    ((-uniform.ln() * config::get().settings.sample_period as f64).ceil() as i64).max(1)
+}

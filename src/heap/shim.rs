@@ -1,0 +1,207 @@
+//! The global allocator. It is generic, so it is compiled with the user's crate, and kept thin.
+
+use super::{careful, counting, full};
+use crate::ledger::config::Inner;
+use crate::own::{Route, granules, route};
+use crate::settings::Settings;
+use crate::stack::Registers;
+use std::alloc::{GlobalAlloc, Layout, System};
+
+/// The allocator shim, for use with `#[global_allocator]`. [`install!`](crate::install) is short
+/// for this.
+///
+/// The inner allocator gets the program's own layouts, and the program gets its pointers.
+///
+/// ```
+/// use memledger::{Mode, Settings, Tracker};
+///
+/// #[global_allocator]
+/// static ALLOCATOR: Tracker = Tracker::new().with_settings(Settings::new().mode(Mode::Counters));
+///
+/// fn main() {
+///     let before = memledger::Domain::heap().usage().unwrap().current_bytes;
+///     let block = vec![0u8; 1000];
+///     assert_eq!(memledger::Domain::heap().usage().unwrap().current_bytes, before + 1000);
+/// }
+/// ```
+#[derive(Debug)]
+pub struct Tracker<A = System> {
+    inner: A,
+    settings: Settings,
+}
+
+impl Tracker {
+    /// A shim over the system allocator.
+    pub const fn new() -> Self {
+        Self::wrap(System)
+    }
+}
+
+impl Default for Tracker {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl<A> Tracker<A> {
+    /// A shim over `inner`.
+    pub const fn wrap(inner: A) -> Self {
+        Self { inner, settings: Settings::new() }
+    }
+
+    /// Uses these settings, where no `MEMLEDGER_*` variable says otherwise.
+    #[must_use]
+    pub const fn with_settings(mut self, settings: Settings) -> Self {
+        self.settings = settings;
+        self
+    }
+
+    /// The allocator that it wraps.
+    pub const fn inner(&self) -> &A {
+        &self.inner
+    }
+}
+
+/// Where the compiler would otherwise copy the tracker's code into an unoptimised crate, a call
+/// lets `[profile.dev.package.memledger]` take effect.
+#[cfg_attr(not(debug_assertions), inline(always))]
+#[cfg_attr(debug_assertions, inline(never))]
+fn current_route() -> Route {
+    route::get()
+}
+
+/// The route for a call about `block`. The tracker's own blocks are never the usual case.
+#[cfg_attr(not(debug_assertions), inline(always))]
+#[cfg_attr(debug_assertions, inline(never))]
+fn route_for(block: *mut u8) -> Route {
+    if granules::owns(block.addr()) { Route::Careful } else { route::get() }
+}
+
+impl<A: GlobalAlloc> Tracker<A> {
+    /// # Safety
+    /// As for [`GlobalAlloc::alloc`].
+    #[inline(always)]
+    unsafe fn forward<const ZEROED: bool>(&self, layout: Layout) -> *mut u8 {
+        // SAFETY: the caller's promise.
+        unsafe { if ZEROED { self.inner.alloc_zeroed(layout) } else { self.inner.alloc(layout) } }
+    }
+
+    /// # Safety
+    /// As for [`GlobalAlloc::alloc`].
+    #[inline(always)]
+    unsafe fn allocate<const ZEROED: bool>(&self, layout: Layout) -> *mut u8 {
+        match current_route() {
+            // SAFETY: the caller's promise.
+            Route::Off => unsafe { self.forward::<ZEROED>(layout) },
+            // SAFETY: the caller's promise.
+            Route::Counters | Route::Sampled => unsafe { self.allocate_counted::<ZEROED>(layout) },
+            // SAFETY: the caller's promise.
+            _ => unsafe { self.allocate_traced::<ZEROED>(layout) },
+        }
+    }
+
+    /// # Safety
+    /// As for [`GlobalAlloc::alloc`].
+    #[inline(never)]
+    unsafe fn allocate_counted<const ZEROED: bool>(&self, layout: Layout) -> *mut u8 {
+        // SAFETY: the caller's promise.
+        counting::allocated(unsafe { self.forward::<ZEROED>(layout) }, layout.size())
+    }
+
+    /// # Safety
+    /// As for [`GlobalAlloc::alloc`].
+    #[inline(never)]
+    unsafe fn allocate_traced<const ZEROED: bool>(&self, layout: Layout) -> *mut u8 {
+        // SAFETY: the caller's promise.
+        let forward = || unsafe { self.forward::<ZEROED>(layout) };
+        let start = Registers::here();
+        let block = if matches!(current_route(), Route::Full) {
+            full::allocated(forward(), layout.size(), &start)
+        } else {
+            careful::allocate(&self.settings, self.kind(), layout, ZEROED, &start, &forward)
+        };
+        // This frame must outlive the walk that starts from it.
+        std::hint::black_box(&start);
+        block
+    }
+
+    /// # Safety
+    /// As for [`GlobalAlloc::dealloc`].
+    #[inline(never)]
+    unsafe fn free_counted(&self, block: *mut u8, layout: Layout) {
+        counting::freeing(block.addr(), layout.size());
+        // SAFETY: the caller's promise.
+        unsafe { self.inner.dealloc(block, layout) };
+    }
+
+    /// # Safety
+    /// As for [`GlobalAlloc::dealloc`].
+    #[inline(never)]
+    unsafe fn free_traced(&self, block: *mut u8, layout: Layout, route: Route) {
+        // SAFETY: the caller's promise.
+        unsafe {
+            if matches!(route, Route::Full) {
+                full::freeing(block, layout.size());
+            } else if !careful::freeing(block, layout) {
+                return;
+            }
+            self.inner.dealloc(block, layout);
+        }
+    }
+
+    fn kind(&self) -> Inner {
+        if std::any::type_name::<A>() == std::any::type_name::<System>() {
+            Inner::System
+        } else {
+            Inner::Other
+        }
+    }
+}
+
+// SAFETY: each of the program's calls is passed to the inner allocator as it is, or refused with
+// null. The tracker's own blocks come from its arena and are told apart by address.
+unsafe impl<A: GlobalAlloc> GlobalAlloc for Tracker<A> {
+    #[inline]
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        // SAFETY: the caller's promise.
+        unsafe { self.allocate::<false>(layout) }
+    }
+
+    #[inline]
+    unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
+        // SAFETY: the caller's promise.
+        unsafe { self.allocate::<true>(layout) }
+    }
+
+    #[inline]
+    unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
+        match route_for(block) {
+            // SAFETY: the caller's promise.
+            Route::Off => unsafe { self.inner.dealloc(block, layout) },
+            // SAFETY: the caller's promise.
+            Route::Counters | Route::Sampled => unsafe { self.free_counted(block, layout) },
+            // SAFETY: the caller's promise.
+            route => unsafe { self.free_traced(block, layout, route) },
+        }
+    }
+
+    #[inline(never)]
+    unsafe fn realloc(&self, block: *mut u8, layout: Layout, new_size: usize) -> *mut u8 {
+        // SAFETY: the caller's promise.
+        let forward = || unsafe { self.inner.realloc(block, layout, new_size) };
+        match route_for(block) {
+            Route::Off => forward(),
+            Route::Counters | Route::Sampled if !counting::may_be_sampled(block.addr()) => {
+                counting::reallocated(forward(), layout.size(), new_size)
+            }
+            _ => {
+                let start = Registers::here();
+                // SAFETY: the caller's promise.
+                let moved =
+                    unsafe { careful::reallocate(block, layout, new_size, &start, &forward) };
+                std::hint::black_box(&start);
+                moved
+            }
+        }
+    }
+}

@@ -1,0 +1,66 @@
+//! Zeroing what small blocks leave behind, while the leak check is on. A pointer that lingered in
+//! freed memory would make its target look reachable.
+
+use crate::ledger::config::Config;
+use std::alloc::Layout;
+use std::mem::MaybeUninit;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+const MOST_FREED_BYTES: usize = 4096;
+/// glibc keeps freed blocks up to about this size in caches, where a scan cannot tell them from
+/// live blocks of C's.
+const MOST_MOVED_BYTES: usize = 1088;
+
+/// 0 while the check is off.
+static WIPE_UP_TO: AtomicUsize = AtomicUsize::new(0);
+
+pub fn configure(config: &Config) {
+    WIPE_UP_TO.store(if config.checks_leaks() { MOST_FREED_BYTES } else { 0 }, Relaxed);
+}
+
+/// # Safety
+/// The block is of this size, and its owner is done with it.
+#[inline(always)]
+pub unsafe fn before_free(block: *mut u8, size: usize) {
+    if size <= WIPE_UP_TO.load(Relaxed) {
+        // SAFETY: the caller's promise.
+        unsafe { block.write_bytes(0, size) };
+    }
+}
+
+/// Runs `forward`, a realloc of `block`, so that a move leaves no pointers at the old place.
+///
+/// The old place is not ours afterwards. So its contents are set aside and wiped beforehand, and
+/// then put into whichever block results.
+///
+/// # Safety
+/// As for `GlobalAlloc::realloc`, which is what `forward` does.
+#[inline]
+pub unsafe fn around_realloc(
+    block: *mut u8,
+    layout: Layout,
+    new_size: usize,
+    forward: &dyn Fn() -> *mut u8,
+) -> *mut u8 {
+    let size = layout.size();
+    if layout.align() < align_of::<usize>() || size > MOST_MOVED_BYTES.min(WIPE_UP_TO.load(Relaxed))
+    {
+        return forward();
+    }
+    let mut aside = MaybeUninit::<[usize; MOST_MOVED_BYTES / size_of::<usize>()]>::uninit();
+    let aside = aside.as_mut_ptr().cast::<u8>();
+    // SAFETY: the block is the caller's alone, and fits in `aside`.
+    unsafe {
+        block.copy_to_nonoverlapping(aside, size);
+        block.write_bytes(0, size);
+    }
+    let moved = forward();
+    let (home, kept) = if moved.is_null() { (block, size) } else { (moved, size.min(new_size)) };
+    // SAFETY: `home` is live and at least that large.
+    unsafe {
+        aside.copy_to_nonoverlapping(home, kept);
+        aside.write_bytes(0, size);
+    }
+    std::hint::black_box(aside);
+    moved
+}

@@ -1,0 +1,82 @@
+//! The leak verdict.
+//!
+//! Listing what is live at exit would accuse every program. So `scan` marks what can be reached
+//! from the program's roots, as a conservative collector does, and what is left is lost.
+
+mod hooks;
+#[cfg(leak_scan)]
+mod scan;
+pub mod suppressions;
+mod verdict;
+
+pub use verdict::{Finding, Verdict};
+
+use crate::ledger::config;
+use crate::report::{LeakStatus, Mode};
+
+/// Where this thread's own part of the program begins. See [`Start::here`].
+#[derive(Clone, Copy, Default)]
+pub struct Start(#[cfg(leak_scan)] Option<crate::sys::callers::Caller>);
+
+impl Start {
+    /// At the caller of the function that owns `local`.
+    #[cfg_attr(not(leak_scan), expect(unused_variables))]
+    pub fn here<T>(local: &T) -> Self {
+        Self(
+            #[cfg(leak_scan)]
+            crate::sys::callers::above(std::ptr::from_ref(std::hint::black_box(local)).addr()),
+        )
+    }
+
+    /// At the caller of `exit`.
+    pub fn at_exit() -> Self {
+        Self(
+            #[cfg(leak_scan)]
+            crate::sys::callers::of_exit(),
+        )
+    }
+}
+
+/// What to check.
+#[derive(Clone, Copy, Default)]
+#[cfg_attr(not(leak_scan), expect(dead_code))]
+pub struct Request {
+    pub start: Start,
+    pub at_exit: bool,
+    /// Only the blocks of the thread with this number, and of threads that it started.
+    pub only_thread: Option<u32>,
+}
+
+/// Scans if it can. The thread must be inside the tracker.
+pub fn check(request: Request) -> Verdict {
+    let config = config::get();
+    let mut verdict = match config.mode() {
+        #[cfg(leak_scan)]
+        _ if config.checks_leaks() => scan::run(request),
+        _ if !cfg!(leak_scan) => {
+            Verdict::not_run("the leak check needs Linux with glibc, on x86-64 or aarch64")
+        }
+        Mode::Full => Verdict::not_run("the leak check is turned off"),
+        mode => {
+            Verdict::not_run(&format!("the leak check needs full mode, and the mode is {mode}"))
+        }
+    };
+    if request.only_thread.is_none() || verdict.status != LeakStatus::NotRun {
+        hooks::add_findings(&mut verdict, request);
+    }
+    verdict
+}
+
+/// The verdict of a snapshot that looks for no leaks.
+pub fn unchecked() -> Verdict {
+    let mut verdict = Verdict::not_run("a snapshot does not look for leaks; `check_leaks` does");
+    hooks::add_findings(&mut verdict, Request::default());
+    verdict
+}
+
+impl Request {
+    fn selects(&self, maker: crate::ledger::blocks::Maker) -> bool {
+        self.only_thread
+            .is_none_or(|thread| crate::ledger::thread_names::descends_from(maker.number(), thread))
+    }
+}

@@ -1,0 +1,160 @@
+//! The blocks and tokens that a scan judges, and finding the one that a word points to.
+
+#![deny(unsafe_code)]
+
+use crate::leak::Request;
+use crate::leak::verdict::Fate;
+use crate::ledger::blocks::{self, Frozen, Record};
+use crate::ledger::book::cookie;
+use crate::ledger::config;
+use crate::own::DirectVec;
+use crate::report::LeakClass;
+
+/// Addresses have 48 bits. Programs keep tags in the rest.
+const ADDRESS_BITS: usize = (1 << 48) - 1;
+/// The index has the start of every so many blocks, so that it stays in the processor's cache.
+const INDEX_STEP: usize = 32;
+
+#[derive(Clone, Copy, Default)]
+pub struct Node {
+    pub start: usize,
+    pub end: usize,
+    pub site: u32,
+    pub root_site: u32,
+    pub holder_site: u32,
+    /// `Unjudged` until the scan has come to it.
+    pub class: LeakClass,
+    /// For a lost block: whether it is part of a cycle. For a reachable one: whether a pointer to
+    /// its very start has been seen.
+    pub flag: bool,
+    /// Whether it is sure to stay mapped and readable.
+    pub is_steady: bool,
+    pub is_selected: bool,
+}
+
+impl Node {
+    pub fn fate(&self) -> Fate {
+        let in_cycle = self.flag && self.class == LeakClass::Lost;
+        Fate {
+            class: self.class,
+            root_site: self.root_site,
+            holder_site: self.holder_site,
+            in_cycle,
+        }
+    }
+}
+
+pub struct TokenNode {
+    /// Its account and serial number.
+    pub key: (u32, u64),
+    pub fate: Fate,
+}
+
+impl TokenNode {
+    pub fn new(account: u32, serial: u64) -> Self {
+        Self { key: (account, serial), fate: Fate::default() }
+    }
+}
+
+/// What a word refers to.
+#[derive(Clone, Copy)]
+pub enum Target {
+    /// A block's index, and the address in it or just past it.
+    Block(usize, usize),
+    Token(usize),
+}
+
+pub struct Graph {
+    /// In order of address.
+    pub nodes: DirectVec<Node>,
+    pub tokens: DirectVec<TokenNode>,
+    /// Blocks that a forked child inherited. They are never its leaks.
+    pub has_inherited: bool,
+    index: DirectVec<usize>,
+    lowest: usize,
+    span: usize,
+}
+
+impl Graph {
+    /// Blocks in threads' buffers can be freed without a lock, so they hold still only if `all_stopped`.
+    pub fn new(
+        frozen: &Frozen,
+        mut tokens: DirectVec<TokenNode>,
+        request: Request,
+        all_stopped: bool,
+    ) -> Option<Self> {
+        let generation = config::fork_generation();
+        let node = |(start, record): (usize, Record), is_steady| Node {
+            start,
+            end: start + record.size() as usize,
+            site: record.site(),
+            class: if record.is_of_generation(generation) {
+                LeakClass::Unjudged
+            } else {
+                LeakClass::Reachable
+            },
+            is_steady,
+            is_selected: request.selects(record.maker()),
+            ..Node::default()
+        };
+        let mut young = DirectVec::default();
+        blocks::buffered().try_for_each(|block| young.push(node(block, all_stopped)))?;
+        young.sort_unstable_by_key(|node| std::cmp::Reverse(node.start));
+
+        let mut nodes = DirectVec::default();
+        nodes.reserve(frozen.count() + young.len())?;
+        frozen.each_by_page(|addresses, page| {
+            while young.last().is_some_and(|node| node.start < addresses.start) {
+                nodes.push(young.pop()?)?;
+            }
+            let first = nodes.len();
+            while young.last().is_some_and(|node| node.start < addresses.end) {
+                nodes.push(young.pop()?)?;
+            }
+            page.map(|block| node(block, true)).try_for_each(|node| nodes.push(node))?;
+            nodes[first..].sort_unstable_by_key(|node| node.start);
+            Some(())
+        })?;
+        young.iter().rev().try_for_each(|&node| nodes.push(node))?;
+
+        let mut index = DirectVec::default();
+        nodes.iter().step_by(INDEX_STEP).try_for_each(|node| index.push(node.start))?;
+        tokens.sort_unstable_by_key(|token| token.key);
+        let lowest = nodes.first().map_or(0, |node| node.start);
+        let span = nodes.last().map_or(0, |node| node.end + 1 - lowest);
+        Some(Self { nodes, tokens, has_inherited: generation > 0, index, lowest, span })
+    }
+
+    /// How many blocks start at or below `address`.
+    #[inline]
+    pub fn rank(&self, address: usize) -> usize {
+        let first =
+            self.index.partition_point(|&start| start <= address).saturating_sub(1) * INDEX_STEP;
+        let stretch = &self.nodes[first..self.nodes.len().min(first + INDEX_STEP)];
+        first + stretch.partition_point(|node| node.start <= address)
+    }
+
+    pub fn is_in_a_block(&self, address: usize) -> bool {
+        self.rank(address).checked_sub(1).is_some_and(|index| address < self.nodes[index].end)
+    }
+
+    /// `near` is a block to try first, with its neighbours: pointers mostly go to those.
+    #[inline(always)]
+    pub fn target(&self, word: usize, near: usize) -> Option<Target> {
+        if let Some(key) = cookie::read(word as u64)
+            && let Ok(index) = self.tokens.binary_search_by_key(&key, |token| token.key)
+        {
+            return Some(Target::Token(index));
+        }
+        let address = word & ADDRESS_BITS;
+        if address.wrapping_sub(self.lowest) >= self.span {
+            return None;
+        }
+        let holds = |index: &usize| {
+            self.nodes.get(*index).is_some_and(|node| (node.start..node.end).contains(&address))
+        };
+        let index = [near.wrapping_add(1), near.wrapping_sub(1)].into_iter().find(holds);
+        let index = index.or_else(|| self.rank(address).checked_sub(1))?;
+        (address <= self.nodes[index].end).then_some(Target::Block(index, address))
+    }
+}

@@ -1,0 +1,74 @@
+//! Sorting the unreachable blocks into those that are lost, and those that lost ones hold.
+//!
+//! A first pass takes each untouched block in turn as a leader and follows its pointers. A leader
+//! can be reached only from later ones. So a second pass, over the leaders in reverse, leaves
+//! exactly one lost block for each structure that nothing else points to, cycles included.
+
+#![deny(unsafe_code)]
+
+use super::Halt;
+use super::graph::{Graph, Target};
+use super::reader::Reader;
+use crate::leak::verdict::Fate;
+use crate::own::DirectVec;
+use crate::report::LeakClass::{Indirect, Lost, Reachable, Unjudged};
+
+pub fn classify(graph: &mut Graph, reader: &mut Reader) -> Result<(), Halt> {
+    let (mut leaders, mut pending) = (DirectVec::default(), DirectVec::default());
+    pending.reserve(graph.nodes.len()).ok_or(Halt::NoMemory)?;
+    for index in 0..graph.nodes.len() {
+        if graph.nodes[index].class == Unjudged {
+            leaders.push(index).ok_or(Halt::NoMemory)?;
+            lead(graph, index, reader, &mut pending)?;
+        }
+    }
+    for node in graph.nodes.iter_mut().filter(|node| node.class != Reachable) {
+        (node.class, node.flag, node.root_site, node.holder_site) = (Unjudged, false, 0, 0);
+    }
+    for token in graph.tokens.iter_mut().filter(|token| token.fate.class != Reachable) {
+        token.fate = Fate { class: Lost, ..Fate::default() };
+    }
+    for &index in leaders.iter().rev() {
+        if graph.nodes[index].class == Unjudged {
+            lead(graph, index, reader, &mut pending)?;
+        }
+    }
+    Ok(())
+}
+
+/// Makes `leader` lost, and whatever untouched it leads to indirect.
+fn lead(
+    graph: &mut Graph,
+    leader: usize,
+    reader: &mut Reader,
+    pending: &mut DirectVec<usize>,
+) -> Result<(), Halt> {
+    let root_site = graph.nodes[leader].site;
+    graph.nodes[leader].class = Lost;
+    pending.push(leader);
+    while let Some(index) = pending.pop() {
+        let holder = graph.nodes[index];
+        let mut near = index;
+        reader.each_word_of(holder, |word| match graph.target(word, near) {
+            Some(Target::Token(token)) if graph.tokens[token].fate.class == Lost => {
+                graph.tokens[token].fate =
+                    Fate { class: Indirect, root_site, holder_site: holder.site, in_cycle: false };
+            }
+            Some(Target::Block(held, address)) => {
+                near = held;
+                let node = &mut graph.nodes[held];
+                if node.class == Unjudged {
+                    (node.class, node.root_site, node.holder_site) =
+                        (Indirect, root_site, holder.site);
+                    pending.push(held);
+                }
+                // A block's pointer into its own middle is no cycle of owners.
+                node.flag |= held == leader
+                    && address < node.end
+                    && (held != index || address == node.start);
+            }
+            _ => {}
+        })?;
+    }
+    Ok(())
+}

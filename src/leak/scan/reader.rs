@@ -1,0 +1,141 @@
+//! Reading memory for a scan, without faulting and without touching pages that were never used.
+
+use super::graph::Node;
+use super::{Deadline, Halt};
+use crate::own::DirectVec;
+use crate::sys::{self, peek};
+use std::ops::Range;
+
+pub const WORD: usize = size_of::<usize>();
+/// From this size on, the kernel is first asked which pages are in use.
+pub const LARGE_BYTES: usize = 64 << 10;
+const WINDOW_WORDS: usize = LARGE_BYTES / WORD;
+/// How much is read at once where the next reads will be close by.
+const AHEAD_BYTES: usize = 16 << 10;
+
+pub struct Reader {
+    pages: peek::PageMap,
+    window: Window,
+    deadline: Deadline,
+    words_until_check: usize,
+}
+
+/// A copy of some memory, made by the kernel.
+struct Window {
+    copier: peek::Copier,
+    words: DirectVec<usize>,
+    addresses: Range<usize>,
+}
+
+impl Window {
+    /// The words from `address` on that are at hand, reading up to `limit` if there are none.
+    fn from(&mut self, address: usize, limit: usize) -> &[usize] {
+        if !self.addresses.contains(&address) {
+            let wanted = (limit.saturating_sub(address) / WORD).min(WINDOW_WORDS);
+            self.addresses =
+                address..address + WORD * self.copier.copy(address, &mut self.words[..wanted]);
+        }
+        &self.words[(address - self.addresses.start) / WORD..self.addresses.len() / WORD]
+    }
+
+    fn each_word(
+        &mut self,
+        range: Range<usize>,
+        limit: usize,
+        visit: &mut impl FnMut(usize, usize),
+    ) {
+        let mut at = range.start;
+        while at < range.end {
+            let words = self.from(at, limit);
+            let words = &words[..words.len().min((range.end - at) / WORD)];
+            words.iter().enumerate().for_each(|(index, &word)| visit(at + index * WORD, word));
+            // A page that cannot be read is passed over.
+            at = if words.is_empty() {
+                (at + 1).next_multiple_of(sys::page_bytes())
+            } else {
+                at + size_of_val(words)
+            };
+        }
+    }
+}
+
+fn whole_words(range: Range<usize>) -> Range<usize> {
+    range.start.next_multiple_of(WORD)..range.end & !(WORD - 1)
+}
+
+impl Reader {
+    pub fn new(deadline: Deadline) -> Result<Self, Halt> {
+        let words = DirectVec::filled(WINDOW_WORDS, || 0).ok_or(Halt::NoMemory)?;
+        let window =
+            Window { copier: peek::Copier::new().ok_or(Halt::NoProc)?, words, addresses: 0..0 };
+        Ok(Self { pages: peek::PageMap::new(), window, deadline, words_until_check: 0 })
+    }
+
+    /// Looks at the clock once so many words have been read.
+    #[inline]
+    pub fn spend(&mut self, words: usize) -> Result<(), Halt> {
+        self.words_until_check = self.words_until_check.saturating_sub(words + 16);
+        if self.words_until_check == 0 {
+            self.words_until_check = 1 << 16;
+            self.deadline.check()?;
+        }
+        Ok(())
+    }
+
+    /// One word. Reads ahead, but not past `limit`.
+    #[inline]
+    pub fn word(&mut self, address: usize, limit: usize) -> Option<usize> {
+        self.window.from(address, limit.min(address + AHEAD_BYTES)).first().copied()
+    }
+
+    /// Shows `visit` the address and value of each word in `range`. Reads ahead up to `limit`.
+    pub fn each_word(
+        &mut self,
+        range: Range<usize>,
+        limit: usize,
+        mut visit: impl FnMut(usize, usize),
+    ) -> Result<(), Halt> {
+        let range = whole_words(range);
+        if range.len() >= LARGE_BYTES {
+            return self.each_used_word(range, false, visit);
+        }
+        self.window.each_word(
+            range.clone(),
+            limit.clamp(range.end, range.end + AHEAD_BYTES),
+            &mut visit,
+        );
+        self.spend(range.len() / WORD)
+    }
+
+    /// The same for only the pages that are in use. Reading any other of a `shared` mapping would
+    /// commit it.
+    pub fn each_used_word(
+        &mut self,
+        range: Range<usize>,
+        shared: bool,
+        mut visit: impl FnMut(usize, usize),
+    ) -> Result<(), Halt> {
+        const STEP_BYTES: usize = 4 << 20;
+        let Self { pages, window, deadline, .. } = self;
+        pages.each_used(whole_words(range), shared, &mut |used| {
+            used.clone().step_by(STEP_BYTES).all(|start| {
+                let end = used.end.min(start + STEP_BYTES);
+                window.each_word(start..end, end, &mut visit);
+                deadline.is_ahead()
+            }) && deadline.is_ahead()
+        });
+        deadline.check()
+    }
+
+    /// Shows `visit` each word of a block.
+    #[inline]
+    pub fn each_word_of(&mut self, node: Node, mut visit: impl FnMut(usize)) -> Result<(), Halt> {
+        let range = whole_words(node.start..node.end);
+        if !node.is_steady || range.len() >= LARGE_BYTES {
+            return self.each_word(range, 0, |_, word| visit(word));
+        }
+        // SAFETY: a steady block is mapped and readable.
+        range.clone().step_by(WORD).for_each(|address| visit(unsafe { peek::word(address) }));
+        self.spend(range.len() / WORD)
+    }
+}

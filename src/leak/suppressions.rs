@@ -1,0 +1,96 @@
+//! Suppressions in LeakSanitizer's format: `leak:PATTERN` on each line, and `#` comments.
+
+#![deny(unsafe_code)]
+
+/// Larger files are refused, so that a wrong path such as `/dev/zero` ends.
+pub const MOST_FILE_BYTES: u64 = 16 << 20;
+
+/// The patterns of a file, and a complaint about each bad line.
+pub fn parse(bytes: &[u8]) -> (Vec<String>, Vec<String>) {
+    let text = decode(bytes);
+    let (mut patterns, mut complaints) = (Vec::new(), Vec::new());
+    for (line, number) in text.replace("\r\n", "\n").split(['\n', '\r']).zip(1..) {
+        let line = line.trim_matches(|c: char| {
+            c.is_whitespace() || matches!(c, '\u{feff}' | '\u{200b}' | '\u{1a}' | '\0')
+        });
+        if line.is_empty() || line.starts_with('#') {
+            continue;
+        }
+        let rule =
+            line.split_once(':').filter(|(kind, _)| kind.trim_end().eq_ignore_ascii_case("leak"));
+        // A `#` after a space starts a comment. Without the space it is part of a name: `{closure#0}`.
+        let uncommented =
+            rule.and_then(|(_, pattern)| pattern.split(" #").next()?.split("\t#").next());
+        match uncommented.map(str::trim).filter(|pattern| !pattern.is_empty()) {
+            Some(pattern) => patterns.push(pattern.to_owned()),
+            None => complaints.push(format!(
+                "line {number} is ignored: expected `leak:PATTERN` or a `#` comment, found {:?}",
+                line.chars().take(80).collect::<String>()
+            )),
+        }
+    }
+    (patterns, complaints)
+}
+
+/// UTF-8, or UTF-16 as PowerShell writes it.
+fn decode(bytes: &[u8]) -> String {
+    let wide = |unit: fn([u8; 2]) -> u16| {
+        String::from_utf16_lossy(&bytes.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>())
+    };
+    match bytes {
+        [0xff, 0xfe, ..] | [1..=255, 0, ..] => wide(u16::from_le_bytes),
+        [0xfe, 0xff, ..] | [0, 1..=255, ..] => wide(u16::from_be_bytes),
+        _ => String::from_utf8_lossy(bytes).into_owned(),
+    }
+}
+
+/// Whether `pattern` occurs in `text`. `*` is any run of characters; `^` and `$` anchor it.
+pub fn matches(pattern: &str, text: &str) -> bool {
+    let (at_start, pattern) =
+        pattern.strip_prefix('^').map_or((false, pattern), |rest| (true, rest));
+    let (at_end, pattern) = pattern.strip_suffix('$').map_or((false, pattern), |rest| (true, rest));
+    let (mut pieces, mut rest) = (pattern.split('*').enumerate().peekable(), text);
+    while let Some((index, piece)) = pieces.next() {
+        let from_start = at_start && index == 0;
+        if at_end && pieces.peek().is_none() {
+            return if from_start { rest == piece } else { rest.ends_with(piece) };
+        }
+        match if from_start {
+            rest.strip_prefix(piece)
+        } else {
+            rest.split_once(piece).map(|(_, after)| after)
+        } {
+            Some(after) => rest = after,
+            None => return false,
+        }
+    }
+    true
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn files_are_read_as_people_save_them() {
+        let text = "\u{feff}# known\r\n\r\n   leak:cache::fill  \r\n\tLEAK: {closure#0} # why\r\nrace:x\r\nleak:";
+        let wide: Vec<u8> = text.encode_utf16().flat_map(u16::to_le_bytes).collect();
+        for bytes in [text.as_bytes(), &wide] {
+            let (patterns, complaints) = parse(bytes);
+            assert_eq!(patterns, ["cache::fill", "{closure#0}"]);
+            assert!(complaints[0].starts_with("line 5 ") && complaints[1].starts_with("line 6 "));
+        }
+    }
+
+    #[test]
+    fn patterns() {
+        for pattern in
+            ["cache", "^app::", "fill$", "^app::cache::fill$", "app*fill", "*", "^a*l$", "l$"]
+        {
+            assert!(matches(pattern, "app::cache::fill"), "{pattern}");
+        }
+        for pattern in ["Cache", "^cache", "cache$", "^app$", "fill*app", "fill*l$"] {
+            assert!(!matches(pattern, "app::cache::fill"), "{pattern}");
+        }
+    }
+}

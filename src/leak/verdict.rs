@@ -1,0 +1,68 @@
+//! What the leak check found, before sites have names.
+
+#![deny(unsafe_code)]
+
+use crate::hash::Map;
+use crate::report::{LeakClass, LeakStatus};
+
+/// How the scan left one block or token.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
+pub struct Fate {
+    pub class: LeakClass,
+    /// For an indirect block: the sites of the lost block that keeps it, and of its direct holder.
+    pub root_site: u32,
+    pub holder_site: u32,
+    pub in_cycle: bool,
+}
+
+/// The blocks of one site that have one fate.
+#[derive(Clone, Default)]
+pub struct Finding {
+    pub site: u32,
+    pub fate: Fate,
+    pub bytes: u64,
+    pub blocks: u64,
+    pub largest_bytes: u64,
+    /// The label of the largest.
+    pub label: Option<String>,
+}
+
+#[derive(Default)]
+pub struct Verdict {
+    pub status: LeakStatus,
+    pub reason: Option<String>,
+    pub unstopped_threads: u32,
+    /// Whether the findings cover the heap. If not, all of it is unjudged.
+    pub covers_heap: bool,
+    pub findings: Map<(u32, Fate), Finding>,
+    /// Bytes in pools' segments that no block uses.
+    pub spare_bytes: u64,
+    /// The fate of each token that the scan looked for, by account and serial number.
+    pub(super) tokens: Map<(u32, u64), Fate>,
+}
+
+impl Verdict {
+    pub(super) fn not_run(reason: &str) -> Self {
+        Self { reason: Some(reason.into()), ..Self::default() }
+    }
+
+    /// Adds `blocks` blocks of `bytes` in all, of which the largest has `largest_bytes`.
+    pub fn add(
+        &mut self,
+        site: u32,
+        fate: Fate,
+        [bytes, blocks, largest_bytes]: [u64; 3],
+        label: Option<&str>,
+    ) {
+        let finding = self.findings.entry((site, fate)).or_insert(Finding {
+            site,
+            fate,
+            ..Finding::default()
+        });
+        if largest_bytes >= finding.largest_bytes {
+            (finding.largest_bytes, finding.label) = (largest_bytes, label.map(str::to_owned));
+        }
+        (finding.bytes, finding.blocks) =
+            (finding.bytes.saturating_add(bytes), finding.blocks + blocks);
+    }
+}

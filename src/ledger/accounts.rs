@@ -1,0 +1,182 @@
+//! The shared figures of each domain, each kind and the whole process.
+
+#![deny(unsafe_code)]
+
+use super::budget::Watch;
+use super::config;
+use super::meter::{Change, Levels, Meter};
+use super::series::Series;
+use crate::hash::{self, Map};
+use crate::own::Table;
+use crate::report::Kind;
+use crate::sync::{Count, LockVisitor, SpinLock, figure};
+use crossbeam_utils::CachePadded;
+use once_cell::race::OnceBox;
+use std::borrow::Cow;
+
+pub const HEAP_ID: u32 = 0;
+/// With the heap, ids fit in 12 bits.
+pub const MOST_DOMAINS: usize = 4000;
+
+pub const KINDS: [Kind; 7] = [
+    Kind::Host,
+    Kind::Device,
+    Kind::Pinned,
+    Kind::Unified,
+    Kind::Mapped,
+    Kind::Shared,
+    Kind::Other,
+];
+
+/// Which wider figures a domain's bytes are part of.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Standing {
+    /// Its kind's and the total.
+    Whole,
+    /// Only its kind's: the bytes already belong to another domain.
+    InPlace,
+    /// None: it is a pool inside this domain.
+    PoolOf(u32),
+}
+
+pub struct Account {
+    pub id: u32,
+    pub name: Cow<'static, str>,
+    pub kind: Kind,
+    pub standing: Standing,
+    /// Negative if there is none.
+    pub device_index: Count,
+    /// Rises at each new peak, which tells sites to save what they held then.
+    pub epoch: Count,
+    pub epoch_at_ns: Count,
+    /// The level that starts the next epoch.
+    pub next_epoch_bytes: Count,
+    /// Live bytes at the last step mark. Negative before the first.
+    pub last_step_bytes: Count,
+    pub budget: Watch,
+    pub meter: CachePadded<Meter>,
+    pub series: SpinLock<Series>,
+    /// The highest level that the series could not be told of, since it was busy.
+    pub unseen_high: Count,
+}
+
+pub static HEAP: Account =
+    Account::new(HEAP_ID, Cow::Borrowed(crate::report::HEAP), Kind::Host, Standing::Whole, 0);
+pub static TOTAL: CachePadded<Meter> = CachePadded::new(Meter::new());
+static BY_KIND: [CachePadded<Meter>; KINDS.len()] =
+    [const { CachePadded::new(Meter::new()) }; KINDS.len()];
+/// Account `id` is row `id - 1`.
+static OTHERS: Table<OnceBox<Account>, 64, 63> = Table::new();
+static IDS: SpinLock<Map<String, u32>> = SpinLock::new(hash::new_map());
+
+pub fn kind_meter(kind: Kind) -> &'static Meter {
+    &BY_KIND[kind as usize]
+}
+
+#[inline]
+pub fn get(id: u32) -> Option<&'static Account> {
+    if id == HEAP_ID { Some(&HEAP) } else { OTHERS.get(id - 1)?.get() }
+}
+
+/// Every account but the heap's.
+pub fn hooked() -> impl Iterator<Item = &'static Account> {
+    OTHERS.iter().filter_map(|(_, account)| account.get())
+}
+
+/// The heap's account, if the heap is tracked, and then the others.
+pub fn all() -> impl Iterator<Item = &'static Account> {
+    config::get().tracks_heap().then_some(&HEAP).into_iter().chain(hooked())
+}
+
+/// The account of that name, made if it is new. `None` past the limit.
+pub fn find_or_open(name: &str, kind: Kind, standing: Standing) -> Option<&'static Account> {
+    let mut ids = IDS.lock();
+    if let Some(&id) = ids.get(name) {
+        return get(id);
+    }
+    let (index, row) = (ids.len() < MOST_DOMAINS).then(|| OTHERS.push())??;
+    ids.insert(name.to_owned(), index + 1);
+    Some(row.get_or_init(|| {
+        Box::new(Account::new(index + 1, name.to_owned().into(), kind, standing, config::now_ns()))
+    }))
+}
+
+impl Account {
+    const fn new(
+        id: u32,
+        name: Cow<'static, str>,
+        kind: Kind,
+        standing: Standing,
+        now_ns: u64,
+    ) -> Self {
+        Self {
+            id,
+            name,
+            kind,
+            standing,
+            device_index: Count::new(-1),
+            epoch: Count::new(0),
+            epoch_at_ns: Count::new(0),
+            next_epoch_bytes: Count::new(1),
+            last_step_bytes: Count::new(-1),
+            budget: Watch::new(),
+            meter: CachePadded::new(Meter::new()),
+            series: SpinLock::new(Series::new(now_ns, 0)),
+            unseen_high: Count::new(0),
+        }
+    }
+
+    pub fn parent(&self) -> Option<&'static Self> {
+        if let Standing::PoolOf(parent) = self.standing { get(parent) } else { None }
+    }
+
+    /// Moves this account's meter and the wider ones. Takes no lock.
+    ///
+    /// The change's slack is that of the heap, so it bears only on meters that the heap is part of.
+    #[inline]
+    pub fn apply_quietly(&self, change: Change) -> Levels {
+        let with_slack_if =
+            |heap_is_part| if heap_is_part { change } else { Change::exact(change.delta) };
+        if !matches!(self.standing, Standing::PoolOf(_)) {
+            kind_meter(self.kind).apply(with_slack_if(self.kind == Kind::Host));
+        }
+        if self.standing == Standing::Whole {
+            TOTAL.apply(change);
+        }
+        self.meter.apply(with_slack_if(self.id == HEAP_ID))
+    }
+
+    /// Moves the meters, and tells the sites, the timeline and the budget. Returns the new level.
+    pub fn apply(&self, change: Change) -> i64 {
+        let Levels { after, high } = self.apply_quietly(change);
+        let now_ns = config::now_ns();
+        if after >= self.next_epoch_bytes.get() {
+            self.start_epoch(after, now_ns);
+        }
+        if let Some(mut series) = self.series.try_lock() {
+            let unseen = if self.unseen_high.get() > 0 { self.unseen_high.swap(0) } else { 0 };
+            let level = self.meter.published();
+            series.record(now_ns, figure(level), figure(high.max(unseen).max(level)));
+        } else {
+            self.unseen_high.raise(high);
+        }
+        self.budget.observe(self.id, &self.meter, after, high);
+        after
+    }
+
+    pub fn start_epoch(&self, level: i64, now_ns: u64) {
+        // Every thread reads the heap's epoch, so it changes only when the peak has risen by 0.1%.
+        let margin = if self.id == HEAP_ID { level / 1024 } else { 0 };
+        self.next_epoch_bytes.set(level.saturating_add(margin).saturating_add(1));
+        self.epoch_at_ns.set(now_ns as i64);
+        self.epoch.add_shared(1);
+    }
+}
+
+pub fn each_registry_lock(visit: LockVisitor<'_>) {
+    visit(&IDS);
+}
+
+pub fn each_series_lock(visit: LockVisitor<'_>) {
+    std::iter::once(&HEAP).chain(hooked()).for_each(|account| visit(&account.series));
+}

@@ -1,0 +1,82 @@
+//! A thread's buffer of its youngest blocks, where most of them die.
+
+use super::Record;
+use crate::own::zeroable;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicU64, fence};
+
+const SLOTS: usize = 1024;
+
+zeroable! {
+    pub struct Slot {
+        /// The block's address, inverted. 0 if the slot is empty.
+        key: AtomicU64,
+        record: [AtomicU64; 2],
+    }
+}
+
+zeroable! {
+    /// Direct-mapped by address. Only its thread fills a slot, and only an empty one.
+    pub struct Buffer {
+        /// Its place among all buffers.
+        index: AtomicU64,
+        slots: [Slot; SLOTS],
+    }
+}
+
+impl Buffer {
+    #[inline(always)]
+    pub(super) fn index(&self) -> usize {
+        self.index.load(Relaxed) as usize
+    }
+
+    pub(super) fn set_index(&self, index: usize) {
+        self.index.store(index as u64, Relaxed);
+    }
+
+    #[inline(always)]
+    pub(super) fn slot(&self, address: usize) -> &Slot {
+        &self.slots[(address >> 4 ^ address >> 14) % SLOTS]
+    }
+
+    /// Its blocks. Any thread may ask; a slot that changes meanwhile is left out.
+    pub(super) fn iter(&self) -> impl Iterator<Item = (usize, Record)> {
+        self.slots.iter().filter_map(|slot| {
+            let (address, record) = (slot.address()?, slot.record());
+            fence(Acquire);
+            slot.holds(address).then_some((address, record))
+        })
+    }
+}
+
+impl Slot {
+    #[inline(always)]
+    pub(super) fn address(&self) -> Option<usize> {
+        let key = self.key.load(Acquire);
+        (key != 0).then_some(!key as usize)
+    }
+
+    #[inline(always)]
+    pub(super) fn holds(&self, address: usize) -> bool {
+        self.key.load(Acquire) == !(address as u64)
+    }
+
+    #[inline(always)]
+    fn record(&self) -> Record {
+        Record([self.record[0].load(Relaxed), self.record[1].load(Relaxed)])
+    }
+
+    #[inline(always)]
+    pub(super) fn fill(&self, address: usize, record: Record) {
+        self.record[0].store(record.0[0], Release);
+        self.record[1].store(record.0[1], Release);
+        self.key.store(!(address as u64), Release);
+    }
+
+    #[inline(always)]
+    pub(super) fn empty(&self) -> Record {
+        let record = self.record();
+        self.key.store(0, Release);
+        record
+    }
+}

@@ -1,0 +1,62 @@
+//! What is known of a live heap block, in two words.
+
+/// The thread that made a block: 22 bits of its number and 10 of its name's.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Maker(pub u32);
+
+impl Maker {
+    pub const NAMES: usize = 1 << 10;
+
+    pub fn new(number: u32, name: usize) -> Self {
+        Self(number << 10 | (name % Self::NAMES) as u32)
+    }
+
+    pub fn number(self) -> u32 {
+        self.0 >> 10
+    }
+
+    pub fn name(self) -> usize {
+        self.0 as usize % Self::NAMES
+    }
+}
+
+/// The size (40 bits), site (20) and fork generation (4); then the time of birth and the maker.
+/// The site stands for the scope too.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Record(pub(super) [u64; 2]);
+
+const MOST_BYTES: u64 = (1 << 40) - 1;
+
+impl Record {
+    #[inline(always)]
+    pub fn new(size: usize, site: u32, fork_generation: u32, born_ms: u32, maker: Maker) -> Self {
+        let first = (size as u64).min(MOST_BYTES)
+            | u64::from(site) << 40
+            | u64::from(fork_generation) << 60;
+        Self([first, u64::from(born_ms) | u64::from(maker.0) << 32])
+    }
+
+    #[inline(always)]
+    pub fn size(self) -> u64 {
+        self.0[0] & MOST_BYTES
+    }
+
+    #[inline(always)]
+    pub fn site(self) -> u32 {
+        (self.0[0] >> 40) as u32 & 0xf_ffff
+    }
+
+    #[cfg(leak_scan)]
+    pub fn is_of_generation(self, fork_generation: u32) -> bool {
+        self.0[0] >> 60 == u64::from(fork_generation % 16)
+    }
+
+    #[inline(always)]
+    pub fn born_ms(self) -> u32 {
+        self.0[1] as u32
+    }
+
+    pub fn maker(self) -> Maker {
+        Maker((self.0[1] >> 32) as u32)
+    }
+}

@@ -1,0 +1,182 @@
+//! Finding the sites whose live bytes keep growing from step to step.
+//!
+//! Two shapes count. One never falls and is still rising, even if ever more rarely, as a doubling
+//! `Vec` does. The other is noisy, but its least level rises in every quarter of the run and ends
+//! above anything in the first.
+
+#![deny(unsafe_code)]
+
+use super::{accounts, config, sites, thread, totals};
+use crate::hash::{self, Map};
+use crate::sync::{Count, LockVisitor, SpinLock, figure};
+
+const BUCKETS: usize = 8;
+/// Fewer readings than these would too often take chance for growth.
+const LEAST_READINGS: u64 = 5;
+const LEAST_NOISY_READINGS: u64 = 12;
+const LEAST_RISES: u64 = 3;
+
+/// One site's readings, in bounded space.
+#[derive(Clone, Default)]
+struct History {
+    /// The least and greatest reading of each stretch of steps.
+    ranges: [(i64, i64); BUCKETS],
+    first: i64,
+    last: i64,
+    fell: bool,
+    rises: u64,
+    last_rise: u64,
+    longest_gap: u64,
+}
+
+/// How many readings share a bucket once there are `count`.
+fn stretch(count: u64) -> u64 {
+    count.div_ceil(BUCKETS as u64).next_power_of_two()
+}
+
+fn join(a: (i64, i64), b: (i64, i64)) -> (i64, i64) {
+    (a.0.min(b.0), a.1.max(b.1))
+}
+
+impl History {
+    /// Adds reading number `index`. Any that it has missed were 0.
+    fn add(&mut self, index: u64, bytes: i64) {
+        let stretch_now = stretch(index + 1);
+        if stretch_now > stretch(index) {
+            let old = self.ranges;
+            self.ranges =
+                std::array::from_fn(|at| join(old[2 * at % BUCKETS], old[(2 * at + 1) % BUCKETS]));
+        }
+        let range = &mut self.ranges[(index / stretch_now) as usize];
+        *range = if index.is_multiple_of(stretch_now) {
+            (bytes, bytes)
+        } else {
+            join(*range, (bytes, bytes))
+        };
+        if index == 0 {
+            self.first = bytes;
+        } else if bytes > self.last {
+            self.longest_gap =
+                self.longest_gap.max(if self.rises > 0 { index - self.last_rise } else { 1 });
+            (self.rises, self.last_rise) = (self.rises + 1, index);
+        }
+        self.fell |= bytes < self.last;
+        self.last = bytes;
+    }
+
+    fn is_growing(&self, count: u64) -> bool {
+        let still_rising = count.saturating_sub(1 + self.last_rise) <= 2 * self.longest_gap;
+        let steadily =
+            count >= LEAST_READINGS && !self.fell && self.rises >= LEAST_RISES && still_rising;
+        self.last > self.first
+            && (steadily || count >= LEAST_NOISY_READINGS && self.floor_rises(count))
+    }
+
+    fn floor_rises(&self, count: u64) -> bool {
+        let used = count.div_ceil(stretch(count)) as usize;
+        let quarter = |n: usize| {
+            self.ranges[n * used / 4..(n + 1) * used / 4]
+                .iter()
+                .copied()
+                .reduce(join)
+                .unwrap_or_default()
+        };
+        (0..3).all(|n| quarter(n).0 < quarter(n + 1).0) && quarter(3).0 > quarter(0).1
+    }
+}
+
+struct Readings {
+    count: u64,
+    sites: Map<u32, History>,
+}
+
+static STEPS: Count = Count::new(0);
+static READINGS: SpinLock<Readings> = SpinLock::new(Readings { count: 0, sites: hash::new_map() });
+
+pub fn steps() -> u64 {
+    figure(STEPS.get())
+}
+
+/// Marks the end of a step.
+pub fn step() {
+    let mut readings = READINGS.lock();
+    let steps = STEPS.add(1);
+    for account in accounts::all() {
+        account.last_step_bytes.set(totals::of_account(account).current_bytes as i64);
+    }
+    if steps < config::get().settings.warmup_steps.into() {
+        return;
+    }
+    let index = readings.count;
+    readings.count += 1;
+    for (id, figures) in (0..).zip(sites::read_all(thread::tally_caches())) {
+        if figures.live.bytes > 0 || readings.sites.contains_key(&id) {
+            readings.sites.entry(id).or_default().add(index, figures.live.bytes);
+        }
+    }
+}
+
+/// A growing site.
+pub struct Growing {
+    pub site: u32,
+    pub bytes_per_step: u64,
+    pub current_bytes: u64,
+    pub steps: u64,
+}
+
+pub fn growing() -> Vec<Growing> {
+    let readings = READINGS.lock();
+    let steps = readings.count.saturating_sub(1);
+    let found = readings.sites.iter().filter(|(_, history)| history.is_growing(readings.count));
+    let describe = |(&site, history): (&u32, &History)| Growing {
+        site,
+        bytes_per_step: figure(history.last - history.first).div_ceil(steps),
+        current_bytes: figure(history.last),
+        steps,
+    };
+    found.map(describe).collect()
+}
+
+pub fn reset() {
+    *READINGS.lock() = Readings { count: 0, sites: hash::new_map() };
+}
+
+pub fn each_lock(visit: LockVisitor<'_>) {
+    visit(&READINGS);
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn grows(count: u64, reading: impl Fn(u64) -> u64) -> bool {
+        let mut history = History::default();
+        (0..count).for_each(|index| history.add(index, reading(index) as i64));
+        history.is_growing(count)
+    }
+
+    fn noise(index: u64) -> u64 {
+        hash::mix(index) % 1000
+    }
+
+    #[test]
+    fn growth_is_found_at_any_length_of_run() {
+        for count in 16..300 {
+            assert!(grows(count, |n| 100 * n), "steady, {count}");
+            assert!(grows(count, |n| (n + 1).next_power_of_two()), "doubling, {count}");
+            assert!(grows(count, |n| n / 4), "every fourth step, {count}");
+            assert!(grows(count, |n| 500 * n + noise(n)), "noisy, {count}");
+        }
+    }
+
+    #[test]
+    fn a_steady_working_set_is_not_growth() {
+        for count in 16..300 {
+            assert!(!grows(count, |_| 100), "flat, {count}");
+            assert!(!grows(count, |n| n.min(count / 3)), "fills and stays, {count}");
+            assert!(!grows(count, |n| n % 5), "sawtooth, {count}");
+            assert!(!grows(count, |n| noise(n + count)), "noise, {count}");
+            assert!(!grows(count, |n| u64::from(n > count / 2)), "one rise, {count}");
+        }
+    }
+}

@@ -1,0 +1,233 @@
+//! A thread's way into the tracker, and to its own state.
+
+use super::blocks::Maker;
+use super::config;
+use super::scopes::NO_SCOPE;
+use super::sites::{self, Place};
+use super::thread::{self, Private, Thread};
+use crate::own::{self, Pool, Route, deferred, route};
+use crate::report::{Mode, SiteRole};
+use crate::stack::Registers;
+use crate::sys;
+use std::cell::Cell;
+use std::ops::{Deref, DerefMut};
+use std::ptr::NonNull;
+
+struct Local {
+    /// From a `Box`. Set whenever the route is one of the three usual ones that count.
+    state: Cell<Option<NonNull<Private>>>,
+    /// `state`'s shared part, one load nearer.
+    thread: Cell<Option<&'static Thread>>,
+    /// Once the thread has ended: who it was. Its last calls then borrow state one at a time.
+    ended_as: Cell<Option<Maker>>,
+    /// Once the thread has ended: [`tombstone_at`] this field's address.
+    tombstone: Cell<usize>,
+}
+
+thread_local! {
+    static LOCAL: Local = const {
+        Local { state: Cell::new(None), thread: Cell::new(None), ended_as: Cell::new(None), tombstone: Cell::new(0) }
+    };
+}
+
+/// What an ended thread leaves at `address` in its TLS, until its stack is used again.
+pub fn tombstone_at(address: usize) -> usize {
+    crate::hash::mix(address as u64) as usize | 1 << (usize::BITS - 1)
+}
+
+/// The calling thread's shared state, if it has any.
+#[inline(always)]
+pub fn current_thread() -> Option<&'static Thread> {
+    LOCAL.with(|local| local.thread.get())
+}
+
+/// While this lives, the thread's route is `Busy`, and so nothing else can reach its state.
+pub struct Inside {
+    state: NonNull<Private>,
+    /// The route to go back to.
+    route: Route,
+}
+
+/// Enters from a usual route that counts, which the caller has just read.
+#[inline(always)]
+pub fn enter_from(route: Route) -> Option<Inside> {
+    let state = LOCAL.with(|local| local.state.get())?;
+    route::set(Route::Busy);
+    Some(Inside { state, route })
+}
+
+/// Enters from any route. `None` if tracking is off, if the thread is already inside, or if there
+/// is no memory for its state.
+#[inline]
+pub fn enter() -> Option<Inside> {
+    match route::get() {
+        route @ (Route::Counters | Route::Sampled | Route::Full) => enter_from(route),
+        Route::Careful => enter_carefully(),
+        _ => None,
+    }
+}
+
+#[cold]
+fn enter_carefully() -> Option<Inside> {
+    if config::get().is_off() {
+        route::set(Route::Off);
+        return None;
+    }
+    route::set(Route::Busy);
+    let Some(state) = LOCAL
+        .with(|local| local.state.get().or_else(|| own::within(Pool::Tables, || attach(local))))
+    else {
+        route::set(Route::Careful);
+        return None;
+    };
+    let mut inside = Inside { state, route: Route::Careful };
+    inside.choose_route();
+    Some(inside)
+}
+
+fn attach(local: &Local) -> Option<NonNull<Private>> {
+    let private = thread::attach(local.ended_as.get())?;
+    if local.ended_as.get().is_none() && !sys::at_thread_exit(on_thread_exit) {
+        local.ended_as.set(Some(private.thread.maker()));
+    }
+    local.thread.set(Some(private.thread));
+    local.state.set(Some(NonNull::from(Box::leak(private))));
+    local.state.get()
+}
+
+fn on_thread_exit() {
+    if let Some(mut inside) = enter() {
+        LOCAL.with(|local| local.ended_as.set(Some(inside.thread.maker())));
+        inside.choose_route();
+    }
+}
+
+#[cold]
+fn detach_if_ended() {
+    LOCAL.with(|local| {
+        if let Some(state) = local.ended_as.get().and_then(|_| local.state.take()) {
+            local.thread.set(None);
+            let tombstone = local.tombstone.as_ptr().addr();
+            local.tombstone.set(tombstone_at(tombstone));
+            // SAFETY: the pointer is from `attach`, and was the only one left.
+            own::within(Pool::Tables, || {
+                thread::detach(unsafe { Box::from_raw(state.as_ptr()) }, tombstone)
+            });
+        }
+    });
+}
+
+impl Drop for Inside {
+    #[inline(always)]
+    fn drop(&mut self) {
+        if self.route == Route::Careful {
+            detach_if_ended();
+        }
+        route::set(self.route);
+        deferred::run();
+    }
+}
+
+impl Deref for Inside {
+    type Target = Private;
+
+    #[inline(always)]
+    fn deref(&self) -> &Private {
+        // SAFETY: the state is this thread's, and there is one `Inside` at a time.
+        unsafe { self.state.as_ref() }
+    }
+}
+
+impl DerefMut for Inside {
+    #[inline(always)]
+    fn deref_mut(&mut self) -> &mut Private {
+        // SAFETY: as above.
+        unsafe { self.state.as_mut() }
+    }
+}
+
+impl Inside {
+    /// Decides anew how this thread's calls are routed once it leaves.
+    #[inline]
+    pub fn choose_route(&mut self) {
+        self.route = usual_route(self);
+    }
+
+    /// Makes `scope` the one that new blocks count in.
+    #[inline]
+    pub fn sync_scope(&mut self) {
+        self.scope = self.scope_stack.current();
+        if self.scope != NO_SCOPE {
+            self.thread.counters.attention_at.set(i64::MIN);
+        }
+    }
+
+    #[inline(always)]
+    pub fn is_paused(&self) -> bool {
+        self.pauses != 0 || config::is_paused()
+    }
+
+    /// The scope that a new block counts in.
+    #[inline(always)]
+    pub fn counting_scope(&self) -> u32 {
+        if self.is_paused() { NO_SCOPE } else { self.scope }
+    }
+
+    /// The site of a block that is being made in `account`.
+    #[inline(always)]
+    pub fn site(&mut self, account: u32, role: SiteRole, start: Registers) -> u32 {
+        if self.is_paused() {
+            return paused_site(self, account);
+        }
+        self.site_of_stack(Place { account, scope: self.scope, role }, start)
+    }
+
+    #[inline(always)]
+    pub fn site_of_stack(&mut self, place: Place, start: Registers) -> u32 {
+        let Private { walker, sites: cache, .. } = &mut **self;
+        let hash = walker.walk(start);
+        cache.get_or(place.key(hash), || sites::find_or_add(place, hash, &mut || walker.keep()))
+    }
+}
+
+#[cold]
+fn paused_site(private: &mut Private, account: u32) -> u32 {
+    let place = Place { account, scope: NO_SCOPE, role: SiteRole::Paused };
+    private.sites.get_or(place.key(0), || sites::without_stack(place))
+}
+
+#[cold]
+fn usual_route(private: &Private) -> Route {
+    let config = config::get();
+    let watched = config.settings.heap_limit > 0
+        || config.settings.event_log > 0
+        || !private.measuring.is_empty();
+    match config.mode() {
+        _ if watched || LOCAL.with(|local| local.ended_as.get().is_some()) => Route::Careful,
+        Mode::Full => Route::Full,
+        Mode::Sampled => Route::Sampled,
+        Mode::Counters | Mode::Off => Route::Counters,
+    }
+}
+
+/// Runs `work` as the tracker, after publishing this thread's counts. It gives the thread no
+/// state. `None` if the thread is already inside.
+pub fn visit<R>(pool: Pool, work: impl FnOnce() -> R) -> Option<R> {
+    (!route::get().is_inside()).then(|| {
+        config::get();
+        own::within(pool, || {
+            current_thread().inspect(|thread| thread.publish());
+            work()
+        })
+    })
+}
+
+/// Turns tracking off for good, in a process that has no other thread.
+#[cfg(has_fork)]
+pub fn abandon() {
+    config::abandon();
+    own::arena::set_holding(true);
+    if !route::get().is_inside() {
+        route::set(Route::Off);
+    }
+}

@@ -1,0 +1,100 @@
+//! Taking every lock of the tracker at once: across `fork`, so that the child inherits none that
+//! is held, and at exit, to learn whether a report can be made.
+
+use super::{accounts, blocks, book, budget, growth, logs, scopes, sites, thread};
+use crate::own::arena;
+use crate::sync::{LockVisitor, RawLock, SpinLock, retry_while};
+use crate::sys;
+
+/// Held by whoever stops other threads. It is the outermost lock.
+pub static WORLD: SpinLock<()> = SpinLock::new(());
+
+/// A thread that holds one of these may take only later ones. Holding the first few keeps the
+/// list itself from changing.
+fn each_lock(visit: LockVisitor<'_>) {
+    visit(&WORLD);
+    growth::each_lock(visit);
+    book::each_registry_lock(visit);
+    accounts::each_registry_lock(visit);
+    scopes::each_lock(visit);
+    thread::each_lock(visit);
+    book::each_lock(visit);
+    blocks::each_lock(visit);
+    sites::each_lock(visit);
+    book::each_frame_lock(visit);
+    accounts::each_series_lock(visit);
+    budget::each_lock(visit);
+    logs::each_lock(visit);
+    arena::each_lock(visit);
+}
+
+/// Makes the maps that locks are in, which listing them does.
+pub fn create_all() {
+    each_lock(&mut |_| {});
+}
+
+/// Takes them all, or none if that takes over `patience_ns`. The thread must be inside the
+/// tracker, so that it does not then wait for one of them itself.
+#[cfg(has_fork)]
+pub fn hold_all(patience_ns: u64) -> bool {
+    let deadline = sys::monotonic_ns().saturating_add(patience_ns);
+    create_all();
+    arena::set_holding(true);
+    let (mut held, mut stuck) = (0, false);
+    each_lock(&mut |lock: &dyn RawLock| {
+        stuck = stuck || !take_by(lock, deadline);
+        held += usize::from(!stuck);
+    });
+    if stuck {
+        // SAFETY: that many were taken above.
+        unsafe { release_first(held) };
+    }
+    !stuck
+}
+
+/// Whether each lock comes free within `patience_ns`, which one that is held for ever does not.
+pub fn are_obtainable(patience_ns: u64) -> bool {
+    let deadline = sys::monotonic_ns().saturating_add(patience_ns);
+    let mut stuck = false;
+    each_lock(&mut |lock: &dyn RawLock| {
+        stuck = stuck || !take_by(lock, deadline);
+        if !stuck {
+            // SAFETY: it was just taken.
+            unsafe { lock.release() };
+        }
+    });
+    !stuck
+}
+
+fn take_by(lock: &dyn RawLock, deadline_ns: u64) -> bool {
+    lock.try_hold()
+        || retry_while(|| sys::monotonic_ns() < deadline_ns, || lock.try_hold().then_some(()))
+            .is_some()
+}
+
+/// # Safety
+/// This thread took them by [`hold_all`].
+#[cfg(has_fork)]
+pub unsafe fn release_all() {
+    // SAFETY: the caller's promise.
+    unsafe { release_first(usize::MAX) };
+}
+
+/// # Safety
+/// This thread holds that many of the locks, from the first on.
+#[cfg(has_fork)]
+unsafe fn release_first(count: usize) {
+    /// The locks that keep the list from changing, which must go last.
+    const REGISTRIES: usize = 4;
+    for wanted in [REGISTRIES..count, 0..count.min(REGISTRIES)] {
+        let mut index = 0;
+        each_lock(&mut |lock: &dyn RawLock| {
+            if wanted.contains(&index) {
+                // SAFETY: the caller's promise.
+                unsafe { lock.release() };
+            }
+            index += 1;
+        });
+    }
+    arena::set_holding(false);
+}

@@ -1,0 +1,144 @@
+//! The bounded lists: scope spans, marks, failures, single events and notes.
+
+#![deny(unsafe_code)]
+
+use super::blocks::Maker;
+use super::config;
+use crate::own::{self, Pool};
+use crate::report::{EventKind, Key, Mark};
+use crate::sync::{Count, LockVisitor, Locked, SpinLock};
+
+const MOST_SPANS: usize = 4096;
+const MOST_MARKS: usize = 4096;
+const MOST_FAILURES_OF_A_DOMAIN: usize = 16;
+const MOST_NOTES: usize = 16;
+
+#[derive(Clone, Copy)]
+pub struct Span {
+    pub scope: u32,
+    pub maker: Maker,
+    pub start_ns: u64,
+    pub duration_ns: u64,
+}
+
+#[derive(Clone, Copy)]
+pub struct Event {
+    pub at_ns: u64,
+    pub kind: EventKind,
+    pub account: u32,
+    pub key: Option<Key>,
+    pub size: u64,
+    pub site: u32,
+    pub maker: Maker,
+}
+
+#[derive(Clone, Default)]
+pub struct Logs {
+    pub spans: Vec<Span>,
+    pub marks: Vec<Mark>,
+    pub dropped_marks: u64,
+    pub failures: Vec<Event>,
+    /// A ring, once it is full.
+    pub events: Vec<Event>,
+    pub events_ever: u64,
+    pub notes: Vec<String>,
+}
+
+static LOGS: SpinLock<Logs> = SpinLock::new(Logs {
+    spans: Vec::new(),
+    marks: Vec::new(),
+    dropped_marks: 0,
+    failures: Vec::new(),
+    events: Vec::new(),
+    events_ever: 0,
+    notes: Vec::new(),
+});
+/// Spans no longer than this are not worth the lock.
+static SHORT_SPAN_NS: Count = Count::new(-1);
+
+pub fn lock() -> Locked<'static, Logs> {
+    LOGS.lock()
+}
+
+#[inline]
+pub fn span(span: Span) {
+    if span.duration_ns as i64 > SHORT_SPAN_NS.get() {
+        keep_span(span);
+    }
+}
+
+#[cold]
+fn keep_span(span: Span) {
+    let spans = &mut LOGS.lock().spans;
+    if spans.len() == MOST_SPANS {
+        let (_, median, _) =
+            spans.select_nth_unstable_by_key(MOST_SPANS / 2, |span| !span.duration_ns);
+        SHORT_SPAN_NS.set(median.duration_ns as i64);
+        spans.truncate(MOST_SPANS / 2);
+    }
+    if own::reserve(spans, 1) {
+        spans.push(span);
+    }
+}
+
+pub fn mark(name: &str) {
+    let mut logs = LOGS.lock();
+    if logs.marks.len() < MOST_MARKS {
+        logs.marks.push(Mark { at_ns: config::now_ns(), name: name.to_owned() });
+    } else {
+        logs.dropped_marks += 1;
+    }
+}
+
+/// Logs an event if it is a failure or the log is on.
+#[inline]
+pub fn event(kind: EventKind, account: u32, key: Option<Key>, size: u64, site: u32, maker: Maker) {
+    let capacity = config::get().settings.event_log as usize;
+    if capacity > 0 || kind == EventKind::Failure {
+        let mut logs = LOGS.lock();
+        logs.add(
+            Event { at_ns: config::now_ns(), kind, account, key, size, site, maker },
+            capacity,
+        );
+    }
+}
+
+impl Logs {
+    fn add(&mut self, event: Event, capacity: usize) {
+        if event.kind == EventKind::Failure
+            && self.failures.iter().filter(|known| known.account == event.account).count()
+                < MOST_FAILURES_OF_A_DOMAIN
+            && own::reserve(&mut self.failures, 1)
+        {
+            self.failures.push(event);
+        }
+        let Some(index) = self.events_ever.checked_rem(capacity as u64) else { return };
+        self.events_ever += 1;
+        if let Some(oldest) = self.events.get_mut(index as usize) {
+            *oldest = event;
+        } else if own::reserve(&mut self.events, 1) {
+            self.events.push(event);
+        }
+    }
+}
+
+/// Adds a line to the report's notes, unless it is there.
+pub fn note(text: std::fmt::Arguments<'_>) {
+    own::within(Pool::Tables, || {
+        let text = text.to_string();
+        let notes = &mut LOGS.lock().notes;
+        if notes.len() < MOST_NOTES && !notes.contains(&text) {
+            notes.push(text);
+        }
+    });
+}
+
+pub fn reset() {
+    let mut logs = LOGS.lock();
+    *logs = Logs { notes: std::mem::take(&mut logs.notes), ..Logs::default() };
+    SHORT_SPAN_NS.set(-1);
+}
+
+pub fn each_lock(visit: LockVisitor<'_>) {
+    visit(&LOGS);
+}

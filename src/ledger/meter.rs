@@ -1,0 +1,109 @@
+//! A current figure and its peak, with a bound on the peak's error.
+//!
+//! Threads count privately and publish now and then, so the shared figure lags the truth by at
+//! most the drift limit for each thread. A meter keeps the highest level that it has seen, and
+//! also the highest and lowest that the true peak can be. With one thread the three are the same.
+
+#![deny(unsafe_code)]
+
+use crate::report::Usage;
+use crate::sync::{Count, figure};
+
+/// What unpublished counts may add to, or take from, a published figure.
+#[derive(Clone, Copy, Default)]
+pub struct Slack {
+    pub now: i64,
+    /// At any time since the publishing thread last published.
+    pub earlier: i64,
+}
+
+/// What a thread did since it last published.
+#[derive(Clone, Copy, Default)]
+pub struct Change {
+    pub delta: i64,
+    /// The most that its count stood at on the way. At least 0.
+    pub earlier_high: i64,
+    pub slack: Slack,
+}
+
+impl Change {
+    /// A single event that no thread's private count bears on.
+    pub fn exact(delta: i64) -> Self {
+        Self { delta, ..Self::default() }
+    }
+}
+
+/// Where a change took a meter.
+#[derive(Clone, Copy)]
+pub struct Levels {
+    pub after: i64,
+    /// The highest on the way, not counting where it started.
+    pub high: i64,
+}
+
+#[derive(Default)]
+pub struct Meter {
+    current: Count,
+    peak: Count,
+    peak_at_most: Count,
+    peak_at_least: Count,
+}
+
+impl Meter {
+    pub const fn new() -> Self {
+        Self {
+            current: Count::new(0),
+            peak: Count::new(0),
+            peak_at_most: Count::new(0),
+            peak_at_least: Count::new(0),
+        }
+    }
+
+    pub fn published(&self) -> i64 {
+        self.current.get()
+    }
+
+    #[inline]
+    pub fn apply(&self, change: Change) -> Levels {
+        let before = self.current.add_shared(change.delta);
+        let (earlier, after) =
+            (before.wrapping_add(change.earlier_high), before.wrapping_add(change.delta));
+        self.observe(earlier, change.slack.earlier);
+        self.observe(after, change.slack.now);
+        Levels { after, high: if change.earlier_high > 0 { earlier.max(after) } else { after } }
+    }
+
+    /// Notes that the true figure was within `slack` of `level`.
+    #[inline]
+    pub fn observe(&self, level: i64, slack: i64) {
+        self.peak_at_most.raise(level.saturating_add(slack));
+        self.peak.raise(level);
+        self.peak_at_least.raise(level.saturating_sub(slack));
+    }
+
+    /// Reads it together with what threads have not published.
+    pub fn read(&self, unpublished: Change) -> Usage {
+        let published = self.published();
+        self.observe(published.wrapping_add(unpublished.earlier_high), unpublished.slack.earlier);
+        let current = published.wrapping_add(unpublished.delta);
+        self.observe(current, unpublished.slack.now);
+        let peak = self.peak.get();
+        let error = self
+            .peak_at_most
+            .get()
+            .wrapping_sub(peak)
+            .max(peak.wrapping_sub(self.peak_at_least.get()));
+        Usage {
+            current_bytes: figure(current),
+            peak_bytes: figure(peak),
+            peak_error_bytes: figure(error),
+        }
+    }
+
+    pub fn reset_peak(&self, unpublished: Change) {
+        [&self.peak, &self.peak_at_most, &self.peak_at_least]
+            .into_iter()
+            .for_each(|count| count.set(0));
+        self.observe(self.published().wrapping_add(unpublished.delta), unpublished.slack.now);
+    }
+}

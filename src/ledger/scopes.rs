@@ -1,0 +1,171 @@
+//! The tree of scopes. A scope is a name under a parent; its number is all that others keep.
+
+#![deny(unsafe_code)]
+
+use super::meter::Meter;
+use super::sizes::Extremes;
+use crate::hash::{self, Map};
+use crate::own::{self, Pool, Table, zeroable};
+use crate::sync::{Count, LockVisitor, SpinLock};
+use once_cell::race::OnceBox;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+
+/// Outside any scope.
+pub const NO_SCOPE: u32 = 0;
+/// Past this many paths, or this depth, new ones count in the overflow row.
+pub const MOST_SCOPES: usize = 10_000;
+pub const MOST_DEPTH: u32 = 64;
+pub const OVERFLOW_NAME: &str = "(other scopes)";
+
+zeroable! {
+    /// The figures of a scope that only rise.
+    #[derive(Default)]
+    pub struct ScopeSums {
+        pub bytes: Count,
+        pub blocks: Count,
+        pub freed_bytes: Count,
+        pub freed_blocks: Count,
+        pub calls: Count,
+        pub duration_ns: Count,
+    }
+}
+
+impl ScopeSums {
+    pub fn fields(&self) -> [&Count; 6] {
+        [
+            &self.bytes,
+            &self.blocks,
+            &self.freed_bytes,
+            &self.freed_blocks,
+            &self.calls,
+            &self.duration_ns,
+        ]
+    }
+
+    /// Adds another's figures, or with a `sign` of -1 takes them away.
+    pub fn add(&self, other: &Self, sign: i64) {
+        for (sum, other) in self.fields().into_iter().zip(other.fields()) {
+            sum.add_shared(other.get().wrapping_mul(sign));
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Scope {
+    parent: AtomicU32,
+    /// The scope whose figures it counts in: itself, or the overflow row. Overflowed scopes are
+    /// still one for each parent, so that the parent's figures include them.
+    row: AtomicU32,
+    depth: AtomicU32,
+    path: OnceBox<String>,
+    /// Its heap figures, less what threads have not published.
+    pub meter: Meter,
+    pub sums: ScopeSums,
+    pub durations: Extremes,
+    /// 0 until a thread counts in it; then that thread's key; -1 once there are two.
+    pub user: Count,
+}
+
+impl Scope {
+    /// `None` for a scope that has no row of its own.
+    pub fn path(&self) -> Option<&str> {
+        self.path.get().map(String::as_str)
+    }
+}
+
+struct Registry {
+    ids: Map<u64, u32>,
+    named: usize,
+    overflow_row: u32,
+}
+
+/// Scope `id` is row `id - 1`.
+static SCOPES: Table<Scope, 64, 320> = Table::new();
+static REGISTRY: SpinLock<Registry> =
+    SpinLock::new(Registry { ids: hash::new_map(), named: 0, overflow_row: NO_SCOPE });
+
+#[inline(always)]
+pub fn get(id: u32) -> Option<&'static Scope> {
+    SCOPES.get(id.checked_sub(1)?)
+}
+
+/// The scopes that have rows of their own, parents first.
+pub fn rows() -> impl Iterator<Item = (u32, &'static Scope, &'static str)> {
+    SCOPES.iter().filter_map(|(index, scope)| Some((index + 1, scope, scope.path()?)))
+}
+
+/// The rows that a scope's blocks count in: its own, and those of the scopes around it.
+#[inline(always)]
+pub fn rows_of(id: u32) -> impl Iterator<Item = u32> {
+    std::iter::successors(get(id), |scope| get(scope.parent.load(Relaxed)))
+        .map(|scope| scope.row.load(Relaxed))
+}
+
+pub fn path_of(id: u32) -> Option<&'static str> {
+    get(rows_of(id).next()?)?.path()
+}
+
+#[inline(always)]
+pub fn key(parent: u32, name: &str) -> u64 {
+    hash::of_text(parent.into(), name)
+}
+
+/// The scope `name` inside `parent`, made if it is new. Without memory, it is `parent`.
+#[cold]
+pub fn find_or_add(parent: u32, name: &str) -> u32 {
+    own::within(Pool::Tables, || REGISTRY.lock().find_or_add(parent, name)).unwrap_or(parent)
+}
+
+impl Registry {
+    fn find_or_add(&mut self, parent: u32, name: &str) -> Option<u32> {
+        if let Some(&id) = self.ids.get(&key(parent, name)) {
+            return Some(id);
+        }
+        let outer = get(parent);
+        if outer.is_some_and(|outer| outer.row.load(Relaxed) == self.overflow_row) {
+            return Some(parent);
+        }
+        if self.named < MOST_SCOPES
+            && outer.is_none_or(|outer| outer.depth.load(Relaxed) < MOST_DEPTH)
+        {
+            self.named += 1;
+            let part = if name == OVERFLOW_NAME { name.replace('(', "%28") } else { escape(name) };
+            let path =
+                outer.and_then(Scope::path).map_or(part.clone(), |outer| format!("{outer}/{part}"));
+            return self.add(key(parent, name), parent, Ok(path));
+        }
+        if self.overflow_row == NO_SCOPE {
+            self.overflow_row =
+                self.add(overflow_key(NO_SCOPE), NO_SCOPE, Ok(OVERFLOW_NAME.into()))?;
+        }
+        let known = self.ids.get(&overflow_key(parent)).copied();
+        known.or_else(|| self.add(overflow_key(parent), parent, Err(self.overflow_row)))
+    }
+
+    /// Adds a scope with a path of its own, or with another's row.
+    fn add(&mut self, key: u64, parent: u32, path_or_row: Result<String, u32>) -> Option<u32> {
+        self.ids.try_reserve(1).ok()?;
+        let (index, scope) = SCOPES.push()?;
+        scope.parent.store(parent, Relaxed);
+        scope.depth.store(get(parent).map_or(0, |outer| outer.depth.load(Relaxed)) + 1, Relaxed);
+        scope.row.store(path_or_row.as_ref().err().copied().unwrap_or(index + 1), Relaxed);
+        if let Ok(path) = path_or_row {
+            scope.path.get_or_init(|| Box::new(path));
+        }
+        self.ids.insert(key, index + 1);
+        Some(index + 1)
+    }
+}
+
+fn overflow_key(parent: u32) -> u64 {
+    hash::mix(!u64::from(parent))
+}
+
+/// A name as one part of a path. A `/` is written `%2F`, so that it cannot pose as nesting.
+pub fn escape(name: &str) -> String {
+    name.replace("%25", "%2525").replace("%2F", "%252F").replace('/', "%2F")
+}
+
+pub fn each_lock(visit: LockVisitor<'_>) {
+    visit(&REGISTRY);
+}

@@ -1,0 +1,254 @@
+//! Call sites: a stack, in one domain and one scope. Each has a number, which blocks carry.
+
+#![deny(unsafe_code)]
+
+use super::accounts::{self, HEAP};
+use super::sharded::Sharded;
+use super::tally::{Figures, Tally};
+use crate::hash::{SPREAD, mix};
+use crate::own::{Table, granules, zeroable};
+use crate::report::SiteRole;
+use crate::stack::Stack;
+use crate::sync::{Count, LockVisitor, Locked, SpinLock};
+use crossbeam_utils::CachePadded;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+
+/// Past this many, new stacks share one overflow site for each domain and scope.
+pub const MOST_SITES: usize = 500_000;
+/// Stands in where there is no memory even for that.
+pub const NO_SITE: u32 = 0;
+
+const ROLES: [SiteRole; 4] =
+    [SiteRole::Paused, SiteRole::Overflow, SiteRole::Segments, SiteRole::Stack];
+const STRIPES: usize = 64;
+
+/// Everything that makes a site but its stack.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Place {
+    pub account: u32,
+    pub scope: u32,
+    pub role: SiteRole,
+}
+
+impl Place {
+    /// Sites are told apart by this alone. At 64 bits, the chance that any two of the most
+    /// sites collide is under one in a hundred million.
+    #[inline(always)]
+    pub fn key(self, stack_hash: u64) -> u64 {
+        stack_hash ^ self.to_bits().wrapping_mul(SPREAD)
+    }
+
+    #[inline(always)]
+    fn to_bits(self) -> u64 {
+        u64::from(self.scope) | u64::from(self.account) << 32 | (self.role as u64) << 60 | 1 << 63
+    }
+}
+
+#[derive(Default)]
+#[repr(C)]
+pub struct Site {
+    /// 0 until the site is filled in.
+    place: AtomicU64,
+    /// The heap's also have shares in threads' caches. Guarded by the site's stripe.
+    tally: Tally,
+    stack: AtomicU64,
+}
+
+impl Site {
+    #[inline]
+    pub fn place(&self) -> Option<Place> {
+        let bits = self.place.load(Acquire);
+        let role = ROLES[(bits >> 60) as usize % ROLES.len()];
+        (bits != 0).then_some(Place {
+            account: (bits >> 32) as u32 & 0xffff,
+            scope: bits as u32,
+            role,
+        })
+    }
+
+    pub fn stack(&self) -> Stack {
+        Stack::from_bits(self.stack.load(Relaxed))
+    }
+}
+
+/// Site `id` is row `id - 1`. Ids fit in 20 bits.
+static SITES: Table<Site, 256, 4095> = Table::new();
+static IDS: Sharded<u32, 64> = Sharded::new();
+static TALLY_LOCKS: [CachePadded<SpinLock<()>>; STRIPES] =
+    [const { CachePadded::new(SpinLock::new(())) }; STRIPES];
+
+#[inline]
+pub fn get(id: u32) -> Option<&'static Site> {
+    SITES.get(id.checked_sub(1)?)
+}
+
+pub fn count() -> usize {
+    SITES.len()
+}
+
+/// The site with that place and stack. `keep` is called only if it is new.
+#[inline(never)]
+pub fn find_or_add(place: Place, stack_hash: u64, keep: &mut dyn FnMut() -> Option<Stack>) -> u32 {
+    let has_stack = matches!(place.role, SiteRole::Stack | SiteRole::Segments);
+    let key = place.key(stack_hash);
+    let mut shard = IDS.lock((mix(key) >> 40) as usize);
+    if let Some(&mut id) = shard.get(key) {
+        return id;
+    }
+    let stack = if has_stack {
+        (SITES.len() < MOST_SITES).then(keep).flatten()
+    } else {
+        Some(Stack::default())
+    };
+    let Some(stack) = stack else {
+        drop(shard);
+        return without_stack(Place { role: SiteRole::Overflow, ..place });
+    };
+    let Some((index, site)) =
+        SITES.push().filter(|&(index, _)| shard.insert(key, index + 1).is_some())
+    else {
+        granules::set_exhausted();
+        return NO_SITE;
+    };
+    site.stack.store(stack.to_bits(), Relaxed);
+    site.place.store(place.to_bits(), Release);
+    index + 1
+}
+
+pub fn without_stack(place: Place) -> u32 {
+    find_or_add(place, 0, &mut || None)
+}
+
+fn lock_tally(id: u32) -> Locked<'static, ()> {
+    TALLY_LOCKS[id as usize % STRIPES].lock()
+}
+
+/// Changes a site's shared tally.
+#[inline]
+pub fn with_tally(id: u32, change: impl FnOnce(&Tally)) {
+    if let Some(site) = get(id) {
+        let _guard = lock_tally(id);
+        change(&site.tally);
+    }
+}
+
+/// The figures of each site, at its id, with the shares in `caches` added in.
+pub fn read_all(caches: impl Iterator<Item = &'static TallyCache>) -> Vec<Figures> {
+    let _guards: [_; STRIPES] = std::array::from_fn(|stripe| TALLY_LOCKS[stripe].lock());
+    let heap_epoch = HEAP.epoch.get();
+    let mut figures = vec![Figures::default()];
+    figures.reserve_exact(SITES.len());
+    figures.extend((1..=SITES.len() as u32).map(|id| read_shared(id, heap_epoch)));
+    for share in caches.flat_map(|cache| &cache.shares) {
+        if let Some(sum) =
+            figures.get_mut(share.site() as usize).filter(|_| share.site() != NO_SITE)
+        {
+            sum.add(&share.tally.read(heap_epoch));
+        }
+    }
+    figures
+}
+
+fn read_shared(id: u32, heap_epoch: i64) -> Figures {
+    let read = |site: &Site| {
+        let account = accounts::get(site.place()?.account)?;
+        Some(site.tally.read(if account.id == HEAP.id { heap_epoch } else { account.epoch.get() }))
+    };
+    get(id).and_then(read).unwrap_or_default()
+}
+
+/// One site's live bytes, without a lock or an allocation.
+pub fn live_bytes(id: u32, caches: impl Iterator<Item = &'static TallyCache>) -> i64 {
+    let shares = caches.map(|cache| cache.place_of(id)).filter(|share| share.site() == id);
+    shares.fold(read_shared(id, 0).live.bytes, |sum, share| {
+        sum.wrapping_add(share.tally.read(0).live.bytes)
+    })
+}
+
+pub fn each_lock(visit: LockVisitor<'_>) {
+    IDS.each_lock(visit);
+    TALLY_LOCKS.iter().for_each(|lock| visit(&**lock));
+}
+
+zeroable! {
+    /// One thread's share of one heap site's tally.
+    #[repr(C)]
+    pub struct Share {
+        /// The site, and its scope above it.
+        key: Count,
+        pub tally: Tally,
+    }
+}
+
+impl Share {
+    #[inline(always)]
+    fn site(&self) -> u32 {
+        self.key.get() as u32
+    }
+
+    #[inline(always)]
+    pub fn scope(&self) -> u32 {
+        (self.key.get() >> 32) as u32
+    }
+
+    #[inline(never)]
+    fn reassign(&self, id: u32) {
+        with_tally(self.site(), |shared| {
+            let epoch = HEAP.epoch.get();
+            shared.absorb(epoch, self.tally.read(epoch));
+            self.tally.clear();
+        });
+        if self.site() == NO_SITE {
+            self.tally.clear();
+        }
+        let scope = get(id).and_then(Site::place).map_or(0, |place| place.scope);
+        // A reader must not take the new site's first figures for the old one's.
+        self.key.set(i64::from(scope) << 32 | i64::from(id));
+        std::sync::atomic::fence(Release);
+    }
+}
+
+zeroable! {
+    /// A thread's shares in the sites that it has lately used, so that threads at one site do not
+    /// fight over its tally.
+    pub struct TallyCache {
+        shares: [Share; 1024],
+    }
+}
+
+impl TallyCache {
+    #[inline(always)]
+    fn place_of(&self, id: u32) -> &Share {
+        &self.shares[id as usize % self.shares.len()]
+    }
+
+    /// For the cache's own thread.
+    #[inline(always)]
+    pub fn share(&self, id: u32) -> &Share {
+        let share = self.place_of(id);
+        if share.site() != id {
+            share.reassign(id);
+        }
+        share
+    }
+}
+
+zeroable! {
+    /// A thread's memory of which key is which site.
+    pub struct SiteCache {
+        /// Pairs of a key and an id.
+        entries: [[u64; 2]; 2048],
+    }
+}
+
+impl SiteCache {
+    #[inline(always)]
+    pub fn get_or(&mut self, key: u64, find: impl FnOnce() -> u32) -> u32 {
+        let entry = &mut self.entries[(key >> 53) as usize];
+        if entry[0] != key {
+            *entry = [key, find().into()];
+        }
+        entry[1] as u32
+    }
+}

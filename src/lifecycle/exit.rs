@@ -1,0 +1,128 @@
+//! The report at exit.
+
+use super::outputs;
+use crate::format::text::{self, TextOptions};
+use crate::leak::{self, Request, Start};
+use crate::ledger::{accounts, config, inside, locks, scopes};
+use crate::own::{self, Pool, Route, route};
+use crate::report::{LeakStatus, Report};
+use crate::snapshot::{self, Naming};
+use crate::sync::retry_while;
+use crate::sys;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+
+/// How long the tracker's locks get to come free, on top of a leak check that may be under way.
+const LOCK_PATIENCE_NS: u64 = 2_000_000_000;
+/// How long a second exiting thread waits for the report.
+const EXIT_PATIENCE_NS: u64 = 60_000_000_000;
+
+static REPORTING: AtomicBool = AtomicBool::new(false);
+
+pub extern "C" fn report() {
+    let Some(config) = config::peek() else { return };
+    let is_used = config.shim.is_some()
+        || accounts::hooked().next().is_some()
+        || scopes::rows().next().is_some();
+    if !is_used || REPORTING.swap(true, SeqCst) {
+        return;
+    }
+    sys::at_exit(hold_back_other_exits);
+    // If `exit` was called by a signal handler that interrupted the tracker, that work never resumes.
+    let interrupted = route::get();
+    if interrupted == Route::Reports {
+        snapshot::skip_names();
+    }
+    own::within(Pool::Reports, || {
+        let is_child = config::fork_generation() > 0;
+        let is_wanted = !outputs::paths().is_empty()
+            || !is_child
+                && (config.settings.summary && !config.is_off() || config.settings.exit_code != 0);
+        if !is_child {
+            outputs::show_warnings();
+        }
+        if is_wanted && locks_come_free(interrupted.is_inside()) {
+            let start = if config.checks_leaks() && snapshot::loader_is_usable() {
+                Start::at_exit()
+            } else {
+                Start::default()
+            };
+            // A fault in the report must not become the program's.
+            let _ = std::panic::catch_unwind(|| make_report(start, is_child));
+        }
+    });
+    REPORTING.store(false, SeqCst);
+}
+
+/// A second thread in `exit` would find no handlers left, and end the process mid-report.
+extern "C" fn hold_back_other_exits() {
+    if REPORTING.load(SeqCst) {
+        sys::at_exit(hold_back_other_exits);
+        let deadline = sys::monotonic_ns() + EXIT_PATIENCE_NS;
+        retry_while(|| sys::monotonic_ns() < deadline, || (!REPORTING.load(SeqCst)).then_some(()));
+    }
+}
+
+fn locks_come_free(may_hold_one: bool) -> bool {
+    let config = config::get();
+    let check_ns = if may_hold_one {
+        0
+    } else {
+        config.settings.leak_timeout.as_nanos().min(EXIT_PATIENCE_NS.into()) as u64
+    };
+    let patience_ns =
+        if may_hold_one { LOCK_PATIENCE_NS / 10 } else { LOCK_PATIENCE_NS + check_ns };
+    let free = config.is_off() || locks::are_obtainable(patience_ns);
+    if !free {
+        sys::write_stderr(
+            "memledger: no report: a signal handler or a stuck thread interrupted the tracker\n",
+        );
+    }
+    free
+}
+
+fn make_report(start: Start, is_child: bool) {
+    let settings = &config::get().settings;
+    let is_off = config::get().is_off();
+    inside::current_thread().filter(|_| !is_off).inspect(|thread| thread.publish());
+    let verdict = if is_off {
+        Default::default()
+    } else {
+        leak::check(Request { start, at_exit: true, only_thread: None })
+    };
+    sys::on_roomy_stack(|| {
+        let paths = outputs::paths();
+        let naming = if paths.is_empty() { Naming::ForSummary } else { Naming::All };
+        let mut report = snapshot::full(verdict, naming, outputs::suppressions());
+        report.process.at_exit = true;
+        outputs::save(&report, &paths);
+        if settings.summary && !is_off && !is_child {
+            let options =
+                TextOptions { color: wants_color(), list_reachable: settings.show_reachable };
+            sys::write_stderr(&text::summary(&report, &options));
+        }
+        set_exit_status(&report, settings.exit_code);
+    });
+}
+
+fn wants_color() -> bool {
+    anstream::AutoStream::choice(&std::io::stderr()) != anstream::ColorChoice::Never
+}
+
+fn set_exit_status(report: &Report, status: u8) {
+    let leaks = &report.leaks;
+    if status == 0 {
+        return;
+    }
+    if leaks.leaked_bytes() > 0 || leaks.status == LeakStatus::Partial {
+        if !sys::replace_zero_exit_status(status) {
+            outputs::warn(
+                "MEMLEDGER_EXIT_CODE: the exit status cannot be changed on this platform",
+            );
+        }
+    } else if leaks.status == LeakStatus::NotRun {
+        let reason = leaks.reason.as_deref().unwrap_or_default();
+        outputs::warn(&format!(
+            "MEMLEDGER_EXIT_CODE is set, but leaks were not looked for: {reason}"
+        ));
+    }
+}

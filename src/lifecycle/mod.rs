@@ -1,0 +1,41 @@
+//! What happens without being called: before `main`, around `fork`, and at exit.
+
+mod exit;
+#[cfg(has_fork)]
+mod fork;
+pub mod outputs;
+
+use crate::ledger::{accounts, book, config, locks};
+use crate::own::{self, Pool};
+use crate::sys;
+
+#[used]
+#[cfg_attr(all(unix, not(target_vendor = "apple")), unsafe(link_section = ".init_array"))]
+#[cfg_attr(target_vendor = "apple", unsafe(link_section = "__DATA,__mod_init_func"))]
+#[cfg_attr(windows, unsafe(link_section = ".CRT$XCU"))]
+static BEFORE_MAIN: extern "C" fn() = before_main;
+
+/// The lowest priority runs last: after thread-local destructors, `atexit` handlers and the
+/// program's own destructors.
+#[cfg(linux_sys)]
+#[used]
+#[unsafe(link_section = ".fini_array.00000")]
+static AT_EXIT: extern "C" fn() = exit::report;
+
+/// Does the part of starting that has no place inside an allocator call.
+extern "C" fn before_main() {
+    let config = config::get();
+    own::within(Pool::Tables, || {
+        outputs::prepare();
+        if config.tracks_heap() {
+            // These are needed when an allocation fails, which is no time to make them.
+            book::ensure(&accounts::HEAP);
+            locks::create_all();
+        }
+        sys::keep_loaded();
+    });
+    #[cfg(has_fork)]
+    sys::at_fork(fork::before, fork::in_parent, fork::in_child);
+    #[cfg(not(linux_sys))]
+    sys::at_exit(exit::report);
+}

@@ -1,0 +1,75 @@
+//! Vectors for use while other threads are stopped, perhaps holding any allocator's lock.
+
+use super::{Pool, arena};
+use allocator_api2::alloc::{AllocError, Allocator};
+use std::alloc::Layout;
+use std::ptr::NonNull;
+
+/// Takes every block straight from the system.
+#[derive(Clone, Copy, Default)]
+pub struct Direct;
+
+// SAFETY: blocks are valid until freed, through any copy of this allocator.
+unsafe impl Allocator for Direct {
+    fn allocate(&self, layout: Layout) -> Result<NonNull<[u8]>, AllocError> {
+        let block = arena::allocate_large(layout, Pool::Tables).ok_or(AllocError)?;
+        Ok(NonNull::slice_from_raw_parts(block, layout.size()))
+    }
+
+    unsafe fn deallocate(&self, block: NonNull<u8>, layout: Layout) {
+        // SAFETY: the caller's promise.
+        unsafe { arena::free(block, layout) };
+    }
+}
+
+/// A vector that takes no lock, and whose growth can fail. The leak scan never reads it.
+pub struct DirectVec<T>(allocator_api2::vec::Vec<T, Direct>);
+
+impl<T> Default for DirectVec<T> {
+    fn default() -> Self {
+        Self(allocator_api2::vec::Vec::new_in(Direct))
+    }
+}
+
+impl<T> DirectVec<T> {
+    pub fn filled(length: usize, fill: impl FnMut() -> T) -> Option<Self> {
+        let mut vector = Self::default();
+        vector.reserve(length)?;
+        vector.0.resize_with(length, fill);
+        Some(vector)
+    }
+
+    pub fn reserve(&mut self, more: usize) -> Option<()> {
+        self.0.try_reserve(more.max((64 << 10) / size_of::<T>())).ok()
+    }
+
+    #[inline]
+    pub fn push(&mut self, value: T) -> Option<()> {
+        if self.0.len() == self.0.capacity() {
+            self.reserve(1)?;
+        }
+        self.0.push(value);
+        Some(())
+    }
+
+    #[inline]
+    pub fn pop(&mut self) -> Option<T> {
+        self.0.pop()
+    }
+}
+
+impl<T> std::ops::Deref for DirectVec<T> {
+    type Target = [T];
+
+    #[inline]
+    fn deref(&self) -> &[T] {
+        &self.0
+    }
+}
+
+impl<T> std::ops::DerefMut for DirectVec<T> {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut [T] {
+        &mut self.0
+    }
+}

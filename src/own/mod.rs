@@ -1,0 +1,87 @@
+//! The tracker's own memory, and how a thread knows that it is inside the tracker.
+//!
+//! The tracker uses ordinary collections, which call the global allocator: the shim itself. Each
+//! thread therefore has a [`Route`] that tells the shim what a call is for. The tracker's calls
+//! are served from a private arena. Its blocks are known by address, so they are never counted as
+//! the program's, whoever frees them, and the inner allocator never sees them.
+
+pub mod arena;
+pub mod deferred;
+#[cfg(leak_scan)]
+mod direct;
+pub mod granules;
+pub mod route;
+mod table;
+
+#[cfg(leak_scan)]
+pub use direct::DirectVec;
+pub use granules::Pool;
+pub use route::Route;
+pub use table::Table;
+
+use std::alloc::Layout;
+
+/// Runs `work` with its allocations served from `pool`.
+#[inline]
+pub fn within<R>(pool: Pool, work: impl FnOnce() -> R) -> R {
+    struct Restore(Route);
+    impl Drop for Restore {
+        #[inline]
+        fn drop(&mut self) {
+            route::set(self.0);
+            if !self.0.is_inside() {
+                deferred::run();
+            }
+        }
+    }
+    let _restore = Restore(route::get());
+    route::set(match pool {
+        Pool::Tables => Route::Tables,
+        Pool::Reports => Route::Reports,
+    });
+    work()
+}
+
+/// Makes room in one of the tracker's vectors. False if there is no memory for it.
+#[inline]
+pub fn reserve<T>(vector: &mut Vec<T>, more: usize) -> bool {
+    vector.capacity() - vector.len() >= more
+        || within(Pool::Tables, || vector.try_reserve(more).is_ok())
+}
+
+/// A type for which all zeros is a value.
+///
+/// # Safety
+/// That must be so.
+pub unsafe trait Zeroable {}
+
+// SAFETY: zero is a number.
+unsafe impl Zeroable for u64 {}
+// SAFETY: as above.
+unsafe impl Zeroable for crate::sync::Count {}
+// SAFETY: as above.
+unsafe impl Zeroable for std::sync::atomic::AtomicU64 {}
+// SAFETY: an array is only its elements.
+unsafe impl<T: Zeroable, const N: usize> Zeroable for [T; N] {}
+
+/// A zeroed box, whose pages cost nothing until they are written.
+pub fn zeroed<T: Zeroable>() -> Option<Box<T>> {
+    const { assert!(size_of::<T>() > 0) };
+    // SAFETY: the size is not zero.
+    let memory = within(Pool::Tables, || unsafe { std::alloc::alloc_zeroed(Layout::new::<T>()) });
+    // SAFETY: it is from the global allocator, with `T`'s layout, and zeros are a `T`.
+    (!memory.is_null()).then(|| unsafe { Box::from_raw(memory.cast()) })
+}
+
+/// Declares a struct of [`Zeroable`] fields, which is then one itself.
+macro_rules! zeroable {
+    ($(#[$meta:meta])* $vis:vis struct $name:ident {
+        $($(#[$field_meta:meta])* $field_vis:vis $field:ident: $type:ty,)*
+    }) => {
+        $(#[$meta])* $vis struct $name { $($(#[$field_meta])* $field_vis $field: $type,)* }
+        #[allow(unsafe_code)]
+        // SAFETY: the bounds make every field zeroable.
+        unsafe impl $crate::own::Zeroable for $name where $($type: $crate::own::Zeroable,)* {}
+    };
+}
+pub(crate) use zeroable;

@@ -1,0 +1,147 @@
+//! Settings: given in code, and overridden by `MEMLEDGER_*` variables.
+
+#![deny(unsafe_code)]
+
+mod parse;
+
+use crate::report::Mode;
+use std::ffi::{CStr, OsString};
+use std::time::Duration;
+
+/// Declares each setting once: its builder method, type, default, variable and parser.
+macro_rules! settings {
+    ($($(#[doc = $doc:literal])* $name:ident: $type:ty = $default:expr, $variable:literal, $parser:expr;)*) => {
+        /// How the tracker behaves. Each setting has a `MEMLEDGER_*` variable, which wins.
+        ///
+        /// ```
+        /// use memledger::{Mode, Settings};
+        ///
+        /// memledger::install!(settings = Settings::new().mode(Mode::Sampled).summary(false));
+        /// # fn main() {}
+        /// ```
+        #[derive(Clone, Copy, Debug, PartialEq)]
+        #[must_use]
+        pub struct Settings {
+            $(pub(crate) $name: $type,)*
+        }
+
+        impl Settings {
+            /// The defaults.
+            pub const fn new() -> Self {
+                Self { $($name: $default,)* }
+            }
+
+            $(
+                $(#[doc = $doc])*
+                #[doc = concat!("\nVariable: `", $variable, "`.")]
+                pub const fn $name(mut self, value: $type) -> Self {
+                    self.$name = value;
+                    self
+                }
+            )*
+
+            pub(crate) const VARIABLES: &[&str] = &[$($variable),*];
+
+            /// Applies the variables that `lookup` finds, and returns a line for each wrong one.
+            pub(crate) fn override_from(&mut self, lookup: impl Fn(&CStr) -> Option<OsString>) -> Vec<String> {
+                let mut warnings = Vec::new();
+                $(
+                    let name = CStr::from_bytes_with_nul(concat!($variable, "\0").as_bytes());
+                    if let Some(value) = name.ok().and_then(&lookup) {
+                        warnings.extend(parse::apply($variable, &value, $parser, &mut self.$name));
+                    }
+                )*
+                warnings
+            }
+        }
+    };
+}
+
+settings! {
+    /// How much is recorded about the heap. Default: [`Mode::Full`].
+    mode: Mode = Mode::Full, "MEMLEDGER_MODE", parse::mode;
+    /// Comma-separated files to write at exit, each in the format of its ending. `%p` stands for
+    /// the process id. Default: none.
+    out: &'static str = "", "MEMLEDGER_OUT", parse::text;
+    /// Whether a summary goes to standard error at exit. Default: on.
+    summary: bool = true, "MEMLEDGER_SUMMARY", parse::switch;
+    /// The most frames kept of a stack, from 1 to 1024. Default: 128.
+    max_depth: u16 = 128, "MEMLEDGER_MAX_DEPTH", parse::whole::<u16, 1, 1024>;
+    /// Counts in shared counters, so that peaks are exact across threads. Threads that allocate
+    /// at once then slow each other down. Default: off.
+    exact_peak: bool = false, "MEMLEDGER_EXACT_PEAK", parse::switch;
+    /// The mean bytes between samples in [`Mode::Sampled`]. Default: 512 KiB.
+    sample_period: u64 = 512 << 10, "MEMLEDGER_SAMPLE_PERIOD", parse::positive_size;
+    /// Makes sampling repeatable. Default: 0, which takes a seed from the clock.
+    sample_seed: u64 = 0, "MEMLEDGER_SAMPLE_SEED", parse::whole::<u64, 0, { u64::MAX }>;
+    /// Whether leaks are looked for in [`Mode::Full`]. When off, no thread is stopped and no
+    /// memory is scanned or wiped. Default: on.
+    leak_check: bool = true, "MEMLEDGER_LEAK_CHECK", parse::switch;
+    /// How long the leak scan may take before it leaves the rest unjudged. Default: 5 s.
+    leak_timeout: Duration = Duration::from_secs(5), "MEMLEDGER_LEAK_TIMEOUT", parse::duration;
+    /// Suppresses the leaks of a site if, with what they keep alive, they come to fewer bytes
+    /// than this. Default: 0.
+    leak_threshold: u64 = 0, "MEMLEDGER_LEAK_THRESHOLD", parse::size;
+    /// A file of leaks to suppress, in LeakSanitizer's format. Default: none.
+    suppressions: &'static str = "", "MEMLEDGER_SUPPRESSIONS", parse::text;
+    /// Whether the summary lists reachable memory by site. Default: off.
+    show_reachable: bool = false, "MEMLEDGER_SHOW_REACHABLE", parse::switch;
+    /// The status to end with, in place of 0, if there are leaks or the check was partial.
+    /// Default: 0, which never changes the status.
+    exit_code: u8 = 0, "MEMLEDGER_EXIT_CODE", parse::whole::<u8, 0, 255>;
+    /// The first steps, whose growth does not count. Default: 3.
+    warmup_steps: u32 = 3, "MEMLEDGER_WARMUP_STEPS", parse::whole::<u32, 0, { u32::MAX as u64 }>;
+    /// Makes an allocation fail if the heap would pass this many bytes. Default: 0, for no limit.
+    heap_limit: u64 = 0, "MEMLEDGER_HEAP_LIMIT", parse::size;
+    /// Whether the first failed heap allocation writes the counters and top sites to standard
+    /// error. Default: off, but always on with a heap limit.
+    oom_note: bool = false, "MEMLEDGER_OOM_NOTE", parse::switch;
+    /// How many of the latest single allocations and frees to keep. Default: 0.
+    event_log: u32 = 0, "MEMLEDGER_EVENT_LOG", parse::whole::<u32, 0, 10_000_000>;
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn read(pairs: &[(&str, &str)]) -> (Settings, Vec<String>) {
+        let mut settings = Settings::new().max_depth(9);
+        let lookup = |name: &CStr| {
+            pairs.iter().find(|pair| pair.0.as_bytes() == name.to_bytes()).map(|pair| pair.1.into())
+        };
+        let warnings = settings.override_from(lookup);
+        (settings, warnings)
+    }
+
+    #[test]
+    fn variables_win_in_any_case_and_with_spaces() {
+        let (settings, warnings) = read(&[
+            ("MEMLEDGER_MODE", " Counters\t"),
+            ("MEMLEDGER_MAX_DEPTH", "32 "),
+            ("MEMLEDGER_HEAP_LIMIT", " 1.5 gib"),
+            ("MEMLEDGER_SUMMARY", "OFF"),
+            ("MEMLEDGER_LEAK_TIMEOUT", ""),
+        ]);
+        let expected =
+            Settings::new().mode(Mode::Counters).max_depth(32).heap_limit(3 << 29).summary(false);
+        assert_eq!((settings, warnings), (expected, vec![]));
+    }
+
+    #[test]
+    fn a_wrong_value_is_named_and_the_setting_stays() {
+        let (settings, warnings) = read(&[("MEMLEDGER_MAX_DEPTH", "deep\n\x1b[2J")]);
+        assert_eq!(settings.max_depth, 9);
+        assert_eq!(
+            warnings,
+            [
+                r#"MEMLEDGER_MAX_DEPTH="deep\n\u{1b}[2J" is ignored: expected a whole number from 1 to 1024"#
+            ]
+        );
+    }
+}

@@ -1,0 +1,142 @@
+//! Turning findings into the report's verdict: suppressing, grouping and adding up.
+
+#![deny(unsafe_code)]
+
+use super::site_list::SiteList;
+use crate::hash::Map;
+use crate::leak::{Finding, Verdict, suppressions};
+use crate::ledger::{config, totals};
+use crate::report::{HEAP, Leak, LeakClass, LeakStatus, Leaks, Report, Suppression};
+use crate::sync::figure;
+use std::cmp::Reverse;
+
+/// The verdict's findings, with the heap's sites as unjudged if it has none for them.
+pub fn findings(verdict: &Verdict, sites: &SiteList) -> Vec<Finding> {
+    let unjudged = sites.live_on_heap().filter(|_| !verdict.covers_heap);
+    let unjudged =
+        unjudged.map(|(site, bytes, blocks)| Finding { site, bytes, blocks, ..Finding::default() });
+    verdict.findings.values().cloned().chain(unjudged).collect()
+}
+
+/// `findings` have the report's numbers for sites.
+pub fn summarise(
+    report: &Report,
+    verdict: &Verdict,
+    mut findings: Vec<Finding>,
+    patterns: &[String],
+) -> Leaks {
+    let suppressions = suppress(report, &mut findings, patterns);
+    let is_heap = |finding: &&Finding| {
+        report.sites.get(finding.site as usize).is_some_and(|site| site.domain == HEAP)
+    };
+    // Without a scan, the heap's counter is exact where its sites may be estimates, or absent.
+    let counted = findings.iter().filter(|finding| verdict.covers_heap || !is_heap(finding));
+    let sum = |class| {
+        counted
+            .clone()
+            .filter(|finding| finding.fate.class == class)
+            .fold(0, |sum, finding| finding.bytes.saturating_add(sum))
+    };
+    let heap_bytes = report.domain(HEAP).map_or(0, |heap| heap.current_bytes);
+    let unrecorded =
+        if verdict.covers_heap { figure(totals::UNRECORDED_BYTES.get()) } else { heap_bytes };
+    let scanned = verdict.status != LeakStatus::NotRun;
+    Leaks {
+        status: verdict.status,
+        reason: verdict.reason.clone(),
+        lost_bytes: scanned.then(|| sum(LeakClass::Lost)),
+        indirect_bytes: scanned.then(|| sum(LeakClass::Indirect)),
+        reachable_bytes: scanned.then(|| sum(LeakClass::Reachable) + verdict.spare_bytes),
+        unfreed_bytes: sum(LeakClass::Unfreed),
+        suppressed_bytes: sum(LeakClass::Suppressed),
+        unjudged_bytes: sum(LeakClass::Unjudged)
+            + unrecorded
+            + if scanned { 0 } else { verdict.spare_bytes },
+        unstopped_threads: verdict.unstopped_threads,
+        groups: group(&findings, report.sites.len()),
+        suppressions,
+    }
+}
+
+/// The site that a leak is blamed on.
+fn head_of(finding: &Finding) -> u32 {
+    if finding.fate.class == LeakClass::Indirect { finding.fate.root_site } else { finding.site }
+}
+
+/// A lost block that is suppressed takes what it keeps alive with it.
+fn suppress(report: &Report, findings: &mut [Finding], patterns: &[String]) -> Vec<Suppression> {
+    let mut counts: Vec<_> = patterns
+        .iter()
+        .map(|pattern| Suppression { pattern: pattern.clone(), bytes: 0, blocks: 0 })
+        .collect();
+    let mut known: Map<u32, Option<usize>> = Map::default();
+    let mut pattern_for = |site| {
+        *known
+            .entry(site)
+            .or_insert_with(|| patterns.iter().position(|pattern| matches(report, site, pattern)))
+    };
+    let mut blamed: Map<u32, u64> = Map::default();
+    for finding in findings.iter_mut().filter(|finding| finding.fate.class.is_leak()) {
+        if let Some(index) = pattern_for(head_of(finding)).or_else(|| pattern_for(finding.site)) {
+            (counts[index].bytes, counts[index].blocks) =
+                (counts[index].bytes + finding.bytes, counts[index].blocks + finding.blocks);
+            finding.fate.class = LeakClass::Suppressed;
+        } else {
+            *blamed.entry(head_of(finding)).or_default() += finding.bytes;
+        }
+    }
+    for finding in findings.iter_mut().filter(|finding| finding.fate.class.is_leak()) {
+        if blamed[&head_of(finding)] < config::get().settings.leak_threshold {
+            finding.fate.class = LeakClass::Suppressed;
+        }
+    }
+    counts
+}
+
+fn matches(report: &Report, site: u32, pattern: &str) -> bool {
+    report.sites.get(site as usize).into_iter().flat_map(|site| report.stack(site)).any(|frame| {
+        let module = frame
+            .module
+            .and_then(|index| report.modules.get(index as usize))
+            .map(|module| &module.path);
+        [frame.function.as_ref(), frame.file.as_ref(), module]
+            .into_iter()
+            .flatten()
+            .any(|text| suppressions::matches(pattern, text))
+    })
+}
+
+fn group(findings: &[Finding], site_count: usize) -> Vec<Leak> {
+    let mut findings: Vec<_> =
+        findings.iter().filter(|finding| (finding.site as usize) < site_count).collect();
+    // The largest comes first, and gives the group its label and holder.
+    findings.sort_by_key(|finding| (Reverse(finding.largest_bytes), finding.fate.holder_site));
+    let mut groups: Map<(LeakClass, u32), Leak> = Map::default();
+    for &&Finding { site, fate, bytes, blocks, ref label, .. } in &findings {
+        let held_by = Some(fate.holder_site)
+            .filter(|&holder| fate.class == LeakClass::Indirect && (holder as usize) < site_count);
+        let new =
+            || Leak { class: fate.class, site, held_by, label: label.clone(), ..Leak::default() };
+        let group = groups.entry((fate.class, site)).or_insert_with(new);
+        (group.bytes, group.blocks, group.cycle) = (
+            group.bytes.saturating_add(bytes),
+            group.blocks + blocks,
+            group.cycle || fate.in_cycle,
+        );
+    }
+    for finding in findings.iter().filter(|finding| finding.fate.class == LeakClass::Indirect) {
+        if let Some(root) = groups.get_mut(&(LeakClass::Lost, finding.fate.root_site)) {
+            root.retained_bytes += finding.bytes;
+        }
+    }
+    let mut groups: Vec<_> = groups.into_values().collect();
+    groups.sort_by_key(|group| {
+        (
+            !group.class.is_leak(),
+            Reverse(group.bytes.saturating_add(group.retained_bytes)),
+            group.class,
+            group.site,
+        )
+    });
+    groups
+}

@@ -1,0 +1,133 @@
+//! Reading the ledger into a [`Report`].
+//!
+//! Figures are read first, with the ledger's numbers for sites. Then `site_list` names the sites
+//! that are needed and renumbers them. All of it runs inside the tracker, so a report's memory
+//! never counts as the program's.
+
+mod blocks;
+mod domains;
+mod leaks;
+mod origin;
+mod scopes;
+mod site_list;
+mod symbols;
+mod timeline;
+
+pub use site_list::Naming;
+pub use symbols::{loader_is_usable, skip_names};
+
+use crate::leak::Verdict;
+use crate::ledger::{config, growth, logs, sites, thread, totals};
+use crate::own::{arena, granules};
+use crate::report::{Build, FORMAT_VERSION, Growth, Mode, Process, Report, ThreadFigures};
+use crate::sync::figure;
+use crate::sys;
+use site_list::SiteList;
+
+/// A report of the process alone, with no figures.
+pub fn outline() -> Report {
+    let config = config::get();
+    let build = Build {
+        memledger_version: env!("CARGO_PKG_VERSION").into(),
+        target: env!("MEMLEDGER_BUILD_TARGET").into(),
+        profile: env!("MEMLEDGER_BUILD_PROFILE").into(),
+        debug_info: !matches!(env!("MEMLEDGER_BUILD_DEBUG"), "false" | "0" | "none" | ""),
+    };
+    let process = Process {
+        pid: Some(std::process::id()),
+        mode: config.mode(),
+        sample_period_bytes: (config.mode() == Mode::Sampled)
+            .then_some(config.settings.sample_period),
+        shim_installed: config.shim.is_some(),
+        started_unix_ms: config.started_unix_ms,
+        elapsed_ns: config::now_ns(),
+        build,
+        ..Process::default()
+    };
+    Report { format_version: FORMAT_VERSION, process, ..Report::default() }
+}
+
+/// The counters of domains, kinds, scopes and threads. Its cost does not depend on blocks or sites.
+pub fn counters() -> Report {
+    let mut report = outline();
+    if config::get().is_off() {
+        report.leaks.reason = Some("tracking is off".into());
+        return report;
+    }
+    report.domains = domains::all();
+    report.kinds = domains::kinds(&report.domains);
+    report.total = Some(totals::of_process());
+    report.scopes = scopes::all();
+    report.steps = growth::steps();
+    report.notes = notes();
+    report.process.tracker_bytes = report.process.shim_installed.then(arena::live_bytes);
+    report.leaks.unjudged_bytes = report.total.map_or(0, |total| total.current_bytes);
+    let names = thread::names().into_iter().filter(|_| config::get().tracks_heap());
+    let describe = |row: crate::ledger::thread_names::Named| ThreadFigures {
+        name: row.name(),
+        threads: row.threads,
+        total_bytes: figure(row.bytes),
+        total_blocks: figure(row.blocks),
+        current_bytes: None,
+    };
+    report.threads = names.map(describe).collect();
+    report
+}
+
+/// Everything. It reads debug info, and so needs a roomy stack.
+pub fn full(verdict: Verdict, naming: Naming, suppressions: &[String]) -> Report {
+    let mut report = counters();
+    let program = std::env::current_exe().ok();
+    report.process.program =
+        program.and_then(|path| Some(path.file_name()?.to_string_lossy().into_owned()));
+    (report.process.resident_bytes, report.process.peak_resident_bytes) = sys::resident_bytes();
+    if config::get().shim == Some(config::Inner::System) {
+        report.process.allocator_reserved_bytes = sys::malloc_reserved_bytes();
+    }
+    if config::get().is_off() {
+        return report;
+    }
+    let list = SiteList::new(sites::read_all(thread::tally_caches()));
+    domains::add_details(&mut report.domains, &list);
+    blocks::add(&mut report);
+    timeline::add(&mut report);
+    let describe = |found: growth::Growing| Growth {
+        site: found.site,
+        bytes_per_step: found.bytes_per_step,
+        current_bytes: found.current_bytes,
+        steps: found.steps,
+    };
+    report.growth = growth::growing()
+        .into_iter()
+        .filter(|found| list.is_listed(found.site))
+        .map(describe)
+        .collect();
+    report.growth.sort_by_key(|growth| (std::cmp::Reverse(growth.bytes_per_step), growth.site));
+
+    let mut findings = leaks::findings(&verdict, &list);
+    list.add_to(&mut report, &mut findings, naming);
+    report.leaks = leaks::summarise(&report, &verdict, findings, suppressions);
+    report
+}
+
+/// A report of some sites alone, with the given bytes and blocks as their totals.
+pub fn of_sites(totals: impl Iterator<Item = (u32, (u64, u64))>) -> Report {
+    let mut report = outline();
+    SiteList::of_totals(totals).add_to(&mut report, &mut [], Naming::All);
+    report
+}
+
+fn notes() -> Vec<String> {
+    let mut notes = logs::lock().notes.clone();
+    if granules::exhausted() {
+        notes.push(
+            "the tracker ran out of memory for its own tables, and went on with counters alone"
+                .into(),
+        );
+    }
+    if sites::count() >= sites::MOST_SITES {
+        notes
+            .push(format!("stacks past the first {} count in an overflow site", sites::MOST_SITES));
+    }
+    notes
+}

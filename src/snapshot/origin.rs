@@ -1,0 +1,127 @@
+//! Telling whose code a frame is: by its file where there is debug info, else by its name.
+
+#![deny(unsafe_code)]
+
+use crate::report::{Frame, Origin};
+
+const RUNTIME_CRATES: [&str; 7] =
+    ["std", "core", "alloc", "hashbrown", "test", "__rustc", "backtrace"];
+const RUNTIME_FOLDERS: [&str; 4] = ["/rustc/", "/rust/deps/", "/lib/rustlib/src/", "/backtrace-0."];
+const LIBRARY_FOLDERS: [&str; 3] = ["/registry/src/", "/git/checkouts/", "/vendor/"];
+const RUNTIME_MODULES: [&str; 5] = ["libc.so", "libpthread.so", "ld-linux", "libstd-", "libgcc_s"];
+const ALLOCATOR_ENTRIES: [&str; 3] = ["__rust_alloc", "__rust_alloc_zeroed", "__rust_realloc"];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Owner {
+    Tracker,
+    Code(Origin),
+}
+
+pub struct Classifier {
+    /// The crate that the program is probably built from.
+    program_crate: String,
+    /// The folder of the tracker's own sources.
+    own_folder: Option<String>,
+}
+
+impl Classifier {
+    /// `own_file` is what debug info calls one of the files beside this one.
+    pub fn new(program: &str, own_file: Option<&str>) -> Self {
+        let stem = program.split('.').next().unwrap_or_default();
+        // Cargo puts a hash after the name of a test or a benchmark.
+        let stem = stem
+            .rsplit_once('-')
+            .filter(|(_, hash)| hash.len() == 16)
+            .map_or(stem, |(name, _)| name);
+        let own_folder = own_file
+            .and_then(|file| Some(file.replace('\\', "/").rsplit_once("snapshot/")?.0.to_owned()));
+        Self { program_crate: stem.replace('-', "_"), own_folder }
+    }
+
+    pub fn owner(&self, frame: &Frame, module_path: &str) -> Owner {
+        let function = frame.function.as_deref().unwrap_or_default();
+        let file = frame.file.as_ref().map(|file| file.replace('\\', "/"));
+        let in_any = |text: &str, parts: &[&str]| parts.iter().any(|part| text.contains(part));
+        let is_own = match (&file, &self.own_folder) {
+            (Some(file), Some(folder)) => file.starts_with(folder),
+            _ => crate_of(function) == Some("memledger") && function != "memledger::main",
+        };
+        if is_own || ALLOCATOR_ENTRIES.iter().any(|entry| function.ends_with(entry)) {
+            return Owner::Tracker;
+        }
+        Owner::Code(match (file, crate_of(function)) {
+            _ if in_any(module_path, &RUNTIME_MODULES) => Origin::Runtime,
+            (Some(file), _) if in_any(&file, &RUNTIME_FOLDERS) => Origin::Runtime,
+            (Some(file), _) if in_any(&file, &LIBRARY_FOLDERS) => Origin::Library,
+            (Some(_), _) => Origin::User,
+            (None, Some(name)) if RUNTIME_CRATES.contains(&name) => Origin::Runtime,
+            (None, Some(name)) if name == self.program_crate => Origin::User,
+            (None, None) if function.is_empty() => Origin::Unknown,
+            (None, None)
+                if function.starts_with('_')
+                    || matches!(function, "main" | "start_thread" | "clone" | "clone3") =>
+            {
+                Origin::Runtime
+            }
+            (None, _) => Origin::Library,
+        })
+    }
+}
+
+/// The first crate that a function's path names: that of its type or, failing that, its trait.
+fn crate_of(function: &str) -> Option<&str> {
+    let (before, _) = function.split_once("::")?;
+    // A method of a primitive type, such as `<[u8]>::to_vec`, names none.
+    Some(
+        before
+            .rsplit(|c: char| !c.is_alphanumeric() && c != '_')
+            .next()
+            .filter(|name| !name.is_empty())
+            .unwrap_or("core"),
+    )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn frames_are_told_apart_with_and_without_files() {
+        let classifier = Classifier::new(
+            "my-app-0123456789abcdef",
+            Some("/deps/memledger/src/snapshot/symbols.rs"),
+        );
+        for (function, file, owner) in [
+            ("my_app::load", None, Owner::Code(Origin::User)),
+            ("<my_app::Cache as core::clone::Clone>::clone", None, Owner::Code(Origin::User)),
+            (
+                "<u8 as alloc::vec::spec_from_elem::SpecFromElem>::from_elem",
+                None,
+                Owner::Code(Origin::Runtime),
+            ),
+            ("<[u8]>::to_vec", None, Owner::Code(Origin::Runtime)),
+            ("serde_json::de::from_str", None, Owner::Code(Origin::Library)),
+            ("memledger::heap::full::allocated", None, Owner::Tracker),
+            ("__rustc::__rust_alloc", Some("/app/src/main.rs"), Owner::Tracker),
+            ("allocate", Some("/deps/memledger/src/heap/shim.rs"), Owner::Tracker),
+            (
+                "push<u8>",
+                Some("/rustc/0a1b/library/alloc/src/vec/mod.rs"),
+                Owner::Code(Origin::Runtime),
+            ),
+            (
+                "parse",
+                Some(r"C:\me\.cargo\registry\src\index\syn-2\src\lib.rs"),
+                Owner::Code(Origin::Library),
+            ),
+            ("load", Some("/app/src/main.rs"), Owner::Code(Origin::User)),
+        ] {
+            let frame = Frame {
+                function: Some(function.into()),
+                file: file.map(Into::into),
+                ..Frame::default()
+            };
+            assert_eq!(classifier.owner(&frame, "/app/my-app"), owner, "{function}");
+        }
+    }
+}

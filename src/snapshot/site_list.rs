@@ -1,0 +1,229 @@
+//! Turning the ledger's sites into the report's: choosing, naming, merging and renumbering them.
+
+#![deny(unsafe_code)]
+
+use super::symbols::Symbols;
+use crate::hash::Map;
+use crate::leak::Finding;
+use crate::ledger::accounts::{self, HEAP_ID};
+use crate::ledger::sites::{self, NO_SITE, Place};
+use crate::ledger::tally::{Figures, Weight};
+use crate::ledger::{config, scopes};
+use crate::report::{Fragmentation, LeakClass, Mode, Report, Site, SiteRole};
+use crate::sync::figure;
+
+/// A summary names no heap site of a program whose heap stayed smaller than this: std's own
+/// start-up is not worth reading debug info for.
+const TRIFLING_BYTES: u64 = 2048;
+
+/// Which sites get their stacks.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Naming {
+    All,
+    /// Those that a summary may show.
+    ForSummary,
+    LeaksOnly,
+}
+
+pub struct SiteList {
+    /// By the ledger's number.
+    figures: Vec<Figures>,
+    heap_is_sampled: bool,
+    /// False in `counters` mode, where the heap's sites have no figures, or stale ones.
+    heap_has_figures: bool,
+}
+
+fn place_of(id: u32) -> Option<Place> {
+    sites::get(id)?.place()
+}
+
+impl SiteList {
+    pub fn new(figures: Vec<Figures>) -> Self {
+        let mode = config::get().mode();
+        Self {
+            figures,
+            heap_is_sampled: mode == Mode::Sampled,
+            heap_has_figures: mode != Mode::Counters,
+        }
+    }
+
+    pub fn of_totals(totals: impl Iterator<Item = (u32, (u64, u64))>) -> Self {
+        let mut figures = vec![Figures::default(); sites::count() + 1];
+        for (id, (bytes, blocks)) in totals {
+            figures[id as usize].total = Weight { bytes: bytes as i64, blocks: blocks as i64 };
+        }
+        Self { figures, heap_is_sampled: false, heap_has_figures: true }
+    }
+
+    pub fn is_listed(&self, id: u32) -> bool {
+        place_of(id).is_some_and(|place| place.account != HEAP_ID || self.heap_has_figures)
+    }
+
+    fn is_sampled(&self, place: Place) -> bool {
+        self.heap_is_sampled && place.account == HEAP_ID
+    }
+
+    fn listed(&self) -> impl Iterator<Item = (u32, Place, &Figures)> {
+        let known = (0..).zip(&self.figures).filter(|&(id, _)| self.is_listed(id));
+        known.filter_map(|(id, figures)| Some((id, place_of(id)?, figures)))
+    }
+
+    /// Each heap site with live blocks, and their bytes and number.
+    pub fn live_on_heap(&self) -> impl Iterator<Item = (u32, u64, u64)> {
+        let live = self
+            .listed()
+            .filter(|(_, place, figures)| place.account == HEAP_ID && figures.live.bytes > 0);
+        live.map(|(id, _, figures)| {
+            (
+                id,
+                figure(figures.live.bytes),
+                Weight::count_of(figures.live.blocks, self.heap_is_sampled),
+            )
+        })
+    }
+
+    /// By account, where it is exact.
+    pub fn peak_blocks(&self) -> Map<u32, u64> {
+        let mut blocks = Map::default();
+        for (_, place, figures) in self.listed().filter(|&(_, place, _)| !self.is_sampled(place)) {
+            *blocks.entry(place.account).or_default() += figure(figures.at_peak.blocks);
+        }
+        blocks
+    }
+
+    /// Fills in the report's sites, frames and modules, and renumbers every mention of a site.
+    pub fn add_to(self, report: &mut Report, findings: &mut [Finding], naming: Naming) {
+        let wanted = self.wanted(report, findings, naming);
+        let mut symbols = Symbols::new(report.process.program.as_deref());
+        let mut index_of: Map<u32, u32> = Map::default();
+        let mut merged: Map<(u32, u32, SiteRole, bool, Vec<u32>), u32> = Map::default();
+        let mut sums: Vec<(Place, Figures)> = Vec::new();
+        for (id, is_named) in wanted {
+            let (Some(site), Some(place)) = (sites::get(id), place_of(id)) else { continue };
+            let (stack, cut) = if is_named {
+                (symbols.frames_of(site.stack()), site.stack().cut)
+            } else {
+                (Vec::new(), false)
+            };
+            // Stacks that differ only inside the tracker are one site.
+            let index = *merged
+                .entry((place.account, place.scope, place.role, cut, stack))
+                .or_insert(sums.len() as u32);
+            if index as usize == sums.len() {
+                sums.push((place, Figures::default()));
+            }
+            if let Some(figures) = self.figures.get(id as usize).filter(|_| self.is_listed(id)) {
+                sums[index as usize].1.add(figures);
+            }
+            index_of.insert(id, index);
+        }
+        report.sites = sums.iter().map(|(place, figures)| self.describe(*place, figures)).collect();
+        for ((.., cut, stack), index) in merged {
+            (report.sites[index as usize].cut, report.sites[index as usize].stack) = (cut, stack);
+        }
+        symbols.finish(report);
+
+        let renumber = |id: u32| index_of.get(&id).copied();
+        each_mention(report, &mut |site, _| *site = site.and_then(renumber));
+        for finding in findings {
+            for id in
+                [&mut finding.site, &mut finding.fate.root_site, &mut finding.fate.holder_site]
+            {
+                *id = renumber(*id).unwrap_or(u32::MAX);
+            }
+        }
+    }
+
+    /// The sites to list, in order, and whether each is to be named.
+    fn wanted(
+        &self,
+        report: &mut Report,
+        findings: &[Finding],
+        naming: Naming,
+    ) -> Vec<(u32, bool)> {
+        let heap_is_trifling =
+            report.domain(crate::report::HEAP).is_some_and(|heap| heap.peak_bytes < TRIFLING_BYTES);
+        let mut wanted: Map<u32, bool> = Map::default();
+        let mut want = |id: u32, is_shown: bool| {
+            *wanted.entry(id).or_default() |= is_shown || naming == Naming::All
+        };
+        for (id, place, figures) in self.listed() {
+            let holds_bytes = figures.live.bytes > 0 || figures.at_peak.bytes > 0;
+            if holds_bytes || figures.live.blocks > 0 || figures.total.blocks > 0 {
+                want(
+                    id,
+                    holds_bytes
+                        && naming == Naming::ForSummary
+                        && !(place.account == HEAP_ID && heap_is_trifling),
+                );
+            }
+        }
+        each_mention(report, &mut |site, is_shown| site.iter().for_each(|&id| want(id, is_shown)));
+        for finding in findings {
+            let is_shown = finding.fate.class.is_leak()
+                || config::get().settings.show_reachable
+                    && finding.fate.class == LeakClass::Reachable;
+            [finding.site, finding.fate.root_site, finding.fate.holder_site]
+                .into_iter()
+                .for_each(|id| want(id, is_shown));
+        }
+        let mut wanted: Vec<_> = wanted.into_iter().filter(|&(id, _)| id != NO_SITE).collect();
+        wanted.sort_unstable();
+        wanted
+    }
+
+    fn describe(&self, place: Place, figures: &Figures) -> Site {
+        let estimated = self.is_sampled(place);
+        let count = |blocks| Weight::count_of(blocks, estimated);
+        let lifetime_ns = (figures.freed_blocks > 0)
+            .then(|| figures.lifetime_ms as f64 * 1e6 / figures.freed_blocks as f64);
+        Site {
+            domain: accounts::get(place.account)
+                .map(|account| account.name.to_string())
+                .unwrap_or_default(),
+            scope: scopes::path_of(place.scope).map(str::to_owned),
+            role: place.role,
+            estimated,
+            current_bytes: figure(figures.live.bytes),
+            current_blocks: count(figures.live.blocks),
+            at_peak_bytes: figure(figures.at_peak.bytes),
+            at_peak_blocks: count(figures.at_peak.blocks),
+            total_bytes: figure(figures.total.bytes),
+            total_blocks: count(figures.total.blocks),
+            mean_lifetime_ns: lifetime_ns.map(|ns| ns as u64),
+            short_lived_blocks: count(figures.freed_blocks - figures.long_lived_blocks),
+            ..Site::default()
+        }
+    }
+}
+
+/// Is shown a mention of a site, and whether a summary may show it. A row that cannot do without
+/// its site is dropped if the visitor takes it away.
+type Visitor<'a> = &'a mut dyn FnMut(&mut Option<u32>, bool);
+
+fn each_mention(report: &mut Report, visit: Visitor<'_>) {
+    fn required(site: &mut u32, visit: Visitor<'_>) -> bool {
+        let mut mention = Some(*site);
+        visit(&mut mention, true);
+        mention.map(|new| *site = new).is_some()
+    }
+    fn in_segments(fragmentation: &mut Option<Fragmentation>, visit: Visitor<'_>) {
+        let segments =
+            fragmentation.iter_mut().flat_map(|fragmentation| &mut fragmentation.segments);
+        segments
+            .flat_map(|segment| &mut segment.blocks)
+            .for_each(|block| visit(&mut block.site, true));
+    }
+    for domain in &mut report.domains {
+        in_segments(&mut domain.fragmentation, visit);
+        if let Some(failure) = &mut domain.first_failure {
+            visit(&mut failure.site, true);
+            in_segments(&mut failure.fragmentation, visit);
+            failure.holders.retain_mut(|holder| required(&mut holder.site, visit));
+        }
+    }
+    report.growth.retain_mut(|growth| required(&mut growth.site, visit));
+    report.blocks.iter_mut().for_each(|block| visit(&mut block.site, false));
+    let logged = report.events.iter_mut().flat_map(|log| &mut log.events);
+    logged.chain(&mut report.timeline.failures).for_each(|event| visit(&mut event.site, false));
+}

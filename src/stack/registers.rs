@@ -1,0 +1,42 @@
+//! The three registers that a walk needs.
+
+use std::arch::asm;
+
+#[derive(Clone, Copy)]
+pub struct Registers {
+    /// Just past an instruction of the frame's function, as a return address is.
+    pub(super) pc: usize,
+    pub(super) sp: usize,
+    pub(super) fp: usize,
+}
+
+impl Registers {
+    /// The caller's own. They are good for a walk until the caller returns.
+    #[inline(always)]
+    pub fn here() -> Self {
+        let (pc, sp, fp);
+        // SAFETY: it only copies registers. Without `nostack`, it comes after the prologue.
+        #[cfg(target_arch = "x86_64")]
+        unsafe {
+            asm!("lea rsi, [rip]", "mov rdx, rsp", "mov rcx, rbp",
+                out("rsi") pc, out("rdx") sp, out("rcx") fp, options(preserves_flags));
+        }
+        // SAFETY: as above. Naming `lr` makes the function save it.
+        #[cfg(target_arch = "aarch64")]
+        unsafe {
+            asm!("mov x10, sp", "mov x11, x29", "adr x9, .",
+                out("x9") pc, out("x10") sp, out("x11") fp, out("lr") _, options(preserves_flags));
+        }
+        Self { pc, sp, fp }
+    }
+
+    /// A saved return address without the signature that the processor may have put in it.
+    #[inline(always)]
+    pub(super) fn plain(return_address: usize) -> usize {
+        if cfg!(target_arch = "aarch64") {
+            return_address & ((1 << 48) - 1)
+        } else {
+            return_address
+        }
+    }
+}

@@ -1,0 +1,141 @@
+//! The rule for each return address seen so far, shared by all threads without a lock.
+//!
+//! Entries are only ever added. A table that is half full is replaced by a larger, empty one.
+
+use super::{cfi, rule::Rule};
+use crate::hash::{SPREAD, mix};
+use crate::own::{self, Pool};
+use crate::sys::{self, UnwindTables};
+use once_cell::race::OnceBox;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+
+#[derive(Default)]
+struct Entry {
+    key: AtomicU64,
+    /// 0 until whoever set the key has stored it.
+    rule: AtomicU64,
+}
+
+struct Generation {
+    entries: Vec<Entry>,
+    used: AtomicUsize,
+}
+
+/// Each is four times the one before. Old ones stay, since other threads may be reading them.
+static GENERATIONS: [OnceBox<Generation>; 6] = [const { OnceBox::new() }; 6];
+static NEWEST: AtomicUsize = AtomicUsize::new(0);
+static MAY_LOCK_LOADER: AtomicBool = AtomicBool::new(true);
+
+const FIRST_ENTRIES: usize = 4096;
+const PROBES: usize = 32;
+
+/// For a forked child, in which the loader's lock may be held for ever.
+pub fn avoid_loader_lock() {
+    MAY_LOCK_LOADER.store(false, Relaxed);
+}
+
+/// One thread's view of the cache.
+#[derive(Clone, Copy, Default)]
+pub struct Rules(&'static [Entry]);
+
+impl Rules {
+    /// The rule of the frame that `pc` returns into.
+    #[inline(always)]
+    pub fn get(&mut self, pc: usize) -> Rule {
+        if let Some(entry) = self.0.get(self.home(pc as u64)) {
+            let rule = Rule(entry.rule.load(Acquire));
+            if entry.key.load(Relaxed) == pc as u64 && rule.is_plain() {
+                return rule;
+            }
+        }
+        self.get_slowly(pc)
+    }
+
+    #[inline(always)]
+    fn home(self, key: u64) -> usize {
+        (key.wrapping_mul(SPREAD) >> 40) as usize & self.0.len().wrapping_sub(1)
+    }
+
+    fn probe(self, key: u64) -> impl Iterator<Item = &'static Entry> {
+        let home = self.home(key);
+        (0..PROBES).map_while(move |step| self.0.get((home + step) & self.0.len().wrapping_sub(1)))
+    }
+
+    fn find(self, key: u64) -> Option<Rule> {
+        let entry = self.probe(key).find(|entry| [0, key].contains(&entry.key.load(Relaxed)))?;
+        let rule = entry.rule.load(Acquire);
+        (rule != 0 && entry.key.load(Relaxed) == key).then_some(Rule(rule))
+    }
+
+    #[inline(never)]
+    fn get_slowly(&mut self, pc: usize) -> Rule {
+        let known = self.find(pc as u64);
+        known
+            .filter(|&rule| rule != Rule::UNLOADABLE)
+            .unwrap_or_else(|| self.work_out(pc, known.is_some()))
+    }
+
+    #[cold]
+    fn work_out(&mut self, pc: usize, known_unloadable: bool) -> Rule {
+        if pc == 0 {
+            return Rule::ROOT;
+        }
+        let Some(tables) = tables_of(pc - 1) else { return Rule::UNKNOWN };
+        let mut key = pc as u64;
+        if known_unloadable || !stays_loaded(tables) {
+            if !known_unloadable {
+                self.add(key, || Rule::UNLOADABLE);
+            }
+            // The top bit keeps these keys apart from plain addresses.
+            key = (key ^ mix(tables.identity as u64)) | 1 << 63;
+        }
+        // SAFETY: the module has a frame on this thread's stack, so it is not being unloaded.
+        self.find(key)
+            .unwrap_or_else(|| self.add(key, || unsafe { cfi::rule_at(tables.index, pc - 1) }))
+    }
+
+    /// Moves to the newest table, and gets the rule from there or puts it there.
+    fn add(&mut self, key: u64, compute: impl FnOnce() -> Rule) -> Rule {
+        let index = NEWEST.load(Relaxed);
+        let Some(generation) = generation(index) else { return compute() };
+        self.0 = &generation.entries;
+        self.find(key).unwrap_or_else(|| {
+            let rule = compute();
+            let claim =
+                |entry: &&Entry| entry.key.compare_exchange(0, key, Relaxed, Relaxed).is_ok();
+            if let Some(entry) = self.probe(key).find(claim) {
+                entry.rule.store(rule.0, Release);
+            }
+            if generation.used.fetch_add(1, Relaxed) > self.0.len() / 2
+                && index + 1 < GENERATIONS.len()
+            {
+                NEWEST.fetch_max(index + 1, Relaxed);
+            }
+            rule
+        })
+    }
+}
+
+fn generation(index: usize) -> Option<&'static Generation> {
+    let make = || {
+        let mut entries = Vec::new();
+        entries.try_reserve_exact(FIRST_ENTRIES << (2 * index)).map_err(drop)?;
+        entries.resize_with(FIRST_ENTRIES << (2 * index), Entry::default);
+        Ok::<_, ()>(Box::new(Generation { entries, used: AtomicUsize::new(0) }))
+    };
+    GENERATIONS.get(index)?.get_or_try_init(|| own::within(Pool::Tables, make)).ok()
+}
+
+fn tables_of(address: usize) -> Option<UnwindTables> {
+    sys::unwind_tables(address, MAY_LOCK_LOADER.load(Relaxed))
+}
+
+/// Whether the module is the program, the C library or the one that this code is in.
+fn stays_loaded(tables: UnwindTables) -> bool {
+    // SAFETY: `getauxval` has no preconditions.
+    let program = unsafe { libc::getauxval(libc::AT_ENTRY) } as usize;
+    [stays_loaded as *const () as usize, program, libc::getauxval as *const () as usize]
+        .into_iter()
+        .any(|address| tables_of(address) == Some(tables))
+}

@@ -1,0 +1,61 @@
+//! Stored stacks. Each frame is a node that points to its caller's, so stacks share outer frames.
+
+#![deny(unsafe_code)]
+
+use crate::own::Table;
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
+
+#[derive(Default)]
+struct Node {
+    address: AtomicU64,
+    caller: AtomicU32,
+}
+
+static NODES: Table<Node, 4096, 8192> = Table::new();
+
+/// The number of no node.
+pub(super) const NO_NODE: u32 = 0;
+
+/// Stores one frame, and returns its number.
+pub(super) fn add_node(address: u64, caller: u32) -> Option<u32> {
+    let (index, node) = NODES.push()?;
+    node.address.store(address, Relaxed);
+    node.caller.store(caller, Relaxed);
+    Some(index + 1)
+}
+
+/// A stored stack. Whatever hands it to another thread also publishes its nodes.
+#[derive(Clone, Copy, Default)]
+pub struct Stack {
+    pub(super) innermost: u32,
+    pub(super) depth: u16,
+    /// Whether outer frames are missing.
+    pub cut: bool,
+}
+
+impl Stack {
+    /// Stores frames that are given innermost first.
+    pub fn keep(addresses: impl DoubleEndedIterator<Item = u64>, cut: bool) -> Option<Self> {
+        addresses.rev().try_fold(Self { cut, ..Self::default() }, |stack, address| {
+            let innermost = add_node(address, stack.innermost)?;
+            Some(Self { innermost, depth: stack.depth.saturating_add(1), cut })
+        })
+    }
+
+    /// Its return addresses, innermost first.
+    pub fn addresses(self) -> impl Iterator<Item = u64> {
+        let node = |number: u32| NODES.get(number.checked_sub(1)?);
+        std::iter::successors(node(self.innermost), move |callee| node(callee.caller.load(Relaxed)))
+            .take(self.depth.into())
+            .map(|node| node.address.load(Relaxed))
+    }
+
+    /// Packs it into the low 49 bits.
+    pub fn to_bits(self) -> u64 {
+        u64::from(self.innermost) | u64::from(self.depth) << 32 | u64::from(self.cut) << 48
+    }
+
+    pub fn from_bits(bits: u64) -> Self {
+        Self { innermost: bits as u32, depth: (bits >> 32) as u16, cut: bits >> 48 & 1 == 1 }
+    }
+}

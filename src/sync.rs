@@ -1,0 +1,184 @@
+//! Locks and counters that are safe inside an allocator: they never park and never allocate.
+
+use crossbeam_utils::Backoff;
+use std::cell::UnsafeCell;
+use std::ops::{Deref, DerefMut};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicI64};
+use std::time::Duration;
+
+/// Calls `attempt` until it succeeds: spinning, then yielding, then napping.
+///
+/// The naps let a holder of lower priority run, which yielding alone does not.
+#[cold]
+pub fn retry<T>(mut attempt: impl FnMut() -> Option<T>) -> T {
+    let backoff = Backoff::new();
+    let mut tries = 0u32;
+    loop {
+        if let Some(value) = attempt() {
+            return value;
+        }
+        tries = tries.saturating_add(1);
+        if tries < 64 { backoff.snooze() } else { std::thread::sleep(Duration::from_micros(50)) }
+    }
+}
+
+/// Like [`retry`], but gives up once `in_time` is false.
+pub fn retry_while<T>(
+    in_time: impl Fn() -> bool,
+    mut attempt: impl FnMut() -> Option<T>,
+) -> Option<T> {
+    retry(|| attempt().map(Some).or_else(|| (!in_time()).then_some(None)))
+}
+
+/// A lock as the fork handlers need it: taken in one call and released in another.
+pub trait RawLock {
+    /// Takes the lock if it is free.
+    fn try_hold(&self) -> bool;
+
+    /// Releases the lock.
+    ///
+    /// # Safety
+    /// The caller took it by [`RawLock::try_hold`].
+    unsafe fn release(&self);
+}
+
+/// Is shown each lock of the tracker, in the order in which they may be nested.
+pub type LockVisitor<'a> = &'a mut dyn FnMut(&'static dyn RawLock);
+
+/// A mutex that waits by [`retry`].
+#[derive(Default)]
+pub struct SpinLock<T> {
+    held: AtomicBool,
+    value: UnsafeCell<T>,
+}
+
+// SAFETY: `held` lets one thread at a time reach the value.
+unsafe impl<T: Send> Sync for SpinLock<T> {}
+
+impl<T> SpinLock<T> {
+    pub const fn new(value: T) -> Self {
+        Self { held: AtomicBool::new(false), value: UnsafeCell::new(value) }
+    }
+
+    #[inline]
+    pub fn try_lock(&self) -> Option<Locked<'_, T>> {
+        self.try_hold().then(|| Locked { lock: self, _value: std::marker::PhantomData })
+    }
+
+    #[inline]
+    pub fn lock(&self) -> Locked<'_, T> {
+        self.try_lock().unwrap_or_else(|| {
+            retry(|| if self.held.load(Relaxed) { None } else { self.try_lock() })
+        })
+    }
+}
+
+impl<T> RawLock for SpinLock<T> {
+    #[inline]
+    fn try_hold(&self) -> bool {
+        !self.held.swap(true, Acquire)
+    }
+
+    unsafe fn release(&self) {
+        self.held.store(false, Release);
+    }
+}
+
+/// Holds a [`SpinLock`] until dropped.
+pub struct Locked<'a, T> {
+    lock: &'a SpinLock<T>,
+    _value: std::marker::PhantomData<&'a mut T>,
+}
+
+impl<T> Deref for Locked<'_, T> {
+    type Target = T;
+
+    #[inline]
+    fn deref(&self) -> &T {
+        // SAFETY: the lock is held.
+        unsafe { &*self.lock.value.get() }
+    }
+}
+
+impl<T> DerefMut for Locked<'_, T> {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut T {
+        // SAFETY: the lock is held, and this guard is borrowed exclusively.
+        unsafe { &mut *self.lock.value.get() }
+    }
+}
+
+impl<T> Drop for Locked<'_, T> {
+    #[inline]
+    fn drop(&mut self) {
+        self.lock.held.store(false, Release);
+    }
+}
+
+/// A wrapping number that any thread may read. It orders no other memory.
+#[derive(Default)]
+#[repr(transparent)]
+pub struct Count(AtomicI64);
+
+impl Count {
+    pub const fn new(value: i64) -> Self {
+        Self(AtomicI64::new(value))
+    }
+
+    #[inline(always)]
+    pub fn get(&self) -> i64 {
+        self.0.load(Relaxed)
+    }
+
+    #[inline(always)]
+    pub fn set(&self, value: i64) {
+        self.0.store(value, Relaxed);
+    }
+
+    /// Adds, and returns the sum. For a count with one writer at a time: it is a plain store.
+    #[inline(always)]
+    pub fn add(&self, amount: i64) -> i64 {
+        let sum = self.get().wrapping_add(amount);
+        self.set(sum);
+        sum
+    }
+
+    /// Returns the value and leaves zero. For a count with one writer at a time.
+    #[inline]
+    pub fn take(&self) -> i64 {
+        let value = self.get();
+        self.set(0);
+        value
+    }
+
+    /// Adds, and returns the value before. For a count with many writers.
+    #[inline]
+    pub fn add_shared(&self, amount: i64) -> i64 {
+        self.0.fetch_add(amount, Relaxed)
+    }
+
+    /// Makes it at least `value`, and tells whether that changed it.
+    #[inline]
+    pub fn raise(&self, value: i64) -> bool {
+        value > self.get() && self.0.fetch_max(value, Relaxed) < value
+    }
+
+    /// Makes it at most `value`.
+    #[inline]
+    pub fn lower(&self, value: i64) {
+        if value < self.get() {
+            self.0.fetch_min(value, Relaxed);
+        }
+    }
+
+    /// Sets it, and returns the value before. For a count with many writers.
+    pub fn swap(&self, value: i64) -> i64 {
+        self.0.swap(value, Relaxed)
+    }
+}
+
+/// A count as a figure. One read while threads are at work can be briefly below zero.
+pub fn figure(count: i64) -> u64 {
+    count.max(0) as u64
+}

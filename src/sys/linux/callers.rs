@@ -1,0 +1,79 @@
+//! Where the program's part of this thread's stack begins, and what it had in its registers.
+//!
+//! Frames below that point are the tracker's or libc's. Their unwritten slots still hold whatever
+//! earlier calls left there, so a scan that included them would overlook leaks.
+
+use std::ffi::{c_int, c_void};
+
+/// The DWARF numbers of the registers that a call preserves.
+#[cfg(target_arch = "x86_64")]
+const PRESERVED: [c_int; 6] = [3, 6, 12, 13, 14, 15];
+#[cfg(target_arch = "aarch64")]
+const PRESERVED: [c_int; 19] =
+    [19, 20, 21, 22, 23, 24, 25, 26, 27, 28, 29, 72, 73, 74, 75, 76, 77, 78, 79];
+
+/// A frame's stack pointer and preserved registers.
+#[derive(Clone, Copy)]
+pub struct Caller {
+    pub stack_pointer: usize,
+    pub registers: [usize; PRESERVED.len()],
+}
+
+unsafe extern "C" {
+    fn _Unwind_Backtrace(
+        visit: unsafe extern "C" fn(*mut c_void, *mut c_void) -> c_int,
+        argument: *mut c_void,
+    ) -> c_int;
+    fn _Unwind_GetCFA(context: *mut c_void) -> usize;
+    fn _Unwind_GetGR(context: *mut c_void, register: c_int) -> usize;
+    fn _Unwind_GetRegionStart(context: *mut c_void) -> usize;
+}
+
+/// Is shown each frame with its function's address, and says whether to go on outwards.
+type Visitor<'a> = &'a mut dyn FnMut(Caller, usize) -> bool;
+
+fn each_frame(mut visit: Visitor<'_>) {
+    unsafe extern "C" fn each(context: *mut c_void, visit: *mut c_void) -> c_int {
+        const GO_ON: c_int = 0;
+        const STOP: c_int = 4;
+        // SAFETY: the context is the unwinder's, which knows every preserved register.
+        let (caller, function) = unsafe {
+            let registers = PRESERVED.map(|register| _Unwind_GetGR(context, register));
+            (
+                Caller { stack_pointer: _Unwind_GetCFA(context), registers },
+                _Unwind_GetRegionStart(context),
+            )
+        };
+        // SAFETY: it is the pointer given below.
+        if unsafe { (*visit.cast::<Visitor<'_>>())(caller, function) } { GO_ON } else { STOP }
+    }
+    // SAFETY: `visit` outlives the call.
+    unsafe { _Unwind_Backtrace(each, (&raw mut visit).cast()) };
+}
+
+/// The caller of the function that has a local at `local`.
+pub fn above(local: usize) -> Option<Caller> {
+    let mut found = None;
+    each_frame(&mut |caller, _| {
+        found = (caller.stack_pointer > local).then_some(caller);
+        found.is_none()
+    });
+    found
+}
+
+/// The caller of `std::process::exit` or, failing that, of C's `exit`.
+pub fn of_exit() -> Option<Caller> {
+    /// More frames than std puts between the two.
+    const STD_FRAMES: u32 = 4;
+    let exits = [libc::exit as *const () as usize, std::process::exit as *const () as usize];
+    let (mut found, mut callee_is_exit, mut frames_past) = (None, false, 0);
+    each_frame(&mut |caller, function| {
+        if callee_is_exit {
+            found = Some(caller);
+        }
+        callee_is_exit = exits.contains(&function);
+        frames_past += u32::from(found.is_some());
+        frames_past <= STD_FRAMES
+    });
+    found
+}

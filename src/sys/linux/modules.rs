@@ -1,0 +1,171 @@
+//! The program and its libraries, as the loader knows them.
+
+use super::weak_function;
+use crate::sys::LoadedModule;
+use libc::{Elf64_Phdr, dl_phdr_info};
+use std::ffi::{CStr, c_int, c_void};
+use std::fmt::Write;
+use std::ops::{ControlFlow, Range};
+
+/// Where a module's unwind tables are.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct UnwindTables {
+    /// The address of `.eh_frame_hdr`.
+    pub index: usize,
+    /// Tells this module from another that is later loaded in its place.
+    pub identity: usize,
+}
+
+/// glibc's `struct dl_find_object`.
+#[derive(Default)]
+#[repr(C)]
+struct FoundObject {
+    flags: u64,
+    start: usize,
+    end: usize,
+    link_map: usize,
+    eh_frame_hdr: usize,
+    reserved: [u64; 7],
+}
+
+weak_function!(
+    FIND_OBJECT = "_dl_find_object" as unsafe extern "C" fn(usize, *mut FoundObject) -> c_int
+);
+
+/// The tables of the module that holds `address`.
+///
+/// From glibc 2.35 this takes no lock. Before that it takes the loader's, if `may_lock`.
+pub fn unwind_tables(address: usize, may_lock: bool) -> Option<UnwindTables> {
+    let mut found = FoundObject::default();
+    if let Some(find_object) = FIND_OBJECT {
+        // SAFETY: the pointer is to a struct of the layout that glibc fills.
+        if unsafe { find_object(address, &mut found) } != 0 {
+            return None;
+        }
+    } else if may_lock {
+        each_module(&mut |info, headers| {
+            let span = span(info, headers);
+            if !span.contains(&address) {
+                return ControlFlow::Continue(());
+            }
+            let index = headers.iter().find(|header| header.p_type == libc::PT_GNU_EH_FRAME);
+            found.eh_frame_hdr = index.map_or(0, |header| addresses(info, header).start);
+            found.end = span.end;
+            ControlFlow::Break(())
+        });
+    }
+    let index = found.eh_frame_hdr;
+    (index != 0).then_some(UnwindTables { index, identity: index ^ found.end.rotate_left(24) })
+}
+
+type Visitor<'a> = &'a mut dyn FnMut(&dl_phdr_info, &[Elf64_Phdr]) -> ControlFlow<()>;
+
+fn each_module(mut visit: Visitor<'_>) {
+    unsafe extern "C" fn each(info: *mut dl_phdr_info, _: usize, visit: *mut c_void) -> c_int {
+        // SAFETY: the loader passes a valid description, and the pointer given below.
+        let (info, visit) = unsafe { (&*info, &mut *visit.cast::<Visitor<'_>>()) };
+        if info.dlpi_phdr.is_null() {
+            return 0;
+        }
+        // SAFETY: the description says how many headers there are.
+        let headers = unsafe { std::slice::from_raw_parts(info.dlpi_phdr, info.dlpi_phnum.into()) };
+        visit(info, headers).is_break().into()
+    }
+    // SAFETY: `visit` outlives the call.
+    unsafe { libc::dl_iterate_phdr(Some(each), (&raw mut visit).cast()) };
+}
+
+fn addresses(info: &dl_phdr_info, header: &Elf64_Phdr) -> Range<usize> {
+    let start = info.dlpi_addr.wrapping_add(header.p_vaddr) as usize;
+    start..start.saturating_add(header.p_memsz as usize)
+}
+
+fn span(info: &dl_phdr_info, headers: &[Elf64_Phdr]) -> Range<usize> {
+    let loaded = headers.iter().filter(|header| header.p_type == libc::PT_LOAD);
+    let ranges = loaded.map(|header| addresses(info, header));
+    ranges.reduce(|all, next| all.start.min(next.start)..all.end.max(next.end)).unwrap_or(0..0)
+}
+
+/// All modules, the program first. Takes the loader's lock.
+pub fn loaded_modules() -> Vec<LoadedModule> {
+    let mut modules = Vec::new();
+    each_module(&mut |info, headers| {
+        // SAFETY: a name that is not null is a C string.
+        let name = (!info.dlpi_name.is_null()).then(|| unsafe { CStr::from_ptr(info.dlpi_name) });
+        let mut notes = headers.iter().filter(|header| header.p_type == libc::PT_NOTE);
+        modules.push(LoadedModule {
+            path: name.unwrap_or_default().to_string_lossy().into_owned(),
+            build_id: notes.find_map(|header| {
+                let range = addresses(info, header);
+                // SAFETY: note segments are loaded, and stay so while the loader's lock is held.
+                let notes =
+                    unsafe { std::slice::from_raw_parts(range.start as *const u8, range.len()) };
+                build_id(notes, (header.p_align as usize).max(4))
+            }),
+            bias: info.dlpi_addr as usize,
+            addresses: span(info, headers),
+        });
+        ControlFlow::Continue(())
+    });
+    if let (Some(program), Ok(path)) = (modules.first_mut(), std::env::current_exe()) {
+        program.path = path.to_string_lossy().into_owned();
+    }
+    modules
+}
+
+fn build_id(mut notes: &[u8], align: usize) -> Option<String> {
+    const GNU_BUILD_ID: usize = 3;
+    loop {
+        let word = |at: usize| Some(u32::from_ne_bytes(*notes.get(at..)?.first_chunk()?) as usize);
+        let (name_bytes, value_bytes, kind) = (word(0)?, word(4)?, word(8)?);
+        let value_at = (12 + name_bytes).next_multiple_of(align);
+        if kind == GNU_BUILD_ID && notes.get(12..12 + name_bytes)? == b"GNU\0" {
+            let mut hex = String::new();
+            for byte in notes.get(value_at..value_at + value_bytes)? {
+                write!(hex, "{byte:02x}").ok()?;
+            }
+            return Some(hex);
+        }
+        notes = notes.get((value_at + value_bytes).next_multiple_of(align)..)?;
+    }
+}
+
+// Weak, so that a static program is not linked with a loader.
+weak_function!(
+    DLOPEN = "dlopen" as unsafe extern "C" fn(*const libc::c_char, c_int) -> *mut c_void
+);
+
+/// If this code is in a library, keeps `dlclose` from unloading it: threads and `exit` will call it.
+pub fn keep_loaded() {
+    let here = keep_loaded as *const () as usize;
+    let mut name = None;
+    each_module(&mut |info, headers| {
+        if span(info, headers).contains(&here) && !info.dlpi_name.is_null() {
+            name = Some(info.dlpi_name);
+        }
+        ControlFlow::Continue(())
+    });
+    // SAFETY: it is the C string that names this very module. The program's own is empty.
+    if let (Some(name), Some(dlopen)) = (name.filter(|&name| unsafe { *name } != 0), DLOPEN) {
+        // SAFETY: with `RTLD_NOLOAD`, no code is loaded or run.
+        unsafe { dlopen(name, libc::RTLD_LAZY | libc::RTLD_NOLOAD | libc::RTLD_NODELETE) };
+    }
+}
+
+/// `address` as the program's file has it. `None` if it is in a library. Takes no lock.
+pub fn offset_in_program(address: usize) -> Option<usize> {
+    // SAFETY: `getauxval` has no preconditions.
+    let [first, count] =
+        [libc::AT_PHDR, libc::AT_PHNUM].map(|key| unsafe { libc::getauxval(key) } as usize);
+    // SAFETY: the kernel says where the program's headers are, and how many.
+    let headers = (first != 0)
+        .then(|| unsafe { std::slice::from_raw_parts(first as *const Elf64_Phdr, count) })?;
+    let own = headers.iter().find(|header| header.p_type == libc::PT_PHDR);
+    let offset = address
+        .checked_sub(own.map_or(0, |header| first.wrapping_sub(header.p_vaddr as usize)))?
+        as u64;
+    headers
+        .iter()
+        .any(|header| offset.wrapping_sub(header.p_vaddr) < header.p_memsz)
+        .then_some(offset as usize)
+}

@@ -1,0 +1,132 @@
+//! Reading memory that may be unmapped, uninitialised or another thread's.
+
+use super::{errno, keeping_errno, memory::page_bytes, proc_file, thread::thread_id};
+use std::arch::asm;
+use std::fs::File;
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+
+/// Loads a word out of the compiler's sight, so that whatever is there is a plain value.
+///
+/// # Safety
+/// The address is mapped and readable.
+#[inline(always)]
+pub unsafe fn word(address: usize) -> usize {
+    let value;
+    // SAFETY: the caller's promise.
+    #[cfg(target_arch = "x86_64")]
+    unsafe {
+        asm!("mov {}, [{}]", lateout(reg) value, in(reg) address, options(nostack, readonly, pure, preserves_flags));
+    }
+    // SAFETY: the caller's promise.
+    #[cfg(target_arch = "aarch64")]
+    unsafe {
+        asm!("ldr {}, [{}]", lateout(reg) value, in(reg) address, options(nostack, readonly, pure, preserves_flags));
+    }
+    value
+}
+
+/// Whether the aligned word at `address` can be read just now.
+pub fn is_readable(address: usize) -> bool {
+    // The kernel reads the signal set, and only then finds the request invalid.
+    keeping_errno(|| {
+        // SAFETY: an invalid request changes nothing.
+        let result =
+            unsafe { libc::syscall(libc::SYS_rt_sigprocmask, -1, address, 0usize, 8usize) };
+        address != 0 && result == -1 && errno() == libc::EINVAL
+    })
+}
+
+/// Copies this process's memory by way of the kernel, which answers a bad address with an error.
+pub struct Copier {
+    thread: i32,
+    /// For systems that refuse `process_vm_readv`.
+    file: Option<File>,
+}
+
+impl Copier {
+    /// `None` if the system offers no way.
+    pub fn new() -> Option<Self> {
+        let sample = [1usize];
+        let works = |copier: &Self| copier.copy(sample.as_ptr().addr(), &mut [0]) == 1;
+        Some(Self { thread: thread_id(), file: None }).filter(works).or_else(|| {
+            Some(Self { thread: 0, file: Some(proc_file::open(c"/proc/thread-self/mem")?) })
+                .filter(works)
+        })
+    }
+
+    /// Fills `words` from `address` as far as it can, and returns how many it filled.
+    pub fn copy(&self, address: usize, words: &mut [usize]) -> usize {
+        let length = size_of_val(words);
+        let bytes = if let Some(file) = &self.file {
+            // SAFETY: any bytes are valid words, and words are valid bytes.
+            let buffer =
+                unsafe { std::slice::from_raw_parts_mut(words.as_mut_ptr().cast(), length) };
+            file.read_at(buffer, address as u64).unwrap_or(0)
+        } else {
+            let to = libc::iovec { iov_base: words.as_mut_ptr().cast(), iov_len: length };
+            let from = libc::iovec { iov_base: address as *mut _, iov_len: length };
+            // SAFETY: the kernel writes only to `words`, and checks the other address.
+            unsafe { libc::process_vm_readv(self.thread, &to, 1, &from, 1, 0) }.max(0) as usize
+        };
+        bytes / size_of::<usize>()
+    }
+}
+
+/// Tells which pages the process has written to, so that a scan leaves the others untouched.
+pub struct PageMap {
+    file: Option<File>,
+    page: usize,
+}
+
+impl PageMap {
+    pub fn new() -> Self {
+        let mut map =
+            Self { file: proc_file::open(c"/proc/thread-self/pagemap"), page: page_bytes() };
+        // Some sandboxes have the file but not the facts. This stack's page is surely in use.
+        let (here, mut seen) = ((&raw const map).addr(), false);
+        map.each_used(here..here + 1, false, &mut |part| {
+            seen |= !part.is_empty();
+            true
+        });
+        map.file = map.file.filter(|_| seen);
+        map
+    }
+
+    /// Shows `visit` the parts of `range` that may hold data, until it returns false. It is also
+    /// shown an empty range now and then, so that it can give up in a vast unused one.
+    ///
+    /// Pages that still match their file count only if the mapping is `shared`.
+    pub fn each_used(
+        &self,
+        range: Range<usize>,
+        shared: bool,
+        visit: &mut dyn FnMut(Range<usize>) -> bool,
+    ) {
+        const PRESENT_OR_SWAPPED: u64 = 3 << 62;
+        const OF_A_FILE: u64 = 1 << 61;
+        let mut entries = [0u8; 16 << 10];
+        let mut at = range.start;
+        while at < range.end {
+            let first = at / self.page;
+            let wanted = (range.end.div_ceil(self.page) - first).min(entries.len() / 8);
+            let buffer = &mut entries[..wanted * 8];
+            let read = self.file.as_ref().map(|file| file.read_exact_at(buffer, first as u64 * 8));
+            if !matches!(read, Some(Ok(()))) {
+                visit(at..range.end);
+                return;
+            }
+            let is_used = |entry: &[u8; 8]| {
+                let entry = u64::from_ne_bytes(*entry);
+                entry & PRESENT_OR_SWAPPED != 0 && (shared || entry & OF_A_FILE == 0)
+            };
+            for run in buffer.as_chunks::<8>().0.chunk_by(|a, b| is_used(a) == is_used(b)) {
+                let end = ((at / self.page + run.len()) * self.page).min(range.end);
+                if !visit(if is_used(&run[0]) { at..end } else { end..end }) {
+                    return;
+                }
+                at = end;
+            }
+        }
+    }
+}

@@ -1,0 +1,49 @@
+//! Reading `/proc` without allocating, as is needed while other threads are stopped.
+
+use std::ffi::CStr;
+use std::fs::File;
+use std::io::{ErrorKind, Read};
+use std::os::fd::FromRawFd;
+
+pub fn open(path: &CStr) -> Option<File> {
+    // SAFETY: the path is a C string.
+    let descriptor = unsafe { libc::open(path.as_ptr(), libc::O_RDONLY | libc::O_CLOEXEC) };
+    // SAFETY: the descriptor is new, and nothing else owns it.
+    (descriptor >= 0).then(|| unsafe { File::from_raw_fd(descriptor) })
+}
+
+/// Shows `visit` the first 256 bytes of each line. False if the file could not be read to its end.
+pub fn each_line(path: &CStr, mut visit: impl FnMut(&[u8])) -> bool {
+    let Some(mut file) = open(path) else { return false };
+    let (mut input, mut line, mut length) = ([0; 4096], [0; 256], 0);
+    loop {
+        let count = match file.read(&mut input) {
+            Ok(0) => return true,
+            Ok(count) => count,
+            Err(error) if error.kind() == ErrorKind::Interrupted => continue,
+            Err(_) => return false,
+        };
+        for &byte in &input[..count] {
+            if byte == b'\n' {
+                visit(&line[..std::mem::take(&mut length)]);
+            } else if let Some(place) = line.get_mut(length) {
+                *place = byte;
+                length += 1;
+            }
+        }
+    }
+}
+
+pub fn words(line: &[u8]) -> impl Iterator<Item = &[u8]> {
+    line.split(u8::is_ascii_whitespace).filter(|word| !word.is_empty())
+}
+
+pub fn number(digits: &[u8], radix: u32) -> Option<u64> {
+    u64::from_str_radix(str::from_utf8(digits.strip_prefix(b"0x").unwrap_or(digits)).ok()?, radix)
+        .ok()
+}
+
+/// The number in a line such as `VmRSS:  1234 kB`, if the line starts with `name`.
+pub fn field(line: &[u8], name: &str, radix: u32) -> Option<u64> {
+    number(words(line.strip_prefix(name.as_bytes())?).next()?, radix)
+}

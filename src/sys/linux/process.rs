@@ -1,0 +1,109 @@
+//! Clocks, limits and figures of the whole process.
+
+use super::{proc_file, weak_function};
+use std::ffi::{CStr, OsStr, OsString, c_int, c_void};
+use std::os::unix::ffi::OsStrExt;
+
+#[inline(always)]
+fn clock(id: libc::clockid_t) -> (u64, u64) {
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: the pointer is valid for the call.
+    unsafe { libc::clock_gettime(id, &mut time) };
+    (time.tv_sec as u64, time.tv_nsec as u64)
+}
+
+#[inline]
+pub fn monotonic_ns() -> u64 {
+    let (seconds, nanos) = clock(libc::CLOCK_MONOTONIC);
+    seconds.wrapping_mul(1_000_000_000).wrapping_add(nanos)
+}
+
+/// A cheap clock in milliseconds, which moves once a kernel tick and wraps.
+#[inline]
+pub fn coarse_ms() -> u32 {
+    let (seconds, nanos) = clock(libc::CLOCK_MONOTONIC_COARSE);
+    (seconds as u32).wrapping_mul(1000).wrapping_add(nanos as u32 / 1_000_000)
+}
+
+/// Reads the environment without std's lock, which the allocating caller may hold.
+pub fn variable(name: &CStr) -> Option<OsString> {
+    // SAFETY: the name is a C string.
+    let value = unsafe { libc::getenv(name.as_ptr()) };
+    // SAFETY: `getenv` gives null or a C string, which is copied at once.
+    (!value.is_null())
+        .then(|| OsStr::from_bytes(unsafe { CStr::from_ptr(value) }.to_bytes()).into())
+}
+
+pub(super) fn limit(resource: libc::__rlimit_resource_t) -> Option<usize> {
+    let mut limit = libc::rlimit { rlim_cur: libc::RLIM_INFINITY, rlim_max: 0 };
+    // SAFETY: the pointer is valid for the call.
+    unsafe { libc::getrlimit(resource, &mut limit) };
+    (limit.rlim_cur != libc::RLIM_INFINITY).then_some(limit.rlim_cur as usize)
+}
+
+/// What `ulimit -v` or `ulimit -d` allows, whichever is less.
+pub fn address_space_limit() -> Option<usize> {
+    [libc::RLIMIT_AS, libc::RLIMIT_DATA].into_iter().filter_map(limit).min()
+}
+
+/// The resident size and its peak.
+pub fn resident_bytes() -> (Option<u64>, Option<u64>) {
+    let (mut now, mut peak) = (None, None);
+    proc_file::each_line(c"/proc/self/status", |line| {
+        let bytes = |name| proc_file::field(line, name, 10).map(|kib| kib << 10);
+        now = now.or(bytes("VmRSS:"));
+        peak = peak.or(bytes("VmHWM:"));
+    });
+    (now, peak)
+}
+
+/// Whether `malloc` is glibc's own, and not one that the program links or preloads.
+pub fn malloc_is_glibcs() -> bool {
+    unsafe extern "C" {
+        fn __libc_malloc(size: usize) -> *mut c_void;
+    }
+    std::hint::black_box(__libc_malloc as *const ()) == libc::malloc as *const ()
+}
+
+weak_function!(MALLINFO2 = "mallinfo2" as unsafe extern "C" fn() -> libc::mallinfo2);
+
+/// What glibc's `malloc` has taken from the system.
+pub fn malloc_reserved_bytes() -> Option<u64> {
+    let mallinfo2 = MALLINFO2.filter(|_| malloc_is_glibcs())?;
+    // SAFETY: it has no preconditions.
+    let info = unsafe { mallinfo2() };
+    Some((info.arena + info.hblkhd) as u64)
+}
+
+/// From a destructor of the ending process: makes a status of 0 become `status`.
+///
+/// glibc runs a handler that is registered this late after all other destructors.
+pub fn replace_zero_exit_status(status: u8) -> bool {
+    unsafe extern "C" {
+        fn on_exit(handler: extern "C" fn(c_int, usize), argument: usize) -> c_int;
+    }
+    extern "C" fn finish(status: c_int, replacement: usize) {
+        if status & 0xff == 0 {
+            // SAFETY: glibc allows `exit` from a handler. It flushes C's streams as usual.
+            unsafe { libc::exit(replacement as c_int) };
+        }
+    }
+    // SAFETY: the handler is a function of a module that stays loaded.
+    unsafe { on_exit(finish, status.into()) == 0 }
+}
+
+/// Where the heap that `brk` grows ends.
+pub fn break_address() -> usize {
+    // SAFETY: asking for address 0 changes nothing.
+    unsafe { libc::syscall(libc::SYS_brk, 0usize) as usize }
+}
+
+/// From a destructor of the ending process: has `handler` called by the next thread that gets as
+/// far in `exit`, or by this one after the other destructors.
+pub fn at_exit(handler: extern "C" fn()) {
+    unsafe extern "C" {
+        fn __cxa_atexit(handler: extern "C" fn(), argument: usize, module: usize) -> c_int;
+    }
+    // SAFETY: the handler is a function of a module that stays loaded, and ignores the argument.
+    unsafe { __cxa_atexit(handler, 0, 0) };
+}

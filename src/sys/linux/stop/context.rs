@@ -1,0 +1,112 @@
+//! The registers of a thread that a signal has interrupted.
+
+use super::Syscall;
+use std::ops::Range;
+
+/// A stopped thread's state, as the kernel saved it.
+pub struct Context<'a>(pub(super) &'a libc::ucontext_t);
+
+fn addresses_of<T: ?Sized>(value: &T) -> Range<usize> {
+    let start = std::ptr::from_ref(value).addr();
+    start..start + size_of_val(value)
+}
+
+impl Context<'_> {
+    /// The stack that the thread keeps for signal handlers. Empty if it has none.
+    pub fn signal_stack(&self) -> Range<usize> {
+        let start = self.0.uc_stack.ss_sp.addr();
+        start..start.saturating_add(self.0.uc_stack.ss_size)
+    }
+}
+
+#[cfg(target_arch = "x86_64")]
+impl Context<'_> {
+    /// The lowest address of its stack that is in use. A leaf function may use 128 bytes below
+    /// the stack pointer.
+    pub fn stack_low(&self) -> usize {
+        (self.0.uc_mcontext.gregs[libc::REG_RSP as usize] as usize).saturating_sub(128)
+    }
+
+    /// Where its registers are saved.
+    pub fn registers(&self) -> [Range<usize>; 3] {
+        /// Offsets in the `XSAVE` area: the SSE registers, the kernel's description, and the rest.
+        const SSE: Range<usize> = 160..416;
+        const MAGIC_AT: usize = 464;
+        const SIZE_AT: usize = 480;
+        const EXTENDED_AT: usize = 576;
+        const MAGIC: u32 = 0x4650_5853;
+
+        let registers = &self.0.uc_mcontext.gregs;
+        let general = addresses_of(&registers[..=libc::REG_RSP as usize]);
+        let area = self.0.uc_mcontext.fpregs.cast::<u8>();
+        if area.is_null() {
+            return [general, 0..0, 0..0];
+        }
+        // SAFETY: the area is at least 512 bytes long, and aligned.
+        let read = |offset| unsafe { area.add(offset).cast::<u32>().read() };
+        // `syscall` leaves its return address in rcx. Compilers keep nothing in the wide
+        // registers across one, and what is left there would only hide leaks.
+        let in_syscall = (registers[libc::REG_RCX as usize]
+            .wrapping_sub(registers[libc::REG_RIP as usize]) as u64)
+            <= 2;
+        let size = if read(MAGIC_AT) == MAGIC && !in_syscall { read(SIZE_AT) as usize } else { 0 };
+        let at = area.addr();
+        [general, at + SSE.start..at + SSE.end, at + EXTENDED_AT..at + size.max(EXTENDED_AT)]
+    }
+}
+
+#[cfg(target_arch = "aarch64")]
+impl Context<'_> {
+    /// The lowest address of its stack that is in use.
+    pub fn stack_low(&self) -> usize {
+        self.0.uc_mcontext.sp as usize
+    }
+
+    /// Where its registers are saved.
+    pub fn registers(&self) -> [Range<usize>; 2] {
+        /// The first record after the general registers has a header and then the vector ones.
+        const VECTORS: Range<usize> = 304..816;
+        let at = addresses_of(&self.0.uc_mcontext).start;
+        [addresses_of(&self.0.uc_mcontext.regs), at + VECTORS.start..at + VECTORS.end]
+    }
+}
+
+/// Calls that fail with `EINTR` in spite of `SA_RESTART`, and that can simply be made again.
+fn is_sleep(call: &Syscall) -> bool {
+    use libc::*;
+    let number = call.number as c_long;
+    #[cfg(target_arch = "x86_64")]
+    if [SYS_poll, SYS_select, SYS_epoll_wait, SYS_pause].contains(&number) {
+        return true;
+    }
+    let waits = [SYS_ppoll, SYS_pselect6, SYS_epoll_pwait, SYS_epoll_pwait2, SYS_futex];
+    let sleeps = [SYS_nanosleep, SYS_clock_nanosleep, SYS_rt_sigtimedwait, SYS_rt_sigsuspend];
+    let transfers = [SYS_read, SYS_recvfrom, SYS_recvmsg, SYS_accept, SYS_accept4];
+    waits.iter().chain(&sleeps).chain(&transfers).any(|&known| known == number)
+}
+
+/// If the signal made `call` fail with `EINTR`, winds the thread back so that it makes it again.
+pub(super) fn restart_if_interrupted(context: &mut libc::ucontext_t, call: Syscall) {
+    let machine = &mut context.uc_mcontext;
+    let interrupted = (call.stack_pointer, call.return_address, -i64::from(libc::EINTR));
+    #[cfg(target_arch = "x86_64")]
+    {
+        let [sp, pc, result, first] = [libc::REG_RSP, libc::REG_RIP, libc::REG_RAX, libc::REG_RDI]
+            .map(|index| index as usize);
+        let registers = &mut machine.gregs;
+        let state = (registers[sp] as u64, registers[pc] as u64, registers[result]);
+        if is_sleep(&call) && state == interrupted && registers[first] as u64 == call.first_argument
+        {
+            registers[pc] -= 2;
+            registers[result] = call.number as i64;
+        }
+    }
+    #[cfg(target_arch = "aarch64")]
+    {
+        let state = (machine.sp, machine.pc, machine.regs[0] as i64);
+        if is_sleep(&call) && state == interrupted && machine.regs[8] == call.number {
+            machine.pc -= 4;
+            machine.regs[0] = call.first_argument;
+        }
+    }
+}

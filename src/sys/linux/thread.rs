@@ -1,0 +1,86 @@
+//! Facts about the calling thread, and a way to hear of its end.
+
+use super::{keeping_errno, process};
+use crate::sys::ThreadName;
+use std::ffi::c_void;
+use std::mem::MaybeUninit;
+use std::ops::Range;
+use std::sync::atomic::{AtomicU32, Ordering::AcqRel, Ordering::Acquire};
+
+pub(super) fn thread_id() -> i32 {
+    // SAFETY: this has no preconditions.
+    unsafe { libc::syscall(libc::SYS_gettid) as i32 }
+}
+
+fn is_main_thread() -> bool {
+    thread_id() as u32 == std::process::id()
+}
+
+pub fn thread_name() -> ThreadName {
+    let mut name = [0; 16];
+    if is_main_thread() {
+        name[..4].copy_from_slice(b"main");
+    } else {
+        // SAFETY: the kernel writes at most 16 bytes.
+        keeping_errno(|| unsafe { libc::prctl(libc::PR_GET_NAME, name.as_mut_ptr()) });
+    }
+    name
+}
+
+/// The addresses of the stack that this thread was started on. Empty if they are not known.
+pub fn stack_bounds() -> Range<usize> {
+    keeping_errno(|| if is_main_thread() { first_stack() } else { pthread_stack().unwrap_or(0..0) })
+}
+
+/// glibc would read `/proc` for this. The kernel puts the program's name at the stack's top, and
+/// keeps other mappings as far below as the stack may grow.
+fn first_stack() -> Range<usize> {
+    const MOST_BYTES: usize = 128 << 20;
+    // SAFETY: `getauxval` has no preconditions.
+    let top = unsafe { libc::getauxval(libc::AT_EXECFN) } as usize & !7;
+    let size = process::limit(libc::RLIMIT_STACK).unwrap_or(MOST_BYTES).min(MOST_BYTES);
+    top.saturating_sub(size)..top
+}
+
+fn pthread_stack() -> Option<Range<usize>> {
+    let mut attributes = MaybeUninit::uninit();
+    // SAFETY: the pointer is valid, and the call initialises what it points to.
+    if unsafe { libc::pthread_getattr_np(libc::pthread_self(), attributes.as_mut_ptr()) } != 0 {
+        return None;
+    }
+    let (mut low, mut size) = (std::ptr::null_mut(), 0);
+    // SAFETY: the attributes are initialised, and are not used after they are destroyed.
+    unsafe {
+        libc::pthread_attr_getstack(attributes.as_ptr(), &mut low, &mut size);
+        libc::pthread_attr_destroy(attributes.as_mut_ptr());
+    }
+    Some(low.addr()..low.addr() + size)
+}
+
+/// Has `handler` called when this thread ends, after Rust's thread-local destructors.
+///
+/// A pthread key does this without the loader's lock, which a `thread_local!` destructor takes.
+pub fn at_thread_exit(handler: fn()) -> bool {
+    const NO_KEY: u32 = u32::MAX;
+    static KEY: AtomicU32 = AtomicU32::new(NO_KEY);
+
+    unsafe extern "C" fn run(handler: *mut c_void) {
+        // SAFETY: the key's only values are `fn()`s, set below.
+        (unsafe { std::mem::transmute::<*mut c_void, fn()>(handler) })();
+    }
+
+    let mut key = KEY.load(Acquire);
+    if key == NO_KEY {
+        // SAFETY: the pointer is valid for the call.
+        if unsafe { libc::pthread_key_create(&mut key, Some(run)) } != 0 {
+            return false;
+        }
+        if let Err(winner) = KEY.compare_exchange(NO_KEY, key, AcqRel, Acquire) {
+            // SAFETY: no other thread has seen this key.
+            unsafe { libc::pthread_key_delete(key) };
+            key = winner;
+        }
+    }
+    // SAFETY: the key exists.
+    unsafe { libc::pthread_setspecific(key, handler as *const c_void) == 0 }
+}

@@ -1,0 +1,67 @@
+//! Everything that the tracker asks of the operating system.
+//!
+//! `linux` and `portable` offer the same functions. What only Linux can do (finding unwind
+//! tables, stopping threads, reading the address space) is in `linux` alone.
+
+#[cfg(linux_sys)]
+mod linux;
+#[cfg(linux_sys)]
+pub use linux::*;
+
+#[cfg(not(linux_sys))]
+mod portable;
+#[cfg(not(linux_sys))]
+pub use portable::*;
+
+mod stderr;
+pub use stderr::{with_write_signals_ignored, write_stderr};
+
+use std::ops::Range;
+
+/// The program, or a library that it has loaded.
+pub struct LoadedModule {
+    pub path: String,
+    pub build_id: Option<String>,
+    /// What was added to the file's addresses when it was loaded.
+    pub bias: usize,
+    pub addresses: Range<usize>,
+}
+
+/// A thread's name, padded with zeros.
+pub type ThreadName = [u8; 16];
+
+/// Registers handlers to run before `fork`, and after it in the parent and in the child.
+#[cfg(has_fork)]
+pub fn at_fork(before: extern "C" fn(), parent: extern "C" fn(), child: extern "C" fn()) {
+    // SAFETY: the handlers are functions, which live as long as this code does.
+    unsafe { libc::pthread_atfork(Some(before), Some(parent), Some(child)) };
+}
+
+/// Whether the program runs with rights that its caller lacks, as a setuid one does.
+pub fn is_privileged() -> bool {
+    // SAFETY: `getauxval` has no preconditions.
+    #[cfg(target_os = "linux")]
+    return unsafe { libc::getauxval(libc::AT_SECURE) != 0 };
+    // SAFETY: these have no preconditions.
+    #[cfg(all(unix, not(target_os = "linux")))]
+    return unsafe { libc::getuid() != libc::geteuid() || libc::getgid() != libc::getegid() };
+    #[cfg(not(unix))]
+    return false;
+}
+
+/// Starts a thread without std, whose locks a forked child may find held.
+#[cfg(has_fork)]
+pub fn spawn_detached(work: fn()) -> bool {
+    use std::ffi::c_void;
+    extern "C" fn run(work: *mut c_void) -> *mut c_void {
+        // SAFETY: it is the `fn()` given below.
+        (unsafe { std::mem::transmute::<*mut c_void, fn()>(work) })();
+        std::ptr::null_mut()
+    }
+    let mut thread = std::mem::MaybeUninit::uninit();
+    // SAFETY: the pointers are valid, and `thread` is set if the thread was made.
+    unsafe {
+        libc::pthread_create(thread.as_mut_ptr(), std::ptr::null(), run, work as *mut c_void) == 0
+            && libc::pthread_detach(thread.assume_init()) == 0
+    }
+}

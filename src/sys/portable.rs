@@ -1,0 +1,115 @@
+//! The system interface in terms of std alone.
+
+use super::{LoadedModule, ThreadName};
+use once_cell::race::OnceBox;
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::cell::Cell;
+use std::ffi::{CStr, OsString};
+use std::ops::Range;
+use std::ptr::NonNull;
+use std::time::Instant;
+
+/// Whether [`map`] returns zeroed memory.
+pub const MAPS_ARE_ZEROED: bool = false;
+
+/// Takes memory from the system, past the global allocator.
+pub fn map(bytes: usize, align: usize) -> Option<NonNull<u8>> {
+    let layout = Layout::from_size_align(bytes.max(1), align).ok()?;
+    // SAFETY: the size is not zero.
+    NonNull::new(unsafe { System.alloc(layout) })
+}
+
+/// # Safety
+/// The memory came from [`map`] with this size and alignment, and is no longer used.
+pub unsafe fn unmap(start: NonNull<u8>, bytes: usize, align: usize) {
+    // SAFETY: `map` made this same layout.
+    unsafe {
+        System.dealloc(start.as_ptr(), Layout::from_size_align_unchecked(bytes.max(1), align))
+    }
+}
+
+pub fn prefault(_start: NonNull<u8>, _bytes: usize) {}
+
+/// A monotonic clock. The first call allocates.
+pub fn monotonic_ns() -> u64 {
+    static FIRST: OnceBox<Instant> = OnceBox::new();
+    FIRST.get_or_init(|| Box::new(Instant::now())).elapsed().as_nanos() as u64
+}
+
+/// A cheap clock in milliseconds, which wraps.
+pub fn coarse_ms() -> u32 {
+    (monotonic_ns() / 1_000_000) as u32
+}
+
+pub fn variable(name: &CStr) -> Option<OsString> {
+    std::env::var_os(name.to_str().ok()?)
+}
+
+pub fn address_space_limit() -> Option<usize> {
+    None
+}
+
+pub fn has_room_for(_bytes: usize) -> bool {
+    true
+}
+
+/// The resident size and its peak.
+pub fn resident_bytes() -> (Option<u64>, Option<u64>) {
+    (None, None)
+}
+
+pub fn malloc_reserved_bytes() -> Option<u64> {
+    None
+}
+
+pub fn thread_name() -> ThreadName {
+    *b"unnamed\0\0\0\0\0\0\0\0\0"
+}
+
+pub fn stack_bounds() -> Range<usize> {
+    0..0
+}
+
+/// Has `handler` called when this thread ends. False if it is already ending.
+pub fn at_thread_exit(handler: fn()) -> bool {
+    struct Pending(Cell<Option<fn()>>);
+    impl Drop for Pending {
+        fn drop(&mut self) {
+            if let Some(handler) = self.0.get() {
+                handler();
+            }
+        }
+    }
+    thread_local!(static PENDING: Pending = const { Pending(Cell::new(None)) });
+    PENDING.try_with(|pending| pending.0.set(Some(handler))).is_ok()
+}
+
+/// Has `handler` called when the process ends.
+pub fn at_exit(handler: extern "C" fn()) {
+    unsafe extern "C" {
+        fn atexit(handler: extern "C" fn()) -> std::ffi::c_int;
+    }
+    // SAFETY: the handler is a function, which lives as long as this code does.
+    unsafe { atexit(handler) };
+}
+
+/// The exit status cannot be known here, so it is never replaced.
+pub fn replace_zero_exit_status(_status: u8) -> bool {
+    false
+}
+
+pub fn loaded_modules() -> Vec<LoadedModule> {
+    Vec::new()
+}
+
+pub fn keep_loaded() {}
+
+/// Runs `work`. Stacks cannot be switched here, so it runs on the caller's.
+pub fn on_roomy_stack<R>(work: impl FnOnce() -> R) -> R {
+    work()
+}
+
+/// Where the program was loaded is not known here, so the address stays as it is.
+pub fn offset_in_program(address: usize) -> Option<usize> {
+    Some(address)
+}

@@ -1,0 +1,88 @@
+//! Writing to standard error, whatever state it is in.
+
+/// Writes all that it can, without allocating, and without std's lock, which another thread may
+/// hold. A closed or broken stream is no error, and one that nobody reads is given up on.
+#[cfg(unix)]
+pub fn write_stderr(text: &str) {
+    const PATIENCE_MS: i32 = 5000;
+    /// What a pipe that polls as writable takes without blocking, on any POSIX system.
+    const PIECE_BYTES: usize = 512;
+
+    with_write_signals_ignored(|| {
+        let mut rest = text.as_bytes();
+        while !rest.is_empty() {
+            let mut stream = libc::pollfd { fd: 2, events: libc::POLLOUT, revents: 0 };
+            // SAFETY: the pointer is to one `pollfd`.
+            let written = match unsafe { libc::poll(&mut stream, 1, PATIENCE_MS) } {
+                0 => return,
+                ..0 => -1,
+                // SAFETY: the pointer and length are within `rest`.
+                _ => unsafe { libc::write(2, rest.as_ptr().cast(), rest.len().min(PIECE_BYTES)) },
+            };
+            if written > 0 {
+                rest = rest.get(written as usize..).unwrap_or_default();
+            } else if written == 0
+                || std::io::Error::last_os_error().kind() != std::io::ErrorKind::Interrupted
+            {
+                return;
+            }
+        }
+    });
+}
+
+/// Writes all that it can, without std's lock, which another thread may hold.
+#[cfg(windows)]
+pub fn write_stderr(text: &str) {
+    use std::io::Write;
+    use std::os::windows::io::{AsRawHandle, FromRawHandle};
+
+    let handle = std::io::stderr().as_raw_handle();
+    if !handle.is_null() {
+        // SAFETY: the handle is open, and `ManuallyDrop` leaves it so.
+        let mut file =
+            std::mem::ManuallyDrop::new(unsafe { std::fs::File::from_raw_handle(handle) });
+        let _ = file.write_all(text.as_bytes());
+    }
+}
+
+/// Runs `write` so that a broken pipe or a file size limit gives an error, not a fatal signal.
+#[cfg(unix)]
+pub fn with_write_signals_ignored<R>(write: impl FnOnce() -> R) -> R {
+    const SIGNALS: [i32; 2] = [libc::SIGPIPE, libc::SIGXFSZ];
+
+    fn set_of(signals: &[i32]) -> libc::sigset_t {
+        // SAFETY: all zeros is the empty set.
+        let mut set = unsafe { std::mem::zeroed() };
+        for &signal in signals {
+            // SAFETY: the set is valid.
+            unsafe { libc::sigaddset(&mut set, signal) };
+        }
+        set
+    }
+    fn is_pending(signal: i32) -> bool {
+        let mut pending = set_of(&[]);
+        // SAFETY: the set is valid.
+        unsafe { libc::sigpending(&mut pending) == 0 && libc::sigismember(&pending, signal) == 1 }
+    }
+
+    let mut mask = set_of(&[]);
+    // SAFETY: both sets are valid.
+    unsafe { libc::pthread_sigmask(libc::SIG_BLOCK, &set_of(&SIGNALS), &mut mask) };
+    let were_pending = SIGNALS.map(is_pending);
+    let result = write();
+    for (signal, was_pending) in SIGNALS.into_iter().zip(were_pending) {
+        if !was_pending && is_pending(signal) {
+            // SAFETY: the pointers are valid, and the signal is pending, so this does not wait.
+            unsafe { libc::sigwait(&set_of(&[signal]), &mut 0) };
+        }
+    }
+    // SAFETY: the set is valid.
+    unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, &mask, std::ptr::null_mut()) };
+    result
+}
+
+/// Runs `write`. There are no such signals here.
+#[cfg(not(unix))]
+pub fn with_write_signals_ignored<R>(write: impl FnOnce() -> R) -> R {
+    write()
+}

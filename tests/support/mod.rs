@@ -1,0 +1,163 @@
+//! Runs tests in processes of their own, since the tracker's state belongs to the process.
+//!
+//! A test binary is declared with `harness = false` and ends in [`main!`]. It then serves as the
+//! test runner, and also, started again with a name in its environment, as each program under test.
+
+#![allow(dead_code, reason = "each test binary uses its own part of this")]
+
+use libtest_mimic::{Arguments, Trial};
+use memledger::Report;
+use std::ffi::OsStr;
+use std::fs::{self, File};
+use std::io::Write;
+use std::process::{Command, ExitStatus, Stdio};
+use std::time::{Duration, Instant};
+use tempfile::TempDir;
+
+const PROGRAM_VARIABLE: &str = "TEST_PROGRAM";
+/// A command to start programs with, such as an emulator.
+const RUNNER_VARIABLE: &str = "TEST_RUNNER";
+/// A program that takes longer has hung.
+const PATIENCE: Duration = Duration::from_secs(180);
+
+/// Defines `main`. Each list holds names of `fn()`s:
+///
+/// - `programs` are started by [`program`], and are not tests.
+/// - `tests` run in the runner, and start programs.
+/// - `isolated` are tests that each get a process, with one thread and default settings.
+/// - `ignored` are `tests` that need an outside program, which each names.
+macro_rules! main {
+    (
+        $(programs: [$($program:ident),* $(,)?],)?
+        $(tests: [$($test:ident),* $(,)?],)?
+        $(isolated: [$($isolated:ident),* $(,)?],)?
+        $(ignored: [$($ignored:ident = $needs:literal),* $(,)?],)?
+    ) => {
+        fn main() {
+            $crate::support::dispatch(
+                &[$($((stringify!($program), $program as fn())),*)?],
+                &[$($((stringify!($test), $test as fn())),*)?],
+                &[$($((stringify!($isolated), $isolated as fn())),*)?],
+                &[$($((concat!(stringify!($ignored), " (", $needs, ")"), $ignored as fn())),*)?],
+            )
+        }
+    };
+}
+pub(crate) use main;
+
+type Named = (&'static str, fn());
+
+pub fn dispatch(programs: &[Named], tests: &[Named], isolated: &[Named], ignored: &[Named]) {
+    if let Ok(name) = std::env::var(PROGRAM_VARIABLE) {
+        let found = programs.iter().chain(isolated).find(|program| program.0 == name);
+        drop(name);
+        return found.expect("the program is listed in `main!`").1();
+    }
+    let in_runner = |&(name, test): &Named| {
+        Trial::test(name, move || {
+            test();
+            Ok(())
+        })
+    };
+    let in_process = |&(name, _): &Named| {
+        Trial::test(name, move || {
+            program(name).run().succeeded();
+            Ok(())
+        })
+    };
+    let ignored = ignored.iter().map(|test| in_runner(test).with_ignored_flag(true));
+    let trials = tests.iter().map(in_runner).chain(isolated.iter().map(in_process)).chain(ignored);
+    let failed = libtest_mimic::run(&Arguments::from_args(), trials.collect()).has_failed();
+    std::io::stdout().flush().unwrap();
+    // SAFETY: nothing is left to do. This skips the runner's own report.
+    unsafe { libc::_exit(if failed { 101 } else { 0 }) }
+}
+
+/// A program that is about to be run, in an empty folder, with `MEMLEDGER_OUT=report.json`.
+pub struct Program {
+    pub command: Command,
+    pub folder: TempDir,
+}
+
+pub fn program(name: &str) -> Program {
+    program_under(&std::env::var(RUNNER_VARIABLE).unwrap_or_default(), name)
+}
+
+/// The same, started by `runner`: a command and its arguments, apart by spaces.
+pub fn program_under(runner: &str, name: &str) -> Program {
+    let (this, folder) = (std::env::current_exe().unwrap(), TempDir::new().unwrap());
+    let mut words = runner.split_whitespace().map(OsStr::new).chain([this.as_os_str()]);
+    let mut command = Command::new(words.next().unwrap());
+    command.args(words).current_dir(&folder).stdin(Stdio::null());
+    command.stdout(File::create(folder.path().join("stdout")).unwrap());
+    command.stderr(File::create(folder.path().join("stderr")).unwrap());
+    for (variable, _) in std::env::vars().filter(|(name, _)| name.starts_with("MEMLEDGER_")) {
+        command.env_remove(variable);
+    }
+    command
+        .env_remove("RUST_BACKTRACE")
+        .env(PROGRAM_VARIABLE, name)
+        .env("MEMLEDGER_OUT", "report.json");
+    Program { command, folder }
+}
+
+impl Program {
+    pub fn env(mut self, name: &str, value: impl AsRef<OsStr>) -> Self {
+        self.command.env(name, value);
+        self
+    }
+
+    /// Puts a file in its folder.
+    pub fn file(self, name: &str, contents: impl AsRef<[u8]>) -> Self {
+        fs::write(self.folder.path().join(name), contents).unwrap();
+        self
+    }
+
+    /// Waits for it to end, and fails if it hangs.
+    pub fn run(mut self) -> Run {
+        let (mut child, start) = (self.command.spawn().unwrap(), Instant::now());
+        let status = loop {
+            if let Some(status) = child.try_wait().unwrap() {
+                break status;
+            } else if start.elapsed() > PATIENCE {
+                child.kill().and_then(|()| child.wait()).unwrap();
+                panic!("{:?} hung", self.command);
+            }
+            std::thread::sleep(Duration::from_millis(2));
+        };
+        let read = |name| {
+            String::from_utf8_lossy(&fs::read(self.folder.path().join(name)).unwrap()).into()
+        };
+        Run { status, stdout: read("stdout"), stderr: read("stderr"), folder: self.folder }
+    }
+}
+
+/// A program that has ended.
+pub struct Run {
+    pub status: ExitStatus,
+    pub stdout: String,
+    pub stderr: String,
+    pub folder: TempDir,
+}
+
+impl Run {
+    #[track_caller]
+    pub fn succeeded(self) -> Self {
+        assert!(self.status.success(), "{}\n{}\n{}", self.status, self.stdout, self.stderr);
+        self
+    }
+
+    #[track_caller]
+    pub fn report(&self) -> Report {
+        let loaded = Report::load(self.folder.path().join("report.json"));
+        loaded.unwrap_or_else(|error| panic!("{error}\n{}\n{}", self.status, self.stderr))
+    }
+}
+
+/// The sites that have a function on their stack whose name contains `function`.
+pub fn sites_in<'a>(report: &'a Report, function: &str) -> Vec<&'a memledger::report::Site> {
+    let is_it = |frame: &memledger::report::Frame| {
+        frame.function.as_ref().is_some_and(|name| name.contains(function))
+    };
+    report.sites.iter().filter(|site| report.stack(site).any(is_it)).collect()
+}
