@@ -1,6 +1,6 @@
 //! What frames and sites are called, the same in every format.
 
-use crate::report::{Frame, Origin, Report, SiteRole};
+use crate::report::{Frame, Origin, Report, Site, SiteRole};
 use std::borrow::Cow;
 
 /// The function's name, or else the module and offset that `addr2line` would take.
@@ -13,6 +13,23 @@ pub(super) fn function<'a>(report: &Report, frame: &'a Frame) -> Cow<'a, str> {
         (Some(module), Some(offset)) => format!("{module}+{offset}").into(),
         (None, Some(offset)) => offset.to_string().into(),
         (_, None) => "(unknown function)".into(),
+    }
+}
+
+/// [`Report::lead_frame`], except that a site of the runtime's own is named by what it allocates
+/// for: the innermost frame of every such site is the allocator's.
+pub(super) fn lead<'a>(report: &'a Report, site: &'a Site) -> Option<&'a Frame> {
+    const PLUMBING: [&str; 4] = ["alloc::", "core::", "hashbrown::", "__rust"];
+    let telling = |frame: &&Frame| {
+        let name = frame.function.as_deref().map(|name| name.trim_start_matches('<'));
+        let is_plumbing = |name: &str| {
+            name.contains(" as alloc::") || PLUMBING.iter().any(|start| name.starts_with(start))
+        };
+        name.is_some_and(|name| !is_plumbing(name))
+    };
+    match report.lead_frame(site)? {
+        lead if lead.origin == Origin::Runtime => report.stack(site).find(telling).or(Some(lead)),
+        lead => Some(lead),
     }
 }
 
@@ -81,6 +98,23 @@ mod tests {
         assert_eq!(shorten(name, 60), name);
         assert_eq!(shorten(name, 40), "<app::Map<…> as app::Fill<…>>::fill");
         assert_eq!(shorten(name, 16), "…:Fill<…>>::fill");
+    }
+
+    #[test]
+    fn a_site_of_the_runtime_is_named_by_its_purpose() {
+        let names = [
+            "alloc::alloc::alloc",
+            "<u8 as alloc::vec::SpecFromElem>::from_elem",
+            "std::io::stdin",
+        ];
+        let frame = |name: &str| Frame {
+            function: Some(name.into()),
+            origin: Origin::Runtime,
+            ..Frame::default()
+        };
+        let report = Report { frames: names.map(frame).into(), ..Report::default() };
+        let site = Site { stack: vec![0, 1, 2], ..Site::default() };
+        assert_eq!(lead(&report, &site), Some(&report.frames[2]));
     }
 
     #[test]

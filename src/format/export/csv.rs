@@ -24,14 +24,16 @@ pub(in crate::format) fn timeline(report: &Report, out: &mut dyn Write) -> io::R
 
 pub(in crate::format) fn events(report: &Report, out: &mut dyn Write) -> io::Result<()> {
     let Some(log) = &report.events else {
-        return Err(io::Error::other("the report has no event log, which is off by default"));
+        return Err(io::Error::other(
+            "the report has no event log, which MEMLEDGER_EVENT_LOG turns on",
+        ));
     };
     let mut table = csv::Writer::from_writer(out);
     let header = ["number", "at_ns", "event", "domain", "key", "size_bytes", "thread_number"];
     table.write_record(header.iter().chain(&["scope", "function", "place"])).map_err(into_io)?;
     for (event, index) in log.events.iter().zip(0..) {
         let site = event.site.and_then(|index| report.sites.get(index as usize));
-        let lead = site.and_then(|site| report.lead_frame(site));
+        let lead = site.and_then(|site| names::lead(report, site));
         let origin = (
             site.and_then(|site| site.scope.as_deref()).map(cell),
             lead.map(|frame| cell(&names::function(report, frame))),

@@ -7,15 +7,15 @@ use crate::report::{Origin, Report};
 pub(super) fn write(page: &mut Page, report: &Report) {
     let process = &report.process;
     page.gap();
+    let most = process.peak_resident_bytes.map(|peak| format!(" (peak {})", bytes(peak)));
     let figures = [
-        ("resident", process.resident_bytes),
-        ("peak resident", process.peak_resident_bytes),
-        ("allocator reserved", process.allocator_reserved_bytes),
-        ("tracker's own", process.tracker_bytes),
+        process
+            .resident_bytes
+            .map(|now| format!("resident {}{}", bytes(now), most.unwrap_or_default())),
+        process.allocator_reserved_bytes.map(|held| format!("allocator reserved {}", bytes(held))),
+        process.tracker_bytes.map(|own| format!("tracker's own {}", bytes(own))),
     ];
-    let figures: Vec<_> = (figures.into_iter())
-        .filter_map(|(what, figure)| Some(format!("{what} {}", bytes(figure?))))
-        .collect();
+    let figures: Vec<_> = figures.into_iter().flatten().collect();
     if !figures.is_empty() {
         page.heading(page::STRONG, "Memory:", &figures.join(", "));
     }

@@ -69,14 +69,14 @@ impl<'a> Listing<'a> {
             let named = |site: &&Site| {
                 site.role != SiteRole::Stack
                     || entry.label.is_some()
-                    || report.lead_frame(site).is_some()
+                    || names::lead(report, site).is_some()
             };
             let Some(site) = entry.site.filter(named) else {
                 listing.nameless.push(entry.clone());
                 continue;
             };
             let frames = leading_frames(report, site, callers);
-            let holder = entry.held_by.and_then(|site| report.lead_frame(site)).map(reading);
+            let holder = entry.held_by.and_then(|site| names::lead(report, site)).map(reading);
             let readings: Vec<_> = frames.iter().copied().map(reading).collect();
             let key = (&site.domain, &site.scope, site.role, entry.label, holder, readings);
             let index = *seen.entry(key).or_insert(listing.rows.len());
@@ -114,6 +114,8 @@ impl<'a> Listing<'a> {
 
     /// Writes the first `limit` rows, and what the rest come to. `domain` goes without saying.
     pub(super) fn write(&self, page: &mut Page, limit: usize, domain: &str) {
+        // One more row takes no more room than the line that would count it.
+        let limit = limit + usize::from(self.rows.len() == limit + 1 && self.nameless.is_empty());
         let (shown, rest) = self.rows.split_at(limit.min(self.rows.len()));
         let blocks = |row: &Row| {
             let count = row.entry.blocks.map(|blocks| counted(blocks, "block"));
@@ -186,21 +188,36 @@ fn reading(frame: &Frame) -> impl Eq + std::hash::Hash {
 
 /// The lead frame, and up to `callers` of the frames outside it that are the same people's code.
 fn leading_frames<'a>(report: &'a Report, site: &'a Site, callers: usize) -> Vec<&'a Frame> {
-    let lead = report.lead_frame(site).filter(|_| site.role != SiteRole::Segments);
+    let lead = names::lead(report, site).filter(|_| site.role != SiteRole::Segments);
     let Some(lead) = lead else { return Vec::new() };
-    let callers = if lead.origin == Origin::Runtime { 0 } else { callers };
-    report.stack(site).filter(|frame| frame.origin == lead.origin).take(1 + callers).collect()
+    if lead.origin == Origin::Runtime {
+        return vec![lead];
+    }
+    // A closure and the function round it are often one line, which is worth showing once.
+    let mut last_line = None;
+    let is_new = |frame: &&'a Frame| {
+        frame.line.is_none()
+            || last_line.replace((&frame.file, frame.line)) != Some((&frame.file, frame.line))
+    };
+    report
+        .stack(site)
+        .filter(|frame| frame.origin == lead.origin)
+        .filter(is_new)
+        .take(1 + callers)
+        .collect()
 }
 
 /// `app::load at src/main.rs:12`, in `room` columns if the function can be shortened to fit.
 pub(super) fn frame_text(report: &Report, frame: &Frame, room: usize) -> String {
-    let place = names::place(frame).map(|place| format!(" at {place}")).unwrap_or_default();
+    // Nobody will open the standard library's source, and its paths are long.
+    let place = names::place(frame).filter(|_| frame.origin != Origin::Runtime);
+    let place = place.map(|place| format!(" at {place}")).unwrap_or_default();
     let function = names::function(report, frame);
     format!("{}{place}", names::shorten(&function, room.saturating_sub(width(&place)).max(40)))
 }
 
 /// A site by its lead frame.
 pub(super) fn site_text(report: &Report, site: &Site, room: usize) -> String {
-    let lead = report.lead_frame(site);
+    let lead = names::lead(report, site);
     lead.map_or_else(|| names::stand_in(site.role).into(), |lead| frame_text(report, lead, room))
 }

@@ -114,7 +114,9 @@ mod tests {
     fn the_leak_listing_holds_only_leaks() {
         let listing = leaks(&report());
         assert!(
-            listing.starts_with("Lost:") && listing.ends_with("[staging, \"upload\"]\n"),
+            listing.starts_with("Lost:")
+                && listing.contains("Unfreed:")
+                && !listing.contains("Reachable"),
             "{listing}"
         );
         assert_eq!(leaks(&Report::default()), "");

@@ -75,9 +75,11 @@ pub(super) fn leak_listing(page: &mut Page, report: &Report) {
         ),
     ];
     let entries = classes.map(|(class, ..)| entries(report, class));
-    let mut listings = entries.each_ref().map(|entries| Listing::with_callers(report, entries, 2));
-    if listings.iter().map(|listing| listing.rows.len()).sum::<usize>() > FEW_LEAKS {
-        listings = entries.each_ref().map(|entries| Listing::new(report, entries));
+    let mut listings = entries.each_ref().map(|entries| Listing::new(report, entries));
+    // Indirect blocks are mended along with the lost ones, so their callers are not worth room.
+    let [lost, unfreed] = [0, 2].map(|class| Listing::with_callers(report, &entries[class], 2));
+    if lost.rows.len() + unfreed.rows.len() <= FEW_LEAKS {
+        (listings[0], listings[2]) = (lost, unfreed);
     }
     let mut ranked: Vec<_> = (listings.iter().enumerate())
         .flat_map(|(class, listing)| {

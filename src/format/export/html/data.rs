@@ -61,8 +61,8 @@ impl<'a> Data<'a> {
         let counted = stacks::counted_heap(report);
         let sites = report.sites.iter().chain(&counted).map(|site| {
             let mut stack = stacks::mapped(site, &indices);
-            let lead = report.lead_frame(site).map(|lead| lead.origin);
-            let lead = report.stack(site).position(|frame| Some(frame.origin) == lead).unwrap_or(0);
+            let lead = names::lead(report, site);
+            let lead = report.stack(site).position(|frame| Some(frame) == lead).unwrap_or(0);
             if stack.is_empty() {
                 stack.push(frames.len());
                 frames.push((strings.of(names::stand_in(site.role)), nothing, Origin::Unknown));

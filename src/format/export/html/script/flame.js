@@ -27,7 +27,7 @@ function hue(name) {
 function fitted(name, pixels) {
   if (pixels < LEAST_LABEL_PIXELS) return "";
   let rest = name;
-  for (const dispensable of [/(?<=\w|::)<[^<>]*>/, /\w+::(?=\w)/, /^<[^<>]*>::/]) {
+  for (const dispensable of [/(::|(?<=\w))<[^<>]*>/, /\w+::(?=\w)/, /^<[^<>]*>::/]) {
     while (rest.length * 7.3 > pixels - 8 && dispensable.test(rest))
       rest = rest.replace(dispensable, "");
   }
