@@ -87,6 +87,16 @@ fn filters_keep_what_matches_and_recount_the_leaks() {
 }
 
 #[test]
+fn a_heap_without_sites_stays_unjudged_under_a_domain_filter() {
+    let mut counted = trainer();
+    counted.leaks = Default::default();
+    counted.leaks.unjudged_bytes = MIB;
+    let desk = Desk::with(&[("a.json", &counted)]);
+    assert_eq!(desk.report("report a.json --domain heap").leaks.unjudged_bytes, MIB);
+    assert_eq!(desk.report("report a.json --domain staging").leaks.unjudged_bytes, 0);
+}
+
+#[test]
 fn mistakes_are_refused_with_their_cause() {
     let desk = Desk::with(&[("a.json", &trainer())]);
     desk.write("cut.json", &V1[..500]);

@@ -3,7 +3,7 @@
 use crate::sites;
 use clap::Args;
 use memledger::Report;
-use memledger::report::{LeakClass, Site};
+use memledger::report::{Leak, LeakClass, Site};
 use std::collections::{BTreeSet, HashSet};
 
 /// Each option may be repeated. A site must match one value of every option that is given.
@@ -75,9 +75,17 @@ impl Filter {
             let note = "sites and leaks are filtered; the figures of a domain or scope are still its whole use";
             report.notes.push(note.into());
         }
+        // In the cheaper modes the heap's live bytes are unjudged without being in any group.
+        let ungrouped = report
+            .leaks
+            .unjudged_bytes
+            .saturating_sub(class_bytes(&report.leaks.groups, LeakClass::Unjudged));
         self.cut_rows(report);
         self.cut_sites(report);
         recount_leaks(report);
+        if !self.picks_sites() && report.domain("heap").is_some() {
+            report.leaks.unjudged_bytes = report.leaks.unjudged_bytes.saturating_add(ungrouped);
+        }
         drop_unused_frames(report);
     }
 
@@ -139,12 +147,14 @@ impl Filter {
     }
 }
 
+fn class_bytes(groups: &[Leak], class: LeakClass) -> u64 {
+    let groups = groups.iter().filter(|group| group.class == class);
+    groups.map(|group| group.bytes).fold(0, u64::saturating_add)
+}
+
 fn recount_leaks(report: &mut Report) {
     let leaks = &mut report.leaks;
-    let bytes = |class: LeakClass| {
-        let groups = leaks.groups.iter().filter(|group| group.class == class);
-        groups.map(|group| group.bytes).fold(0, u64::saturating_add)
-    };
+    let bytes = |class| class_bytes(&leaks.groups, class);
     leaks.lost_bytes = leaks.lost_bytes.and(Some(bytes(LeakClass::Lost)));
     leaks.indirect_bytes = leaks.indirect_bytes.and(Some(bytes(LeakClass::Indirect)));
     leaks.reachable_bytes = leaks.reachable_bytes.and(Some(bytes(LeakClass::Reachable)));

@@ -130,6 +130,9 @@ impl Page {
             .filter(|&column| rows[1..].iter().any(|row| !row[column].is_empty()))
             .map(|column| (column, rows.iter().map(|row| width(&row[column])).max().unwrap_or(0)))
             .collect();
+        if widths.is_empty() {
+            return;
+        }
         for (index, row) in rows.iter().enumerate() {
             let style = if index == 0 { STRONG } else { PLAIN };
             let mut start = 0;
