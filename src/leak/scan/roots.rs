@@ -166,9 +166,7 @@ fn dead_stacks(
     around.caller.iter().try_for_each(|caller| lows.push(caller.stack_pointer))?;
     for context in stopped.threads().flatten() {
         lows.push(context.stack_low())?;
-        if !context.signal_stack().contains(&context.stack_low()) {
-            dead.push(context.signal_stack())?;
-        }
+        context.borrowed_signal_stack().into_iter().try_for_each(|stack| dead.push(stack))?;
     }
     lows.sort_unstable();
     for stack in stacks.iter() {

@@ -12,10 +12,12 @@ fn addresses_of<T: ?Sized>(value: &T) -> Range<usize> {
 }
 
 impl Context<'_> {
-    /// The stack that the thread keeps for signal handlers. Empty if it has none.
-    pub fn signal_stack(&self) -> Range<usize> {
+    /// The thread's signal stack, if the stop is all that is running on it.
+    pub fn borrowed_signal_stack(&self) -> Option<Range<usize>> {
         let start = self.0.uc_stack.ss_sp.addr();
-        start..start.saturating_add(self.0.uc_stack.ss_size)
+        let stack = start..start.saturating_add(self.0.uc_stack.ss_size);
+        (stack.contains(&addresses_of(self.0).start) && !stack.contains(&self.stack_low()))
+            .then_some(stack)
     }
 }
 

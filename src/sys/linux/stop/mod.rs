@@ -64,8 +64,19 @@ pub struct Stopped<'a> {
 pub fn stop_others(slots: &[Slot], resume_sleeps: bool, deadline_ns: u64) -> Stopped<'_> {
     SLOT_COUNT.store(slots.len(), SeqCst);
     SLOTS.store(slots.as_ptr().cast_mut(), SeqCst);
-    let mut stopped = Stopped { slots, used: 0, glibc_action: install_handler(), listed_all: true };
-    let own_id = thread_id();
+    let mut stopped = Stopped { slots, used: 0, glibc_action: glibc_action(), listed_all: true };
+    let (own_id, main_id) = (thread_id(), std::process::id() as i32);
+    // When another thread calls `process::exit`, std unmaps the main thread's signal stack and
+    // leaves it registered. So the main thread is stopped first, on its ordinary stack. The others
+    // use their signal stacks, since they may be running on very small ones.
+    if own_id != main_id {
+        stopped.install_handler(0);
+        stopped.ask(main_id, resume_sleeps);
+        stopped.await_answers(0, deadline_ns);
+    }
+    if stopped.all_answered() {
+        stopped.install_handler(libc::SA_ONSTACK);
+    }
     // A thread can start another before it stops, so list them until there are no new ones.
     loop {
         let known = stopped.used;
@@ -91,6 +102,20 @@ pub fn stop_others(slots: &[Slot], resume_sleeps: bool, deadline_ns: u64) -> Sto
 }
 
 impl Stopped<'_> {
+    fn install_handler(&self, stack_flag: c_int) {
+        if let Some(glibc) = self.glibc_action {
+            let flags = glibc.flags & !(libc::SA_ONSTACK as u64)
+                | (libc::SA_SIGINFO | libc::SA_RESTART | stack_flag) as u64;
+            let action =
+                Action { handler: on_signal as Handler as usize, flags, mask: u64::MAX, ..glibc };
+            sigaction(&action, ptr::null_mut());
+        }
+    }
+
+    fn all_answered(&self) -> bool {
+        self.threads().all(|context| context.is_some())
+    }
+
     fn ask(&mut self, thread: i32, resume_sleeps: bool) {
         let Some(slot) = self.slots.get(self.used) else { return self.listed_all = false };
         slot.thread.store(thread, SeqCst);
@@ -149,6 +174,7 @@ impl Stopped<'_> {
 impl Drop for Stopped<'_> {
     fn drop(&mut self) {
         SLOTS.store(ptr::null_mut(), SeqCst);
+        let all_answered = self.all_answered();
         for slot in &self.slots[..self.used] {
             // SAFETY: the context's thread waits until `ROUND` changes, and no `Context` is left.
             if let (Some(context), Some(call)) =
@@ -161,9 +187,12 @@ impl Drop for Stopped<'_> {
         futex(libc::FUTEX_WAKE, i32::MAX as u32);
         // A visitor only stores a pointer, with all signals blocked, so this wait is short.
         crate::sync::retry(|| (VISITORS.load(SeqCst) == 0).then_some(()));
-        // glibc's handler ignores a request that arrives late.
-        if let Some(action) = &self.glibc_action {
-            sigaction(action, ptr::null_mut());
+        // glibc's handler ignores a request that arrives late, if it has a stack to run on.
+        if let Some(mut action) = self.glibc_action {
+            if !all_answered {
+                action.flags &= !(libc::SA_ONSTACK as u64);
+            }
+            sigaction(&action, ptr::null_mut());
         }
     }
 }
@@ -198,15 +227,13 @@ fn sigaction(new: *const Action, old: *mut Action) -> bool {
 }
 
 /// Returns glibc's action. `None` if it has none, because it never started a thread.
-fn install_handler() -> Option<Action> {
-    let mut old = Action::default();
-    if !sigaction(ptr::null(), &mut old) || old.handler <= libc::SIG_IGN {
+fn glibc_action() -> Option<Action> {
+    let mut action = Action::default();
+    if !sigaction(ptr::null(), &mut action) || action.handler <= libc::SIG_IGN {
         return None;
     }
-    GLIBC_HANDLER.store(old.handler, SeqCst);
-    let flags = old.flags | (libc::SA_SIGINFO | libc::SA_RESTART | libc::SA_ONSTACK) as u64;
-    let new = Action { handler: on_signal as Handler as usize, flags, mask: u64::MAX, ..old };
-    sigaction(&new, ptr::null_mut()).then_some(old)
+    GLIBC_HANDLER.store(action.handler, SeqCst);
+    Some(action)
 }
 
 fn futex(operation: c_int, value: u32) {
