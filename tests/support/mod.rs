@@ -45,6 +45,7 @@ macro_rules! main {
 }
 pub(crate) use main;
 
+pub type Variables = &'static [(&'static str, &'static str)];
 type Named = (&'static str, fn());
 
 pub fn dispatch(programs: &[Named], tests: &[Named], isolated: &[Named], ignored: &[Named]) {
@@ -104,6 +105,11 @@ pub fn program_under(runner: &str, name: &str) -> Program {
 impl Program {
     pub fn env(mut self, name: &str, value: impl AsRef<OsStr>) -> Self {
         self.command.env(name, value);
+        self
+    }
+
+    pub fn envs(mut self, variables: Variables) -> Self {
+        self.command.envs(variables.iter().copied());
         self
     }
 

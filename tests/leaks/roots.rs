@@ -1,0 +1,210 @@
+//! Each kind of root, both ways: a block is lost without it, and reachable with it.
+
+use crate::support::{Variables, program};
+use memledger::report::LeakStatus;
+use memledger::{Domain, Kind};
+use std::cell::Cell;
+use std::hint::black_box;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::sync::mpsc;
+use std::thread;
+
+/// A multiple of 16, so that with mimalloc and jemalloc its end is its neighbour's start.
+const BYTES: usize = 2048;
+
+static ANCHOR: AtomicUsize = AtomicUsize::new(0);
+thread_local!(static LOCAL: Cell<usize> = const { Cell::new(0) });
+
+/// The address of a new block, plus `offset`, if the root is to hold it. Else 0.
+///
+/// The block is made on a thread of its own, so that no other stack has a copy.
+fn plant_at(offset: usize) -> usize {
+    let plant = move || !(Box::into_raw(black_box(Box::new([1u8; BYTES]))).addr() + offset);
+    let disguised = black_box(thread::spawn(plant).join().unwrap());
+    if std::env::var_os("HOLD").is_some() { !black_box(disguised) } else { 0 }
+}
+
+fn plant() -> usize {
+    plant_at(0)
+}
+
+/// Overwrites the dead stack, where copies of an address linger.
+#[inline(never)]
+fn scrub() {
+    black_box(&mut [0usize; 4096]);
+}
+
+/// Starts a thread that runs `setup`, and then stays in `stay` with its result.
+fn on_a_thread(setup: fn() -> usize, stay: fn(usize)) {
+    let (ready, wait) = mpsc::channel();
+    thread::spawn(move || {
+        let word = setup();
+        scrub();
+        ready.send(()).unwrap();
+        stay(word);
+    });
+    wait.recv().unwrap();
+    thread::sleep(std::time::Duration::from_millis(50));
+}
+
+fn park_with(word: usize) {
+    loop {
+        thread::park();
+        black_box(&word);
+    }
+}
+
+/// Keeps the word in one register, and nowhere else: it is handed over inverted.
+fn spin_with_inverted(inverted: usize) {
+    // SAFETY: it touches no memory, and never returns.
+    #[cfg(target_arch = "x86_64")]
+    unsafe {
+        std::arch::asm!("not r13", "2: pause", "jmp 2b", in("r13") inverted, options(noreturn));
+    }
+    // SAFETY: as above.
+    #[cfg(target_arch = "aarch64")]
+    unsafe {
+        std::arch::asm!("mvn x23, x23", "2: yield", "b 2b", in("x23") inverted, options(noreturn));
+    }
+}
+
+fn block_all_signals() {
+    // SAFETY: the set is filled before it is used.
+    unsafe {
+        let mut all = std::mem::zeroed();
+        libc::sigfillset(&mut all);
+        libc::pthread_sigmask(libc::SIG_BLOCK, &all, std::ptr::null_mut());
+    }
+}
+
+/// Blocks even glibc's own signals, which its functions refuse to do.
+fn block_every_last_signal() {
+    // SAFETY: the pointer is to a signal set of the kernel's size.
+    unsafe { libc::syscall(libc::SYS_rt_sigprocmask, libc::SIG_BLOCK, &u64::MAX, 0usize, 8usize) };
+}
+
+fn map(flags: i32) -> *mut usize {
+    // SAFETY: it is a new anonymous mapping.
+    unsafe {
+        libc::mmap(std::ptr::null_mut(), 1 << 20, 3, flags | libc::MAP_ANONYMOUS, -1, 0).cast()
+    }
+}
+
+fn store_in(memory: *mut usize, index: usize) {
+    // SAFETY: each caller's memory has that many words.
+    unsafe { black_box(memory).add(index).write_volatile(plant()) };
+}
+
+fn from_c(words: usize) -> *mut usize {
+    // SAFETY: this has no preconditions.
+    unsafe { libc::calloc(words, 8).cast() }
+}
+
+const ROOTS: &[(&str, fn())] = &[
+    ("a static", || ANCHOR.store(plant(), SeqCst)),
+    ("a thread-local", || LOCAL.set(plant())),
+    ("another thread's thread-local", || on_a_thread(|| (LOCAL.set(plant()), 0).1, park_with)),
+    ("another thread's stack", || on_a_thread(plant, park_with)),
+    ("another thread's register", || on_a_thread(|| !plant(), spin_with_inverted)),
+    ("a register of a thread that blocks signals", || {
+        on_a_thread(|| (block_all_signals(), !plant()).1, spin_with_inverted)
+    }),
+    ("the stack of a thread that cannot be stopped", || {
+        on_a_thread(|| (block_every_last_signal(), plant()).1, park_with)
+    }),
+    ("a local of the frame that exits", || {
+        let local = black_box([plant()]);
+        scrub();
+        if black_box(&local).len() == black_box(1) {
+            std::process::exit(0);
+        }
+        black_box(&local);
+    }),
+    ("an interior pointer", || ANCHOR.store(plant_at(777), SeqCst)),
+    ("a pointer with a low tag", || ANCHOR.store(plant_at(5), SeqCst)),
+    ("a pointer with a high tag", || ANCHOR.store(plant_at(0xbeef << 48), SeqCst)),
+    ("a pointer past the end", || ANCHOR.store(plant_at(BYTES), SeqCst)),
+    ("a reachable block", || *memledger::keep_forever(0) = plant()),
+    ("a large, mostly untouched block", || {
+        store_in(memledger::keep_forever(vec![0; 1 << 24]).as_mut_ptr(), 1 << 23)
+    }),
+    ("a report", || {
+        memledger::keep_forever(memledger::counters()).domains[0].frees = plant() as u64
+    }),
+    ("C's malloc", || store_in(from_c(8), 7)),
+    ("C's malloc on a thread", || thread::spawn(|| store_in(from_c(300), 299)).join().unwrap()),
+    ("a large block of C's", || store_in(from_c(1 << 20), 99_999)),
+    ("a private mapping", || store_in(map(libc::MAP_PRIVATE), 5000)),
+    ("a shared mapping", || store_in(map(libc::MAP_SHARED), 5000)),
+    ("a mapping made read-only", || {
+        let memory = map(libc::MAP_PRIVATE);
+        store_in(memory, 3);
+        // SAFETY: the mapping is not written again.
+        unsafe { libc::mprotect(memory.cast(), 1 << 20, libc::PROT_READ) };
+    }),
+];
+
+/// Places that once held the only pointer, and hold it no more.
+const FORMER_HOLDERS: &[(&str, fn())] = &[
+    ("a freed small block", || drop(black_box(vec![plant(); 20]))),
+    ("a freed large block", || {
+        let (freed, after) = (black_box(vec![plant(); 5000]), black_box(vec![0u8; 50_000]));
+        drop(freed);
+        memledger::keep_forever(after);
+    }),
+    ("the old place of a block that moved", || {
+        let (mut moved, after) = (black_box(vec![plant(); 20]), black_box(vec![0usize; 20]));
+        moved.reserve_exact(3000);
+        black_box(&mut moved).fill(0);
+        memledger::keep_forever((moved, after));
+    }),
+    ("the stack of an ended thread", || {
+        thread::spawn(|| _ = black_box([plant(); 100])).join().unwrap()
+    }),
+    ("below a live thread's stack pointer", || {
+        #[inline(never)]
+        fn deep_down() {
+            let mut room = [0; 6000];
+            room[0] = plant();
+            black_box(&room);
+        }
+        thread::spawn(|| (deep_down(), park_with(0)));
+        thread::sleep(std::time::Duration::from_millis(200));
+    }),
+    ("a hook's key", || Domain::in_place("pins", Kind::Pinned).alloc(plant() as u64, 1)),
+];
+
+pub fn holds_by_a_root() {
+    let wanted = std::env::var("ROOT").unwrap();
+    let root = ROOTS.iter().chain(FORMER_HOLDERS).find(|root| root.0 == wanted).unwrap().1;
+    drop(wanted);
+    root();
+    black_box((&ANCHOR, LOCAL.get()));
+    scrub();
+}
+
+#[track_caller]
+fn expect_lost(variables: Variables, root: &str, hold: bool, bytes: usize) {
+    let program = program("holds_by_a_root").envs(variables).env("ROOT", root);
+    let run = if hold { program.env("HOLD", "") } else { program }.run().succeeded();
+    let leaks = run.report().leaks;
+    let found = (leaks.status, leaks.leaked_bytes(), leaks.unjudged_bytes);
+    assert_eq!(
+        found,
+        (LeakStatus::Complete, bytes as u64, 0),
+        "{root}, held: {hold}\n{}",
+        run.stderr
+    );
+    assert!(leaks.unstopped_threads > 0 || !root.contains("cannot be stopped"));
+}
+
+pub fn check_roots(variables: Variables) {
+    for (root, _) in ROOTS {
+        expect_lost(variables, root, true, 0);
+        expect_lost(variables, root, false, BYTES);
+    }
+}
+
+pub fn check_former_holders(variables: Variables) {
+    FORMER_HOLDERS.iter().for_each(|(holder, _)| expect_lost(variables, holder, true, BYTES));
+}
