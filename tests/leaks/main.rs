@@ -265,14 +265,14 @@ fn the_test_helper_blames_only_the_closure_that_leaked() {
     for _ in 0..5 {
         let clean = [(); 3].map(|()| verdict(|| black_box(vec![1; 100])));
         let leaky = [
-            verdict(|| (forget_bytes(1234), Vec::new()).1),
-            verdict(|| (thread::spawn(|| forget_bytes(1234)).join().unwrap(), Vec::new()).1),
+            verdict(|| (forget_bytes(1231), Vec::new()).1),
+            verdict(|| (thread::spawn(|| forget_bytes(1231)).join().unwrap(), Vec::new()).1),
         ];
         assert!(clean.into_iter().all(|test| test.join().is_ok_and(|kept| kept.len() == 100)));
         for test in leaky {
             let message = test.join().unwrap_err().downcast::<String>().unwrap();
             assert!(
-                message.contains("leaked 1234 bytes") && message.contains("forget_bytes"),
+                message.contains("leaked 1231 bytes") && message.contains("forget_bytes"),
                 "{message}"
             );
         }

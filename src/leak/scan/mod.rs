@@ -19,7 +19,6 @@ use crate::report::{LeakClass, LeakStatus};
 use crate::sync::retry_while;
 use crate::sys::{self, stop};
 use graph::Graph;
-use std::ops::Range;
 
 /// Why a scan did not reach its end.
 #[derive(Clone, Copy, PartialEq)]
@@ -47,17 +46,23 @@ pub fn run(request: Request) -> Verdict {
     let timeout = config::get().settings.leak_timeout;
     let after =
         |ns: u128| Deadline(sys::monotonic_ns().saturating_add(ns.try_into().unwrap_or(u64::MAX)));
-    let (mut verdict, mut graph) = (Verdict::default(), None);
+    let mut verdict = Verdict::default();
     // Waiting for other checks to finish does not come out of this one's time.
     let queue = after(timeout.as_nanos() * 12);
-    let outcome = match retry_while(|| queue.is_ahead(), || locks::WORLD.try_lock()) {
-        Some(_alone) => stop::with_side_stack(|stack| {
-            scan(request, after(timeout.as_nanos()), stack, &mut graph, &mut verdict)
-        }),
-        None => Err(Halt::OutOfTime),
-    };
+    // Addresses are handled on a side stack alone, so that none lingers where a later scan looks.
+    let outcome = sys::on_roomy_stack(|| {
+        let alone = retry_while(|| queue.is_ahead(), || locks::WORLD.try_lock());
+        let (alone, mut graph) = (alone.ok_or(Halt::OutOfTime)?, None);
+        let outcome = scan(request, after(timeout.as_nanos()), &mut graph, &mut verdict);
+        drop(alone);
+        graph.inspect(|graph| collect(graph, outcome.is_ok(), &mut verdict));
+        outcome
+    });
     (verdict.status, verdict.reason) = match outcome {
-        Ok(()) => (LeakStatus::Complete, None),
+        Ok(()) => {
+            let why = "blocks made while the tracker was at work, as in a signal handler, have no records";
+            (LeakStatus::Complete, (totals::UNRECORDED_BYTES.get() > 0).then(|| why.into()))
+        }
         Err(Halt::NoProc) => return Verdict::not_run("the leak check cannot read /proc/self"),
         Err(Halt::NoMemory) => {
             (LeakStatus::Partial, Some("there was no memory to finish the leak check".into()))
@@ -69,16 +74,12 @@ pub fn run(request: Request) -> Verdict {
             )),
         ),
     };
-    if let Some(graph) = graph {
-        collect(&graph, outcome.is_ok(), &mut verdict);
-    }
     verdict
 }
 
 fn scan(
     request: Request,
     deadline: Deadline,
-    own_stack: Range<usize>,
     graph: &mut Option<Graph>,
     verdict: &mut Verdict,
 ) -> Result<(), Halt> {
@@ -88,7 +89,6 @@ fn scan(
     let surroundings = roots::Surroundings {
         graves: thread::graves(),
         thread_stack: sys::stack_bounds(),
-        own_stack,
         caller: request.start.0,
     };
 
@@ -137,10 +137,4 @@ fn collect(graph: &Graph, complete: bool, verdict: &mut Verdict) {
     }
     verdict.tokens = graph.tokens.iter().map(|token| (token.key, settled(token.fate))).collect();
     verdict.covers_heap = true;
-    if totals::UNRECORDED_BYTES.get() > 0 {
-        verdict.reason.get_or_insert_with(|| {
-            "blocks made while the tracker was at work, as in a signal handler, have no records"
-                .into()
-        });
-    }
 }

@@ -14,9 +14,10 @@ use crate::ledger::config::{self, Inner};
 use crate::ledger::{inside, thread, totals};
 use crate::own::granules::{self, GRANULE_BYTES};
 use crate::own::{DirectVec, Pool};
+use crate::sys;
 use crate::sys::callers::Caller;
 use crate::sys::maps::{self, Backing, Mapping};
-use crate::sys::{self, stop::Stopped};
+use crate::sys::stop::{Context, Stopped};
 use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -24,9 +25,8 @@ use std::sync::atomic::Ordering::Relaxed;
 pub struct Surroundings {
     /// The stacks of ended threads, each with the address of its tombstone.
     pub graves: Vec<(Range<usize>, usize)>,
-    /// The scanning thread's stack, and the side stack that it scans on.
+    /// The scanning thread's own stack.
     pub thread_stack: Range<usize>,
-    pub own_stack: Range<usize>,
     pub caller: Option<Caller>,
 }
 
@@ -69,7 +69,8 @@ pub fn mark(
     {
         roots.marker.visit(word);
     }
-    for saved in stopped.threads().flatten().flat_map(|context| context.registers()) {
+    let in_program = stopped.threads().flatten().filter(|context| side_stack_of(context).is_none());
+    for saved in in_program.flat_map(|context| context.registers()) {
         roots.reader.each_word(saved, 0, |_, word| roots.marker.visit(word))?;
     }
     roots.excluded.sort_unstable_by_key(|range| range.start);
@@ -144,6 +145,10 @@ fn is_table(address: usize) -> bool {
     granules::use_of(address).is_some_and(|purpose| purpose.pool == Pool::Tables)
 }
 
+fn side_stack_of(context: &Context<'_>) -> Option<Range<usize>> {
+    sys::side_stacks().find(|stack| stack.contains(&context.stack_low()))
+}
+
 /// What lies below each live thread's stack pointer, and the stacks of ended threads.
 fn dead_stacks(
     reader: &mut Reader,
@@ -162,10 +167,12 @@ fn dead_stacks(
     stacks.sort_unstable_by_key(|stack| stack.end);
 
     let (mut dead, mut lows) = (Ranges::default(), DirectVec::default());
-    dead.push(around.own_stack.clone())?;
+    sys::side_stacks().try_for_each(|stack| dead.push(stack))?;
     around.caller.iter().try_for_each(|caller| lows.push(caller.stack_pointer))?;
     for context in stopped.threads().flatten() {
-        lows.push(context.stack_low())?;
+        let left_at =
+            side_stack_of(&context).and_then(|side| reader.word(side.end - WORD, side.end));
+        lows.push(left_at.unwrap_or(context.stack_low()))?;
         context.borrowed_signal_stack().into_iter().try_for_each(|stack| dead.push(stack))?;
     }
     lows.sort_unstable();

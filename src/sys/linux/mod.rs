@@ -18,7 +18,7 @@ pub use process::{
     address_space_limit, at_exit, break_address, coarse_ms, malloc_is_glibcs,
     malloc_reserved_bytes, monotonic_ns, replace_zero_exit_status, resident_bytes, variable,
 };
-pub use side_stack::on_roomy_stack;
+pub use side_stack::{on_roomy_stack, side_stacks};
 pub use thread::{at_thread_exit, stack_bounds, thread_name};
 
 /// Makes `static $slot: Option<$type>` hold a glibc function, or `None` if this glibc is older.

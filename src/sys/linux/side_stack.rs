@@ -4,34 +4,44 @@ use super::memory::{map, page_bytes, unmap};
 use std::arch::naked_asm;
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
 const STACK_BYTES: usize = 1 << 20;
+
+/// The bottoms of the side stacks in use, so that a leak scan can leave them out. One that finds
+/// no place here is scanned like any other memory.
+static IN_USE: [AtomicUsize; 64] = [const { AtomicUsize::new(0) }; 64];
+
+/// Each side stack in use. Its thread has left all of the program's registers on the old stack,
+/// and that stack's pointer in the side stack's last word.
+pub fn side_stacks() -> impl Iterator<Item = Range<usize>> {
+    let bottoms = IN_USE.iter().map(|place| place.load(SeqCst));
+    bottoms.filter(|&bottom| bottom != 0).map(|bottom| bottom..bottom + STACK_BYTES)
+}
 
 type Work<'a> = &'a mut dyn FnMut();
 
 /// Runs `work` on a fresh stack, or on the caller's if there is no memory for one.
 pub fn on_roomy_stack<R>(work: impl FnOnce() -> R) -> R {
-    with_side_stack(|_| work())
-}
-
-/// Like [`on_roomy_stack`], and tells `work` where its stack is, if it got a fresh one.
-pub fn with_side_stack<R>(work: impl FnOnce(Range<usize>) -> R) -> R {
     extern "C" fn run(work: &mut Work<'_>) {
         work();
     }
 
     let page = page_bytes();
-    let Some(stack) = map(STACK_BYTES, page) else { return work(0..0) };
+    let Some(stack) = map(STACK_BYTES, page) else { return work() };
     // SAFETY: the page is the lowest of the new mapping. It becomes the guard.
     unsafe { libc::mprotect(stack.as_ptr().cast(), page, libc::PROT_NONE) };
-    let bounds = stack.addr().get()..stack.addr().get() + STACK_BYTES;
+    let bottom = stack.addr().get();
+    let place =
+        IN_USE.iter().find(|place| place.compare_exchange(0, bottom, SeqCst, SeqCst).is_ok());
 
     let (mut work, mut result) = (Some(work), None);
     let mut once = || {
-        result = work.take().map(|work| catch_unwind(AssertUnwindSafe(|| work(bounds.clone()))));
+        result = work.take().map(|work| catch_unwind(AssertUnwindSafe(work)));
     };
     // SAFETY: the stack is mapped, aligned and unused, and `once` does not unwind.
-    unsafe { call_on(&mut (&mut once as Work<'_>), run, bounds.end) };
+    unsafe { call_on(&mut (&mut once as Work<'_>), run, bottom + STACK_BYTES) };
+    place.inspect(|place| place.store(0, SeqCst));
     // SAFETY: nothing runs on it any more.
     unsafe { unmap(stack, STACK_BYTES, page) };
     match result {
@@ -48,12 +58,12 @@ unsafe extern "C" fn call_on(work: &mut Work<'_>, run: extern "C" fn(&mut Work<'
     naked_asm!(
         ".cfi_startproc",
         ".cfi_undefined rip",
-        "push rbp",
-        "mov rbp, rsp",
-        "mov rsp, rdx",
+        "push rbp; push rbx; push r12; push r13; push r14; push r15",
+        "mov [rdx - 8], rsp",
+        "lea rsp, [rdx - 16]",
         "call rsi",
-        "mov rsp, rbp",
-        "pop rbp",
+        "mov rsp, [rsp + 8]",
+        "add rsp, 48",
         "ret",
         ".cfi_endproc",
     )
@@ -66,12 +76,16 @@ unsafe extern "C" fn call_on(work: &mut Work<'_>, run: extern "C" fn(&mut Work<'
     naked_asm!(
         ".cfi_startproc",
         ".cfi_undefined x30",
-        "stp x29, x30, [sp, #-16]!",
+        "stp x29, x30, [sp, #-160]!",
+        "stp x19, x20, [sp, #16]; stp x21, x22, [sp, #32]; stp x23, x24, [sp, #48]",
+        "stp x25, x26, [sp, #64]; stp x27, x28, [sp, #80]; stp d8, d9, [sp, #96]",
+        "stp d10, d11, [sp, #112]; stp d12, d13, [sp, #128]; stp d14, d15, [sp, #144]",
         "mov x29, sp",
-        "mov sp, x2",
+        "str x29, [x2, #-8]",
+        "sub sp, x2, #16",
         "blr x1",
         "mov sp, x29",
-        "ldp x29, x30, [sp], #16",
+        "ldp x29, x30, [sp], #160",
         "ret",
         ".cfi_endproc",
     )

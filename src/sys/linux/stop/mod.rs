@@ -16,8 +16,6 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicI32, AtomicPtr, AtomicU32, AtomicUsize};
 use std::time::Duration;
 
-pub use super::side_stack::with_side_stack;
-
 const SIGNAL: c_int = 33;
 /// How long a thread gets to answer, and how long if it has the signal blocked: glibc blocks it
 /// for a moment while a thread starts or ends.

@@ -1,0 +1,246 @@
+//! What single calls cost, and how costs grow with the size of the program.
+//!
+//! `cargo bench --bench costs [NAME...]`. Each measurement runs in a process of its own.
+
+use memledger::{Domain, Kind};
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::hint::black_box;
+use std::process::Command;
+use std::sync::{Barrier, mpsc};
+use std::thread;
+use std::time::Instant;
+
+memledger::install!();
+
+/// A name, a function, and the sizes to give it.
+type Measurement = (&'static str, fn(usize), &'static [usize]);
+
+const MEASUREMENTS: &[Measurement] = &[
+    ("hooks", hooks, &[1_000_000]),
+    ("scopes", scopes, &[2_000_000]),
+    ("live_blocks", live_blocks, &[2_000_000, 20_000_000]),
+    ("leak_check", leak_check, &[1_000_000, 10_000_000]),
+    ("threads", threads, &[16, 512]),
+    ("short_threads", short_threads, &[1000, 100_000]),
+    ("stacks", stacks, &[10_000, 100_000, 700_000]),
+    ("events", events, &[1_000_000, 100_000_000]),
+    ("start_up", start_up, &[200]),
+];
+
+/// CPU nanoseconds, of all threads, for each of `count` operations.
+fn cpu_ns(count: usize, work: impl FnOnce()) -> f64 {
+    fn now(clock: libc::clockid_t) -> f64 {
+        let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+        // SAFETY: the pointer is valid for the call.
+        unsafe { libc::clock_gettime(clock, &mut time) };
+        time.tv_sec as f64 * 1e9 + time.tv_nsec as f64
+    }
+    let start = now(libc::CLOCK_PROCESS_CPUTIME_ID);
+    work();
+    (now(libc::CLOCK_PROCESS_CPUTIME_ID) - start) / count as f64
+}
+
+fn best_ns(count: usize, mut operation: impl FnMut(usize)) -> f64 {
+    (0..5).map(|_| cpu_ns(count, || (0..count).for_each(&mut operation))).fold(f64::MAX, f64::min)
+}
+
+fn own_kib() -> u64 {
+    memledger::counters().process.tracker_bytes.unwrap_or(0) >> 10
+}
+
+fn resident_kib() -> f64 {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let field = status
+        .lines()
+        .find_map(|line| line.strip_prefix("RssAnon:")?.split_whitespace().next()?.parse().ok());
+    field.unwrap_or(f64::NAN)
+}
+
+fn churn(_: usize) {
+    drop(black_box(Vec::<u8>::with_capacity(64)));
+}
+
+fn hooks(count: usize) {
+    let gpu = Domain::new("gpu", Kind::Device);
+    let token = best_ns(count, |_| drop(gpu.track(4096)));
+    let keyed = best_ns(count, |key| (gpu.alloc(key as u64, 4096), gpu.free(key as u64)).0);
+    let labelled = best_ns(count, |_| drop(gpu.block(4096).label("activations").track()));
+    println!(
+        "allocation and free together: token {token:.0} ns, keyed {keyed:.0} ns, labelled {labelled:.0} ns"
+    );
+}
+
+fn scopes(count: usize) {
+    let unused = best_ns(count, churn);
+    let _outer = memledger::scope("step");
+    let scope = best_ns(count, |_| drop(memledger::scope("forward")));
+    let _inner = memledger::scope("forward");
+    let inside = best_ns(count, churn);
+    println!(
+        "enter and leave {scope:.0} ns; a block {unused:.1} ns with no scope, {inside:.1} ns two scopes deep"
+    );
+}
+
+fn live_blocks(count: usize) {
+    let (mut live, mut longest, before) = (Vec::with_capacity(count), 0, own_kib());
+    let build = cpu_ns(count, || (0..count).for_each(|index| live.push(Box::new([index; 4]))));
+    let at_peak = own_kib();
+    let free = cpu_ns(count, || live.clear());
+    let after = own_kib();
+    for index in 0..count {
+        let start = Instant::now();
+        live.push(Box::new([index; 4]));
+        longest = longest.max(start.elapsed().as_micros());
+    }
+    let bytes = ((at_peak - before) << 10) as f64 / count as f64;
+    println!(
+        "{build:.0} + {free:.0} ns and {bytes:.1} B a block; longest pause {longest} us; own memory {at_peak} KiB, then {after} KiB"
+    );
+}
+
+fn leak_check(count: usize) {
+    struct Link(Option<Box<Link>>, #[expect(dead_code)] [usize; 3]);
+    let list =
+        move || (0..count / 2).fold(None, |next, index| Some(Box::new(Link(next, [index; 3]))));
+    thread::spawn(move || std::mem::forget(black_box(list()))).join().unwrap();
+    // Shuffled, so that following pointers finds no locality.
+    let kept = memledger::keep_forever(
+        (0..count / 2).map(|index| Box::new(Link(None, [index; 3]))).collect::<Vec<_>>(),
+    );
+    (0..kept.len()).for_each(|index| {
+        kept.swap(index, index.wrapping_mul(0x9e37_79b9_7f4a_7c15) % (index + 1))
+    });
+    assert!(kept[0].0.is_none());
+    memledger::snapshot();
+    let start = Instant::now();
+    let leaks = memledger::check_leaks().leaks;
+    println!(
+        "{:.2} s, {:?}, {} bytes leaked",
+        start.elapsed().as_secs_f64(),
+        leaks.status,
+        leaks.leaked_bytes()
+    );
+}
+
+fn threads(count: usize) {
+    const BLOCKS: usize = 400_000;
+    let (sender, receiver) = mpsc::sync_channel::<Box<[u8; 64]>>(1024);
+    let (phase, resident) = (Barrier::new(count + 1), resident_kib());
+    thread::scope(|scope| {
+        for _ in 0..count {
+            scope.spawn(|| {
+                drop(black_box(
+                    (0..4096).map(|size| Vec::<u8>::with_capacity(size % 9)).collect::<Vec<_>>(),
+                ));
+                (phase.wait(), phase.wait());
+                (0..BLOCKS / count).for_each(|_| sender.send(Box::new([0; 64])).unwrap());
+                phase.wait();
+            });
+        }
+        phase.wait();
+        let (each, own) = ((resident_kib() - resident) / count as f64, own_kib() / count as u64);
+        let passed = cpu_ns(BLOCKS, || {
+            (phase.wait(), receiver.iter().take(BLOCKS / count * count).for_each(drop)).1
+        });
+        let layout = Layout::new::<[u8; 64]>();
+        // SAFETY: the shim passes the free on to the allocator that made the block.
+        let unrecorded = best_ns(BLOCKS, |_| unsafe {
+            std::alloc::dealloc(black_box(System.alloc(layout)), layout)
+        });
+        phase.wait();
+        println!(
+            "a block passed {passed:.0} ns, a free of an unrecorded one {unrecorded:.0} ns; a thread {own} KiB of the tracker's, {each:.0} KiB resident in all"
+        );
+    });
+}
+
+fn short_threads(count: usize) {
+    let each =
+        cpu_ns(count, || (0..count).for_each(|_| thread::spawn(|| churn(0)).join().unwrap()));
+    println!("{:.0} us a thread; own memory {} KiB", each / 1000.0, own_kib());
+}
+
+fn stacks(count: usize) {
+    /// Each digit of `path` chooses one of four calls.
+    #[inline(never)]
+    fn descend(path: usize, depth: u32) {
+        match path % 4 {
+            _ if depth == 0 => churn(0),
+            0 => _ = black_box((descend(path / 4, depth - 1), 0u8)),
+            1 => _ = black_box((descend(path / 4, depth - 1), 1u16)),
+            2 => _ = black_box((descend(path / 4, depth - 1), 2u32)),
+            _ => _ = black_box((descend(path / 4, depth - 1), 3u64)),
+        }
+    }
+    let pass = || cpu_ns(count, || (0..count).for_each(|path| descend(path, 10)));
+    let [first, again] = [(); 2].map(|()| black_box(&pass)());
+    let (own, start) = (own_kib(), Instant::now());
+    let sites = memledger::snapshot().sites.len();
+    println!(
+        "new {first:.0} ns, known {again:.0} ns; own memory {own} KiB; a snapshot of {sites} sites {:.2} s",
+        start.elapsed().as_secs_f64()
+    );
+}
+
+fn events(count: usize) {
+    #[inline(never)]
+    fn site<const SIZE: usize>() -> Vec<u8> {
+        black_box(Vec::with_capacity(SIZE))
+    }
+    let sites = [
+        site::<8>,
+        site::<16>,
+        site::<24>,
+        site::<32>,
+        site::<48>,
+        site::<64>,
+        site::<96>,
+        site::<128>,
+        site::<192>,
+        site::<256>,
+    ];
+    let mut live = vec![Vec::new(); 1000];
+    let each =
+        cpu_ns(count, || (0..count / 2).for_each(|turn| live[turn % 997] = sites[turn % 10]()));
+    println!("{each:.0} ns an event; own memory {} KiB", own_kib());
+}
+
+fn start_up(count: usize) {
+    let best_ms = |mode| {
+        let once = |_| {
+            let (mut command, start) =
+                (Command::new(std::env::current_exe().unwrap()), Instant::now());
+            command.env("MEMLEDGER_MODE", mode).env_remove("MEMLEDGER_SUMMARY").output().unwrap();
+            start.elapsed().as_secs_f64() * 1000.0
+        };
+        (0..count).map(once).fold(f64::MAX, f64::min)
+    };
+    println!(
+        "an empty program takes {:.2} ms in full mode, {:.2} ms when off",
+        best_ms("full"),
+        best_ms("off")
+    );
+}
+
+fn main() {
+    let arguments: Vec<_> = std::env::args().skip(1).collect();
+    if let [flag, name, size] = &arguments[..]
+        && flag == "--one"
+    {
+        return MEASUREMENTS.iter().find(|each| each.0 == name).unwrap().1(size.parse().unwrap());
+    }
+    let is_named = |name: &str| arguments.iter().any(|argument| argument == name);
+    let all = is_named("--bench") && !MEASUREMENTS.iter().any(|each| is_named(each.0));
+    for &(name, _, sizes) in MEASUREMENTS.iter().filter(|each| all || is_named(each.0)) {
+        for size in sizes {
+            let mut command = Command::new(std::env::current_exe().unwrap());
+            let output = command
+                .args(["--one", name, &size.to_string()])
+                .env("MEMLEDGER_SUMMARY", "off")
+                .output()
+                .unwrap();
+            assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+            print!("{name}, {size}: {}", String::from_utf8_lossy(&output.stdout));
+        }
+    }
+}
