@@ -86,10 +86,14 @@ pub fn each_lock(visit: LockVisitor<'_>) {
 /// `None` if this thread is already in a heap.
 fn with_heap<R>(index: usize, work: impl FnOnce(&mut Heap) -> R) -> Option<R> {
     let heap = HEAPS.get(index).filter(|_| !HOLDING.get())?;
-    set_holding(true);
-    let result = work(&mut heap.lock());
-    set_holding(false);
-    Some(result)
+    // Dropping a report gets here from outside the tracker. A signal handler must not then wait
+    // for a lock whose holder waits for this one.
+    super::within(Pool::Tables, || {
+        set_holding(true);
+        let result = work(&mut heap.lock());
+        set_holding(false);
+        Some(result)
+    })
 }
 
 /// The bytes of all live blocks.
