@@ -9,7 +9,7 @@ use crate::ledger::logs;
 use crate::ledger::scopes::NO_SCOPE;
 use crate::ledger::sites::{NO_SITE, Place};
 use crate::ledger::tally::Weight;
-use crate::own::{self, Pool, Route, arena, deferred, granules, route};
+use crate::own::{self, Pool, Route, arena, granules, route};
 use crate::report::{EventKind, Key, Mode, SiteRole};
 use crate::settings::Settings;
 use crate::stack::Registers;
@@ -168,19 +168,13 @@ pub fn record_free(inside: &mut Inside, address: usize, size: usize) {
     );
 }
 
-/// For a block that is freed while the tracker is busy: its record goes as soon as it can.
-fn take_later(address: usize, size: usize) {
-    fn take_now([address, size, _]: deferred::Arguments) {
-        if let Some(mut inside) = inside::enter() {
-            let record = take(&mut inside, !address as usize);
-            credit(&inside, record, size as usize);
-        }
-    }
-    if route::get().is_inside()
+/// Whether this call interrupts the tracker, and is about a block that may have a record. The record
+/// cannot be taken now, and until it is, no other thread may be given the address.
+#[inline(never)]
+pub fn must_keep(block: *mut u8) -> bool {
+    route::get().is_inside()
+        && !granules::owns(block.addr())
         && config::peek().is_some_and(|config| matches!(config.mode(), Mode::Full | Mode::Sampled))
-    {
-        deferred::push(take_now, [!(address as u64), size as u64, 0]);
-    }
 }
 
 /// Returns whether the block is the inner allocator's to free.
@@ -197,7 +191,6 @@ pub unsafe fn freeing(block: *mut u8, layout: Layout) -> bool {
     if let Some(mut inside) = inside::enter() {
         record_free(&mut inside, block.addr(), layout.size());
     } else {
-        take_later(block.addr(), layout.size());
         stray::freeing(layout.size());
     }
     limit::release(layout.size());
@@ -245,11 +238,7 @@ pub unsafe fn reallocate(
             });
             failure::record(&mut inside, new_size, start);
         }
-        _ if moved.is_null() => {}
-        _ => {
-            take_later(block.addr(), layout.size());
-            stray::allocated(moved, Some(layout.size()), new_size);
-        }
+        _ => stray::allocated(moved, Some(layout.size()), new_size),
     }
     taken.inspect(|(thread, _)| thread.reallocating.store(false, Relaxed));
     moved

@@ -2,7 +2,7 @@
 
 use super::{careful, counting, full};
 use crate::ledger::config::Inner;
-use crate::own::{Route, granules, route};
+use crate::own::{Route, deferred, granules, route};
 use crate::settings::Settings;
 use crate::stack::Registers;
 use std::alloc::{GlobalAlloc, Layout, System};
@@ -142,10 +142,47 @@ impl<A: GlobalAlloc> Tracker<A> {
         unsafe {
             if matches!(route, Route::Full) {
                 full::freeing(block, layout.size());
+            } else if careful::must_keep(block) {
+                return self.free_later(block, layout);
             } else if !careful::freeing(block, layout) {
                 return;
             }
             self.inner.dealloc(block, layout);
+        }
+    }
+
+    /// Frees the block when this thread leaves the tracker.
+    ///
+    /// # Safety
+    /// As for [`GlobalAlloc::dealloc`].
+    #[cold]
+    unsafe fn free_later(&self, block: *mut u8, layout: Layout) {
+        let free_now = |[tracker, block, shape]: deferred::Arguments| {
+            // SAFETY: these are the arguments below. Only a handler gets here, by way of a static.
+            unsafe {
+                let layout =
+                    Layout::from_size_align_unchecked((shape >> 6) as usize, 1 << (shape & 63));
+                (*(tracker as *const Self)).dealloc(block as *mut u8, layout);
+            }
+        };
+        let shape = (layout.size() as u64) << 6 | u64::from(layout.align().trailing_zeros());
+        deferred::push(free_now, [std::ptr::from_ref(self) as u64, block as u64, shape]);
+    }
+
+    /// A realloc as an alloc and a free, so that the free can wait.
+    ///
+    /// # Safety
+    /// As for [`GlobalAlloc::realloc`].
+    #[cold]
+    unsafe fn copy_and_free(&self, block: *mut u8, layout: Layout, new_size: usize) -> *mut u8 {
+        // SAFETY: the caller's promise. The new block is apart from the old one.
+        unsafe {
+            let moved = self.alloc(Layout::from_size_align_unchecked(new_size, layout.align()));
+            if !moved.is_null() {
+                block.copy_to_nonoverlapping(moved, layout.size().min(new_size));
+                self.dealloc(block, layout);
+            }
+            moved
         }
     }
 
@@ -194,6 +231,10 @@ unsafe impl<A: GlobalAlloc> GlobalAlloc for Tracker<A> {
             Route::Counters | Route::Sampled if !counting::may_be_sampled(block.addr()) => {
                 counting::reallocated(forward(), layout.size(), new_size)
             }
+            // SAFETY: the caller's promise.
+            Route::Busy | Route::Tables | Route::Reports if careful::must_keep(block) => unsafe {
+                self.copy_and_free(block, layout, new_size)
+            },
             _ => {
                 let start = Registers::here();
                 // SAFETY: the caller's promise.

@@ -23,9 +23,11 @@ thread_local! {
 }
 
 /// Has `run(arguments)` called when this thread leaves the tracker. Takes no lock that it holds.
+///
+/// The leak scan reads the arguments, so a block whose free is waiting is not taken for lost.
 #[cold]
 pub fn push(run: fn(Arguments), arguments: Arguments) {
-    let Some(memory) = arena::allocate(Layout::new::<Job>(), Pool::Tables, false) else { return };
+    let Some(memory) = arena::allocate(Layout::new::<Job>(), Pool::Reports, false) else { return };
     let job = memory.cast::<Job>().as_ptr();
     NEWEST.with(|newest| {
         let _ = newest.fetch_update(Relaxed, Relaxed, |next| {
@@ -62,6 +64,8 @@ fn run_all() {
     while let Some(memory) = NonNull::new(oldest) {
         // SAFETY: as above.
         let job = unsafe { memory.read() };
+        // SAFETY: as above. What lingered here could hide a later leak.
+        unsafe { (&raw mut (*memory.as_ptr()).arguments).write_volatile([0; 3]) };
         // SAFETY: `push` allocated it with this layout, and it has been read.
         unsafe { arena::free(memory.cast(), Layout::new::<Job>()) };
         oldest = job.next;
