@@ -3,12 +3,13 @@
 use super::outputs;
 use crate::format::text::{self, TextOptions};
 use crate::leak::{self, Request, Start};
-use crate::ledger::{accounts, config, inside, locks, scopes};
+use crate::ledger::{accounts, config, inside, locks, scopes, sites};
 use crate::own::{self, Pool, Route, route};
 use crate::report::{LeakStatus, Report};
 use crate::snapshot::{self, Naming};
 use crate::sync::retry_while;
 use crate::sys;
+use std::alloc::{GlobalAlloc, Layout, System};
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 /// How long the tracker's locks get to come free, on top of a leak check that may be under way.
@@ -40,7 +41,7 @@ pub extern "C" fn report() {
         if !is_child {
             outputs::show_warnings();
         }
-        if is_wanted && locks_come_free(interrupted.is_inside()) {
+        if is_wanted && locks_come_free(interrupted.is_inside()) && has_memory() {
             let start = if config.checks_leaks() && snapshot::loader_is_usable() {
                 Start::at_exit()
             } else {
@@ -60,6 +61,33 @@ extern "C" fn hold_back_other_exits() {
         let deadline = sys::monotonic_ns() + EXIT_PATIENCE_NS;
         retry_while(|| sys::monotonic_ns() < deadline, || (!REPORTING.load(SeqCst)).then_some(()));
     }
+}
+
+/// The thread that was reporting did not come along into a forked child.
+#[cfg(has_fork)]
+pub fn forget_parents_report() {
+    REPORTING.store(false, SeqCst);
+}
+
+/// A failed allocation in the report would abort the program, and so change its status.
+fn has_memory() -> bool {
+    /// Enough for a slab of each size, a side stack and the writers' buffers.
+    const FIXED_BYTES: usize = 20 << 20;
+    const BYTES_PER_SITE: usize = 2 << 10;
+    let bytes = FIXED_BYTES + BYTES_PER_SITE * sites::count();
+    // The system allocator also has what the program has freed.
+    // SAFETY: the size is not zero, and the block is freed with its layout.
+    let in_malloc = || {
+        Layout::array::<u8>(bytes).is_ok_and(|layout| unsafe {
+            let block = std::hint::black_box(System.alloc(layout));
+            (!block.is_null()).then(|| System.dealloc(block, layout)).is_some()
+        })
+    };
+    let fits = sys::has_room_for(bytes) || in_malloc();
+    if !fits {
+        sys::write_stderr("memledger: there is no memory for a report\n");
+    }
+    fits
 }
 
 fn locks_come_free(may_hold_one: bool) -> bool {

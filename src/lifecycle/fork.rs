@@ -32,6 +32,7 @@ pub extern "C" fn in_parent() {
 
 pub extern "C" fn in_child() {
     config::count_fork();
+    super::exit::forget_parents_report();
     stack::avoid_loader_lock();
     let Some(route) = release() else {
         // Some table may be half changed, and its lock held for ever. So tracking ends.

@@ -33,8 +33,21 @@ pub type ThreadName = [u8; 16];
 /// Registers handlers to run before `fork`, and after it in the parent and in the child.
 #[cfg(has_fork)]
 pub fn at_fork(before: extern "C" fn(), parent: extern "C" fn(), child: extern "C" fn()) {
+    // `pthread_atfork` ties handlers to their module, whose destructors drop them before the report.
+    #[cfg(linux_sys)]
+    {
+        type Handler = extern "C" fn();
+        unsafe extern "C" {
+            fn __register_atfork(_: Handler, _: Handler, _: Handler, module: usize) -> i32;
+        }
+        // SAFETY: the handlers are functions of a module that stays loaded.
+        unsafe { __register_atfork(before, parent, child, 0) };
+    }
     // SAFETY: the handlers are functions, which live as long as this code does.
-    unsafe { libc::pthread_atfork(Some(before), Some(parent), Some(child)) };
+    #[cfg(not(linux_sys))]
+    unsafe {
+        libc::pthread_atfork(Some(before), Some(parent), Some(child))
+    };
 }
 
 /// Whether the program runs with rights that its caller lacks, as a setuid one does.
