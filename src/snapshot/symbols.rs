@@ -2,7 +2,7 @@
 
 use super::origin::{Classifier, Owner};
 use crate::hash::Map;
-use crate::ledger::{book, config};
+use crate::ledger::book;
 use crate::report::{Frame, Key, Module, Origin, Report};
 use crate::stack::Stack;
 use crate::sys::{self, LoadedModule};
@@ -24,6 +24,7 @@ pub fn skip_names() {
 pub fn loader_is_usable() -> bool {
     #[cfg(has_fork)]
     {
+        use crate::ledger::config;
         use std::sync::atomic::AtomicU32;
         const PATIENCE_NS: u64 = 500_000_000;
         /// The latest fork generation that was tried, and the latest in which the locks were free.

@@ -21,7 +21,7 @@ pub use {registers::Registers, rule_cache::avoid_loader_lock, walker::Walker};
 #[cfg(not(fast_unwind))]
 mod portable;
 #[cfg(not(fast_unwind))]
-pub use portable::{Registers, Walker, avoid_loader_lock};
+pub use portable::*;
 
 mod store;
 pub use store::Stack;

@@ -16,6 +16,7 @@ impl Registers {
     }
 }
 
+#[cfg(has_fork)]
 pub fn avoid_loader_lock() {}
 
 /// Room for the frames of the walk itself, which are not the caller's.

@@ -14,6 +14,7 @@ struct Node {
 static NODES: Table<Node, 4096, 8192> = Table::new();
 
 /// The number of no node.
+#[cfg(fast_unwind)]
 pub(super) const NO_NODE: u32 = 0;
 
 /// Stores one frame, and returns its number.
