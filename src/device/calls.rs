@@ -89,7 +89,7 @@ fn given_site(place: Place, frames: &[CallerFrame<'_>]) -> u32 {
     sites::find_or_add(
         place,
         kept.iter().fold(cut.into(), |hash, frame| mix(hash ^ hash_of(frame))),
-        &mut || {
+        || {
             let keep = |frame: &CallerFrame<'_>| {
                 let make = || GivenFrame {
                     function: frame.function.into(),

@@ -22,10 +22,42 @@ pub fn configure(config: &Config) {
 /// The block is of this size, and its owner is done with it.
 #[inline(always)]
 pub unsafe fn before_free(block: *mut u8, size: usize) {
-    if size <= WIPE_UP_TO.load(Relaxed) {
-        // SAFETY: the caller's promise.
-        unsafe { block.write_bytes(0, size) };
+    if size > WIPE_UP_TO.load(Relaxed) {
+        return;
     }
+    #[cfg(leak_scan)]
+    if size >= 8 * LINE_BYTES {
+        // SAFETY: the caller's promise.
+        return unsafe { wipe_written_lines(block, size) };
+    }
+    // SAFETY: the caller's promise.
+    unsafe { block.write_bytes(0, size) };
+}
+
+#[cfg(leak_scan)]
+const LINE_BYTES: usize = 64;
+
+/// Leaves alone the cache lines that are zero already, as a buffer's spare room mostly is. Writing
+/// them would dirty the cache, and commit pages that the program never touched.
+///
+/// # Safety
+/// As for [`before_free`], and the block is at least two lines long.
+#[cfg(leak_scan)]
+#[inline(never)]
+unsafe fn wipe_written_lines(block: *mut u8, size: usize) {
+    let (head, tail) = (block.align_offset(LINE_BYTES), (block.addr() + size) % LINE_BYTES);
+    let wipe_if_written = |offset: usize| {
+        let line = block.wrapping_add(offset);
+        // SAFETY: each line lies in the block.
+        unsafe {
+            if !crate::sys::peek::is_zero_line(line) {
+                line.write_bytes(0, LINE_BYTES);
+            }
+        }
+    };
+    wipe_if_written(0);
+    (head..size - tail).step_by(LINE_BYTES).for_each(wipe_if_written);
+    wipe_if_written(size - LINE_BYTES);
 }
 
 /// Runs `forward`, a realloc of `block`, so that a move leaves no pointers at the old place.

@@ -177,23 +177,20 @@ impl Inside {
     #[inline(always)]
     pub fn site(&mut self, account: u32, role: SiteRole, start: Registers) -> u32 {
         if self.is_paused() {
-            return paused_site(self, account);
+            return sites::without_stack(Place {
+                account,
+                scope: NO_SCOPE,
+                role: SiteRole::Paused,
+            });
         }
         self.site_of_stack(Place { account, scope: self.scope, role }, start)
     }
 
     #[inline(always)]
     pub fn site_of_stack(&mut self, place: Place, start: Registers) -> u32 {
-        let Private { walker, sites: cache, .. } = &mut **self;
-        let hash = walker.walk(start);
-        cache.get_or(place.key(hash), || sites::find_or_add(place, hash, &mut || walker.keep()))
+        let hash = self.walker.walk(start);
+        sites::find_or_add(place, hash, || self.walker.keep())
     }
-}
-
-#[cold]
-fn paused_site(private: &mut Private, account: u32) -> u32 {
-    let place = Place { account, scope: NO_SCOPE, role: SiteRole::Paused };
-    private.sites.get_or(place.key(0), || sites::without_stack(place))
 }
 
 #[cold]

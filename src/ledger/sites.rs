@@ -22,6 +22,7 @@ pub const NO_SITE: u32 = 0;
 const ROLES: [SiteRole; 4] =
     [SiteRole::Paused, SiteRole::Overflow, SiteRole::Segments, SiteRole::Stack];
 const STRIPES: usize = 64;
+const ID_BITS: u32 = 20;
 
 /// Everything that makes a site but its stack.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -32,8 +33,8 @@ pub struct Place {
 }
 
 impl Place {
-    /// Sites are told apart by this alone. At 64 bits, the chance that any two of the most
-    /// sites collide is under one in a hundred million.
+    /// Sites are told apart by this alone. The chance that any two of the most sites
+    /// collide is under one in ten million.
     #[inline(always)]
     pub fn key(self, stack_hash: u64) -> u64 {
         stack_hash ^ self.to_bits().wrapping_mul(SPREAD)
@@ -72,9 +73,11 @@ impl Site {
     }
 }
 
-/// Site `id` is row `id - 1`. Ids fit in 20 bits.
+/// Site `id` is row `id - 1`.
 static SITES: Table<Site, 256, 4095> = Table::new();
 static IDS: Sharded<u32, 64> = Sharded::new();
+/// In front of `IDS`, and read without a lock: by a key's top bits, its low bits and then its id.
+static RECENT: [AtomicU64; 1 << 17] = [const { AtomicU64::new(0) }; 1 << 17];
 static TALLY_LOCKS: [CachePadded<SpinLock<()>>; STRIPES] =
     [const { CachePadded::new(SpinLock::new(())) }; STRIPES];
 
@@ -88,8 +91,21 @@ pub fn count() -> usize {
 }
 
 /// The site with that place and stack. `keep` is called only if it is new.
+#[inline(always)]
+pub fn find_or_add(place: Place, stack_hash: u64, mut keep: impl FnMut() -> Option<Stack>) -> u32 {
+    let key = place.key(stack_hash);
+    let entry = &RECENT[(key >> (u64::BITS - RECENT.len().ilog2())) as usize];
+    let known = entry.load(Acquire);
+    if known >> ID_BITS == key << ID_BITS >> ID_BITS {
+        return (known % (1 << ID_BITS)) as u32;
+    }
+    let id = look_up(place, stack_hash, &mut keep);
+    entry.store(key << ID_BITS | u64::from(id), Release);
+    id
+}
+
 #[inline(never)]
-pub fn find_or_add(place: Place, stack_hash: u64, keep: &mut dyn FnMut() -> Option<Stack>) -> u32 {
+fn look_up(place: Place, stack_hash: u64, keep: &mut dyn FnMut() -> Option<Stack>) -> u32 {
     let has_stack = matches!(place.role, SiteRole::Stack | SiteRole::Segments);
     let key = place.key(stack_hash);
     let mut shard = IDS.lock((mix(key) >> 40) as usize);
@@ -116,8 +132,9 @@ pub fn find_or_add(place: Place, stack_hash: u64, keep: &mut dyn FnMut() -> Opti
     index + 1
 }
 
+#[cold]
 pub fn without_stack(place: Place) -> u32 {
-    find_or_add(place, 0, &mut || None)
+    find_or_add(place, 0, || None)
 }
 
 fn lock_tally(id: u32) -> Locked<'static, ()> {
@@ -231,24 +248,5 @@ impl TallyCache {
             share.reassign(id);
         }
         share
-    }
-}
-
-zeroable! {
-    /// A thread's memory of which key is which site.
-    pub struct SiteCache {
-        /// Pairs of a key and an id.
-        entries: [[u64; 2]; 2048],
-    }
-}
-
-impl SiteCache {
-    #[inline(always)]
-    pub fn get_or(&mut self, key: u64, find: impl FnOnce() -> u32) -> u32 {
-        let entry = &mut self.entries[(key >> 53) as usize];
-        if entry[0] != key {
-            *entry = [key, find().into()];
-        }
-        entry[1] as u32
     }
 }

@@ -7,7 +7,7 @@ use super::config;
 use super::counters::{self, Counters};
 use super::scope_counts::ScopeCounts;
 use super::scope_stack::ScopeStack;
-use super::sites::{SiteCache, TallyCache};
+use super::sites::TallyCache;
 use super::sizes::Histogram;
 use super::thread_names::{self, Named};
 use crate::hash::{self, Map};
@@ -72,7 +72,6 @@ pub struct Private {
     /// Whether the thread that started it is still to be found.
     pub is_new: bool,
     pub walker: Walker,
-    pub sites: Box<SiteCache>,
     pub scope_stack: ScopeStack,
     /// The count of bytes at which the next sample is due, and the sampler's random state.
     pub sample_at: Option<i64>,
@@ -154,7 +153,7 @@ impl Thread {
 }
 
 fn create() -> Option<Box<Private>> {
-    let (walker, sites) = (Walker::new(config::get().settings.max_depth.into())?, own::zeroed()?);
+    let walker = Walker::new(config::get().settings.max_depth.into())?;
     let thread = Box::new(Thread {
         counters: Counters::default(),
         tallies: own::zeroed()?,
@@ -174,7 +173,6 @@ fn create() -> Option<Box<Private>> {
         pauses: 0,
         is_new: true,
         walker,
-        sites,
         scope_stack: ScopeStack::default(),
         sample_at: None,
         random: hash::mix(index.into()),

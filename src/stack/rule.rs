@@ -37,7 +37,9 @@ impl Rule {
     /// From offsets in bytes.
     pub fn plain(from_fp: bool, cfa: i64, pc: i64, fp: Option<i64>) -> Option<Self> {
         let words = |bytes: i64| (bytes % 8 == 0).then_some(bytes / 8);
-        let narrow = |bytes| Some(u64::from(i16::try_from(words(bytes)?).ok()? as u16));
+        let narrow = |bytes| {
+            Some(u64::from(i16::try_from(words(bytes)?).ok().filter(|&words| words <= 0)? as u16))
+        };
         let cfa = words(cfa).filter(|words| (0..1 << 24).contains(words))? as u64;
         let flags = u64::from(from_fp) * FROM_FP + u64::from(fp.is_some()) * SAVES_FP;
         Some(Self(PLAIN | flags | cfa << 8 | narrow(pc)? << 32 | narrow(fp.unwrap_or(0))? << 48))

@@ -62,6 +62,8 @@ pub struct Walker {
     frames: Box<[Frame]>,
     depth: usize,
     words: Box<[Word]>,
+    /// For each word, how many frames lie outside the one that relies on it.
+    outside: Box<[u16]>,
     steps: Box<[Step]>,
     end: End,
     rules: Rules,
@@ -78,6 +80,25 @@ fn filled<T: Clone>(value: T, length: usize) -> Option<Box<[T]>> {
     Some(vector.into_boxed_slice())
 }
 
+/// The index of the first word whose value has changed.
+///
+/// # Safety
+/// There is one, and it and those before it have readable addresses.
+#[inline(always)]
+unsafe fn first_changed(words: *const Word) -> usize {
+    let mut from = 0;
+    loop {
+        for step in 0..8 {
+            let index = from + step;
+            // SAFETY: the caller's promise.
+            if unsafe { peek::word((*words.add(index)).address) != (*words.add(index)).value } {
+                return index;
+            }
+        }
+        from += 8;
+    }
+}
+
 impl Walker {
     pub fn new(max_depth: usize) -> Option<Self> {
         // Walking somewhat past the limit lets a deep stack shrink and grow without a new walk.
@@ -89,6 +110,7 @@ impl Walker {
                 frames: filled(Frame { sp: usize::MAX, ..Frame::default() }, frames + 1)?,
                 depth: 0,
                 words: filled(word, 2 * frames + 2)?,
+                outside: filled(0, 2 * frames + 2)?,
                 steps: filled(
                     Step { registers, rule: Rule::ROOT, caller_pc: word, caller_fp: word },
                     steps,
@@ -127,39 +149,40 @@ impl Walker {
         self.depth > self.max_depth || self.end != End::Root
     }
 
-    /// How many of the last stack's frames are still as they were.
+    /// How many of the last stack's frames still have all their words. Some may have returned.
     #[inline(always)]
-    fn standing(&self, sp: usize) -> usize {
-        let frames = self.frames.get(..=self.depth).unwrap_or_default();
-        let above = frames.iter().rposition(|frame| frame.sp >= sp).unwrap_or(0);
-        let count = frames.get(above).map_or(0, |frame| frame.words.into());
-        let words = self.words.get(..count).unwrap_or_default();
-        // SAFETY: a frame's words lie between its stack pointer, which is at or above the
-        // thread's, and the top of the thread's stack.
-        let change = |word: &Word| unsafe { peek::word(word.address) } ^ word.value;
-        let fours = words.as_chunks::<4>().0.iter();
-        let same = 4 * fours
-            .take_while(|[a, b, c, d]| change(a) | change(b) | change(c) | change(d) == 0)
-            .count();
-        let same = same + words.iter().skip(same).take_while(|word| change(word) == 0).count();
-        if same == count {
-            return above;
-        }
-        frames.iter().take(above).rposition(|frame| usize::from(frame.words) <= same).unwrap_or(0)
+    fn standing(&mut self) -> usize {
+        /// Gives the word that ends the search something to differ from.
+        static ZERO: usize = 0;
+        let count = self.frames.get(self.depth).map_or(0, |frame| usize::from(frame.words));
+        let (Some(end), Some(outside)) = (self.words.get_mut(count), self.outside.get_mut(count))
+        else {
+            return 0;
+        };
+        (*end, *outside) =
+            (Word { address: (&raw const ZERO).expose_provenance(), value: 1 }, self.depth as u16);
+        // SAFETY: the search stops at the word just written, if not before. The ones before it
+        // were read from this thread's stack, which stays mapped.
+        let changed = unsafe { first_changed(self.words.as_ptr()) };
+        self.outside.get(changed).map_or(0, |&frames| frames.into())
     }
 
     /// Makes the last stack into the one at `start`. False if it cannot be done this way.
     #[inline(always)]
     fn update(&mut self, start: Registers) -> bool {
-        let mut known = self.standing(start.sp);
+        let mut known = self.standing();
         let (mut frame, mut taken, top) = (start, 0, self.bounds.end);
         loop {
-            let mut old = self.frames.get(known).copied().unwrap_or_default();
-            while old.sp < frame.sp && known > 0 {
-                known -= 1;
-                old = self.frames.get(known).copied().unwrap_or_default();
+            let Some(mut old) = self.frames.get(known) else { return false };
+            // Index 0 is above every stack pointer.
+            while old.sp < frame.sp {
+                known = known.wrapping_sub(1);
+                let Some(outer) = self.frames.get(known) else { return false };
+                old = outer;
             }
-            if old.sp == frame.sp && old.pc == frame.pc && (!old.needs_fp || old.fp == frame.fp) {
+            if (old.sp ^ frame.sp) | (old.pc ^ frame.pc) == 0
+                && (!old.needs_fp || old.fp == frame.fp)
+            {
                 let depth = known + taken;
                 if depth >= self.frames.len() || self.end == End::Deeper && depth <= self.max_depth
                 {
@@ -184,8 +207,11 @@ impl Walker {
             }
             // A rule that saves no frame pointer has that slot at the caller's stack pointer.
             let slots = rule.slots(frame);
-            let lowest = slots.pc.min(slots.fp).min(slots.caller_sp.wrapping_sub(8));
-            if lowest < frame.sp || slots.pc.max(slots.fp).max(slots.caller_sp) > top - 8 {
+            // A plain rule's slots are not above the caller's stack pointer, and not far below it.
+            if slots.caller_sp <= frame.sp
+                || slots.caller_sp > top - 8
+                || slots.pc.min(slots.fp) < frame.sp
+            {
                 return false;
             }
             // SAFETY: both slots lie between the stack pointer and the top of the stack.
@@ -210,11 +236,15 @@ impl Walker {
         else {
             return;
         };
-        for (step, place) in self.steps.iter().take(taken).rev().zip(places) {
+        let steps = self.steps.get(..taken).unwrap_or_default().iter().rev();
+        for ((step, place), outer) in steps.zip(places).zip(self.depth as u16..) {
             let (Registers { pc, sp, fp }, rule, at) =
                 (step.registers, step.rule, usize::from(caller.words));
-            if let Some(pair) = self.words.get_mut(at..at + 2) {
-                pair.copy_from_slice(&[step.caller_pc, step.caller_fp]);
+            if let (Some(words), Some(outside)) =
+                (self.words.get_mut(at..at + 2), self.outside.get_mut(at..at + 2))
+            {
+                words.copy_from_slice(&[step.caller_pc, step.caller_fp]);
+                outside.fill(outer);
             }
             caller = Frame {
                 sp,
