@@ -83,8 +83,12 @@ struct Listeners {
     started_in: Option<u32>,
 }
 
-static LISTENERS: Mutex<Listeners> =
-    Mutex::new(Listeners { callbacks: Vec::new(), started_in: None });
+/// A forked child has listeners of its own, since it may inherit its parent's locked.
+fn listeners() -> MutexGuard<'static, Listeners> {
+    static BY_GENERATION: [Mutex<Listeners>; 16] =
+        [const { Mutex::new(Listeners { callbacks: Vec::new(), started_in: None }) }; 16];
+    lock(&BY_GENERATION[config::fork_generation() as usize % BY_GENERATION.len()])
+}
 
 fn lock<T: ?Sized>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
@@ -118,7 +122,7 @@ impl Domain {
         self,
         callback: impl FnMut(Crossing) + Send + 'static,
     ) -> std::io::Result<()> {
-        let mut listeners = lock(&LISTENERS);
+        let mut listeners = listeners();
         if listeners.started_in != Some(config::fork_generation()) {
             let thread = std::thread::Builder::new()
                 .name("memledger-budget".into())
@@ -145,7 +149,7 @@ fn deliver() {
                 budget_bytes: crossed.budget,
             };
             // One at a time, so that a callback may register another.
-            let nth = |index: usize| lock(&LISTENERS).callbacks.get(index).cloned();
+            let nth = |index: usize| listeners().callbacks.get(index).cloned();
             for (_, callback) in (0..).map_while(nth).filter(|(wanted, _)| *wanted == domain) {
                 let _ = catch_unwind(AssertUnwindSafe(|| lock(&callback)(crossing)));
             }

@@ -224,7 +224,9 @@ pub fn visit<R>(pool: Pool, work: impl FnOnce() -> R) -> Option<R> {
 pub fn abandon() {
     config::abandon();
     own::arena::set_holding(true);
-    if !route::get().is_inside() {
+    if route::get().is_inside() {
+        deferred::push(|_| route::set(Route::Off), [0; 3]);
+    } else {
         route::set(Route::Off);
     }
 }

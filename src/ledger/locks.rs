@@ -6,7 +6,7 @@ use crate::own::arena;
 use crate::sync::{LockVisitor, RawLock, SpinLock, retry_while};
 use crate::sys;
 
-/// Held by whoever stops other threads. It is the outermost lock.
+/// Held by whoever stops other threads or resets the books. It is the outermost lock.
 pub static WORLD: SpinLock<()> = SpinLock::new(());
 
 /// A thread that holds one of these may take only later ones. Holding the first few keeps the

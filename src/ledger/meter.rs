@@ -75,19 +75,30 @@ impl Meter {
 
     /// Notes that the true figure was within `slack` of `level`.
     #[inline]
-    pub fn observe(&self, level: i64, slack: i64) {
+    fn observe(&self, level: i64, slack: i64) {
         self.peak_at_most.raise(level.saturating_add(slack));
         self.peak.raise(level);
         self.peak_at_least.raise(level.saturating_sub(slack));
     }
 
-    /// Reads it together with what threads have not published.
+    /// Reads it together with what threads have not published. That may be published meanwhile,
+    /// and so counted twice, which is why the meter itself never keeps it.
     pub fn read(&self, unpublished: Change) -> Usage {
-        let published = self.published();
-        self.observe(published.wrapping_add(unpublished.earlier_high), unpublished.slack.earlier);
-        let current = published.wrapping_add(unpublished.delta);
-        self.observe(current, unpublished.slack.now);
-        let peak = self.peak.get();
+        let copy = |count: &Count| Count::new(count.get());
+        let Self { current, peak, peak_at_most, peak_at_least } = self;
+        let (current, peak) = (copy(current), copy(peak));
+        let whole = Self {
+            current,
+            peak,
+            peak_at_most: copy(peak_at_most),
+            peak_at_least: copy(peak_at_least),
+        };
+        whole.apply(unpublished);
+        whole.usage()
+    }
+
+    fn usage(&self) -> Usage {
+        let (current, peak) = (self.published(), self.peak.get());
         let error = self
             .peak_at_most
             .get()

@@ -4,11 +4,16 @@
 
 use super::accounts::{self, HEAP_ID, KINDS, TOTAL};
 use super::series::Series;
-use super::{book, config, growth, logs, scopes, sites, thread, totals};
+use super::{book, config, growth, locks, logs, scopes, sites, thread, totals};
 use crate::report::Kind;
 
 /// Sets every peak to its current figure.
 pub fn peaks() {
+    let _alone = locks::WORLD.lock();
+    reset_peaks();
+}
+
+fn reset_peaks() {
     for account in accounts::all() {
         let mut book = book::of(account).map(|book| book.lock());
         account.meter.reset_peak(totals::unpublished_if(account.id == HEAP_ID));
@@ -20,14 +25,21 @@ pub fn peaks() {
     }
     TOTAL.reset_peak(totals::unpublished_heap());
     for (row, scope, _) in scopes::rows() {
-        scope.meter.reset_peak(totals::unpublished_scope(row, scope));
+        let unpublished = totals::unpublished_scope(row, scope);
+        // Another thread's earlier high is not ours to clear, so the peak is no longer exact.
+        if unpublished.earlier_high > unpublished.delta.max(0) {
+            scope.user.set(-1);
+        }
+        scope.meter.reset_peak(unpublished);
     }
     thread::all().for_each(|thread| thread.counters.tighten());
 }
 
 /// Also sets every total to zero, and starts the timeline and the search for growth anew.
 pub fn all() {
-    peaks();
+    // Two resets at once would each take the totals away.
+    let _alone = locks::WORLD.lock();
+    reset_peaks();
     for account in accounts::all() {
         book::of(account).inspect(|book| book.lock().reset_totals());
         let level = totals::of_account(account).current_bytes;

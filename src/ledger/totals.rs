@@ -8,7 +8,7 @@ use super::meter::Change;
 use super::scope_counts::slack_of;
 use super::scopes::{Scope, ScopeSums};
 use super::sizes::{Extremes, Histogram};
-use super::{inside, thread};
+use super::{config, inside, thread};
 use crate::report::{Kind, Usage};
 use crate::sync::Count;
 
@@ -22,7 +22,10 @@ static AT_RESET: Sums = Sums::new();
 static SIZES_AT_RESET: Histogram = Histogram::new();
 
 fn gather(shares: impl Iterator<Item = (i64, i64)>) -> Change {
-    shares.fold(Change::default(), |sum, (delta, high)| Change {
+    // A count past the drift limit is being published just now.
+    let drift = config::peek().map_or(0, |config| config.drift_bytes.unsigned_abs());
+    let settled = shares.filter(|(delta, _)| delta.unsigned_abs() <= drift);
+    settled.fold(Change::default(), |sum, (delta, high)| Change {
         delta: sum.delta.wrapping_add(delta),
         earlier_high: sum.earlier_high.max(high),
         ..sum

@@ -70,6 +70,8 @@ pub struct Graph {
     pub tokens: DirectVec<TokenNode>,
     /// Blocks that a forked child inherited. They are never its leaks.
     pub has_inherited: bool,
+    /// The blocks that were in threads' buffers, in order.
+    was_buffered: DirectVec<usize>,
     index: DirectVec<usize>,
     lowest: usize,
     span: usize,
@@ -101,6 +103,9 @@ impl Graph {
         blocks::buffered().try_for_each(|block| young.push(node(block, all_stopped)))?;
         young.sort_unstable_by_key(|node| std::cmp::Reverse(node.start));
 
+        let mut was_buffered = DirectVec::default();
+        young.iter().rev().try_for_each(|node| was_buffered.push(node.start))?;
+
         let mut nodes = DirectVec::default();
         nodes.reserve(frozen.count() + young.len())?;
         frozen.each_by_page(|addresses, page| {
@@ -122,7 +127,40 @@ impl Graph {
         tokens.sort_unstable_by_key(|token| token.key);
         let lowest = nodes.first().map_or(0, |node| node.start);
         let span = nodes.last().map_or(0, |node| node.end + 1 - lowest);
-        Some(Self { nodes, tokens, has_inherited: generation > 0, index, lowest, span })
+        Some(Self {
+            nodes,
+            tokens,
+            has_inherited: generation > 0,
+            was_buffered,
+            index,
+            lowest,
+            span,
+        })
+    }
+
+    /// Leaves out the buffered blocks that a thread which did not stop has freed meanwhile.
+    pub fn drop_freed(&mut self) -> Option<()> {
+        let mut still = DirectVec::default();
+        blocks::buffered().try_for_each(|(start, _)| still.push(start))?;
+        still.sort_unstable();
+        for node in self.nodes.iter_mut().filter(|node| !node.is_steady) {
+            if node.class != LeakClass::Reachable
+                && still.binary_search(&node.start).is_err()
+                && self.was_buffered.binary_search(&node.start).is_ok()
+            {
+                (node.class, node.is_selected) = (LeakClass::Reachable, false);
+            }
+        }
+        Some(())
+    }
+
+    pub fn is_all_reachable(&self) -> bool {
+        let tokens = self.tokens.iter().map(|token| token.fate.class);
+        self.nodes
+            .iter()
+            .map(|node| node.class)
+            .chain(tokens)
+            .all(|class| class == LeakClass::Reachable)
     }
 
     /// How many blocks start at or below `address`.

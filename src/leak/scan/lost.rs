@@ -16,7 +16,14 @@ use crate::report::LeakClass::{Indirect, Lost, Reachable, Unjudged};
 pub fn classify(graph: &mut Graph, reader: &mut Reader) -> Result<(), Halt> {
     let (mut leaders, mut pending) = (DirectVec::default(), DirectVec::default());
     pending.reserve(graph.nodes.len()).ok_or(Halt::NoMemory)?;
-    for index in 0..graph.nodes.len() {
+    // By site, so that the same block heads a cycle in every run, wherever its blocks lie.
+    let mut unreached = DirectVec::default();
+    let mut indices = (0..graph.nodes.len()).filter(|&index| graph.nodes[index].class == Unjudged);
+    indices
+        .try_for_each(|index| unreached.push((graph.nodes[index].site, index)))
+        .ok_or(Halt::NoMemory)?;
+    unreached.sort_unstable();
+    for &(_, index) in unreached.iter() {
         if graph.nodes[index].class == Unjudged {
             leaders.push(index).ok_or(Halt::NoMemory)?;
             lead(graph, index, reader, &mut pending)?;

@@ -62,15 +62,17 @@ impl<'a> Marker<'a> {
             }
             Target::Block(index, address) => {
                 self.last = index;
-                self.mark_block(index);
                 // Where blocks touch, a pointer to one's start is also one past the other's end.
-                // The first such pointer is taken as the later block's own, and any more as both.
+                // It is taken as the later block's own only if nothing else points to that.
                 let node = &mut self.graph.nodes[index];
-                if address == node.start
-                    && std::mem::replace(&mut node.flag, true)
+                node.flag |= address == node.start;
+                let (start, is_in_doubt) =
+                    (node.start, node.flag && node.class == LeakClass::Reachable);
+                self.mark_block(index);
+                if is_in_doubt
                     && index
                         .checked_sub(1)
-                        .is_some_and(|before| self.graph.nodes[before].end == address)
+                        .is_some_and(|before| self.graph.nodes[before].end == start)
                 {
                     self.mark_block(index - 1);
                 }

@@ -13,11 +13,11 @@ mod roots;
 use super::verdict::{Fate, Verdict};
 use super::{Request, hooks};
 use crate::ledger::book::{self, BlockId};
-use crate::ledger::{accounts, blocks, config, locks, thread, totals};
-use crate::own::DirectVec;
+use crate::ledger::{accounts, blocks, config, inside, locks, thread, totals};
+use crate::own::{DirectVec, granules};
 use crate::report::{LeakClass, LeakStatus};
 use crate::sync::retry_while;
-use crate::sys::{self, stop};
+use crate::sys::{self, signals::SignalsHeld, stop};
 use graph::Graph;
 
 /// Why a scan did not reach its end.
@@ -26,6 +26,7 @@ enum Halt {
     NoProc,
     NoMemory,
     OutOfTime,
+    LocalsGone,
 }
 
 /// When the scan must be over.
@@ -64,6 +65,10 @@ pub fn run(request: Request) -> Verdict {
             (LeakStatus::Complete, (totals::UNRECORDED_BYTES.get() > 0).then(|| why.into()))
         }
         Err(Halt::NoProc) => return Verdict::not_run("the leak check cannot read /proc/self"),
+        Err(Halt::LocalsGone) => {
+            let why = "with `panic = \"abort\"`, the callers of `process::exit` need not keep their locals, so these cannot be told from leaks";
+            (LeakStatus::Partial, Some(why.into()))
+        }
         Err(Halt::NoMemory) => {
             (LeakStatus::Partial, Some("there was no memory to finish the leak check".into()))
         }
@@ -88,10 +93,11 @@ fn scan(
     let mut reader = reader::Reader::new(deadline)?;
     let surroundings = roots::Surroundings {
         graves: thread::graves(),
-        thread_stack: sys::stack_bounds(),
+        thread_stack: inside::current_thread().map_or_else(sys::stack_bounds, |own| own.stack()),
         caller: request.start.0,
     };
 
+    let _quiet = SignalsHeld::new();
     let mut tokens = DirectVec::default();
     let mut books = Vec::new();
     for account in accounts::hooked().filter(|account| hooks::is_judged(account)) {
@@ -110,7 +116,9 @@ fn scan(
     let stopped = stop::stop_others(&slots, request.at_exit, deadline.0);
     verdict.unstopped_threads = stopped.threads().filter(Option::is_none).count() as u32;
     deadline.check()?;
-    if !stopped.listed_all {
+    if granules::exhausted() {
+        return Err(Halt::NoMemory);
+    } else if !stopped.listed_all {
         return Err(Halt::NoProc);
     }
     let graph = graph.insert(
@@ -118,6 +126,15 @@ fn scan(
             .ok_or(Halt::NoMemory)?,
     );
     roots::mark(graph, &mut reader, &stopped, &surroundings)?;
+    if verdict.unstopped_threads > 0 {
+        graph.drop_freed().ok_or(Halt::NoMemory)?;
+    }
+    // Only the landing pads that would drop them keep such locals alive in an optimised build.
+    let locals_may_be_gone = cfg!(all(panic = "abort", not(debug_assertions)))
+        && request.start.0.is_some_and(|caller| caller.exits);
+    if locals_may_be_gone && !graph.is_all_reachable() {
+        return Err(Halt::LocalsGone);
+    }
     lost::classify(graph, &mut reader)
 }
 

@@ -168,7 +168,13 @@ fn dead_stacks(
 
     let (mut dead, mut lows) = (Ranges::default(), DirectVec::default());
     sys::side_stacks().try_for_each(|stack| dead.push(stack))?;
-    around.caller.iter().try_for_each(|caller| lows.push(caller.stack_pointer))?;
+    if let Some(caller) = around.caller {
+        lows.push(caller.stack_pointer)?;
+        // Earlier checks by other threads left this one's registers there.
+        sys::signals::idle_signal_stack(caller.stack_pointer)
+            .into_iter()
+            .try_for_each(|stack| dead.push(stack))?;
+    }
     for context in stopped.threads().flatten() {
         let left_at =
             side_stack_of(&context).and_then(|side| reader.word(side.end - WORD, side.end));

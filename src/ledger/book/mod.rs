@@ -315,6 +315,11 @@ impl Book {
 
     /// Frees the blocks that `chosen` picks, and expects a late free of each.
     pub fn release(&mut self, account: &Account, chosen: impl Fn(BlockId) -> bool, caller: Caller) {
+        /// A domain that is released again and again may never see its late frees.
+        const MOST_AWAITED: usize = 1 << 16;
+        if self.released.len() > MOST_AWAITED {
+            self.released = Map::default();
+        }
         let ids: Vec<_> = self.blocks.keys().copied().filter(|&id| chosen(id)).collect();
         for id in ids {
             let id = if let BlockId::Empty(key, _) = id { BlockId::Keyed(key) } else { id };

@@ -17,6 +17,8 @@ const PRESERVED: [c_int; 19] =
 pub struct Caller {
     pub stack_pointer: usize,
     pub registers: [usize; PRESERVED.len()],
+    /// Whether it called `std::process::exit`.
+    pub exits: bool,
 }
 
 unsafe extern "C" {
@@ -40,7 +42,7 @@ fn each_frame(mut visit: Visitor<'_>) {
         let (caller, function) = unsafe {
             let registers = PRESERVED.map(|register| _Unwind_GetGR(context, register));
             (
-                Caller { stack_pointer: _Unwind_GetCFA(context), registers },
+                Caller { stack_pointer: _Unwind_GetCFA(context), registers, exits: false },
                 _Unwind_GetRegionStart(context),
             )
         };
@@ -66,12 +68,12 @@ pub fn of_exit() -> Option<Caller> {
     /// More frames than std puts between the two.
     const STD_FRAMES: u32 = 4;
     let exits = [libc::exit as *const () as usize, std::process::exit as *const () as usize];
-    let (mut found, mut callee_is_exit, mut frames_past) = (None, false, 0);
+    let (mut found, mut callee, mut frames_past) = (None, 0, 0);
     each_frame(&mut |caller, function| {
-        if callee_is_exit {
-            found = Some(caller);
+        if exits.contains(&callee) {
+            found = Some(Caller { exits: callee == exits[1], ..caller });
         }
-        callee_is_exit = exits.contains(&function);
+        callee = function;
         frames_past += u32::from(found.is_some());
         frames_past <= STD_FRAMES
     });

@@ -8,6 +8,7 @@ pub mod peek;
 mod proc_file;
 mod process;
 mod side_stack;
+pub mod signals;
 pub mod stop;
 mod tasks;
 mod thread;

@@ -122,6 +122,21 @@ impl PageMap {
         map
     }
 
+    /// Makes up the entries from `first` on without the file, which a process that has dropped its
+    /// privileges may not open. Pages that are swapped out are then missed.
+    fn fill_by_residence(&self, first: usize, entries: &mut [u8]) -> bool {
+        let count = entries.len() / 8;
+        // SAFETY: the kernel writes one byte for each page.
+        let known = unsafe {
+            libc::mincore((first * self.page) as *mut _, count * self.page, entries.as_mut_ptr())
+        } == 0;
+        for index in (0..count).rev() {
+            let entry = u64::from(entries[index] & 1) << 63;
+            entries[index * 8..][..8].copy_from_slice(&entry.to_ne_bytes());
+        }
+        known
+    }
+
     /// Shows `visit` the parts of `range` that may hold data, until it returns false. It is also
     /// shown an empty range now and then, so that it can give up in a vast unused one.
     ///
@@ -141,7 +156,7 @@ impl PageMap {
             let wanted = (range.end.div_ceil(self.page) - first).min(entries.len() / 8);
             let buffer = &mut entries[..wanted * 8];
             let read = self.file.as_ref().map(|file| file.read_exact_at(buffer, first as u64 * 8));
-            if !matches!(read, Some(Ok(()))) {
+            if !matches!(read, Some(Ok(()))) && !(shared && self.fill_by_residence(first, buffer)) {
                 visit(at..range.end);
                 return;
             }

@@ -1,6 +1,6 @@
 //! Clocks, limits and figures of the whole process.
 
-use super::{proc_file, weak_function};
+use super::{proc_file, signals, unwind_tables, weak_function};
 use std::ffi::{CStr, OsStr, OsString, c_int, c_void};
 use std::os::unix::ffi::OsStrExt;
 
@@ -57,19 +57,27 @@ pub fn resident_bytes() -> (Option<u64>, Option<u64>) {
     (now, peak)
 }
 
+weak_function!(MI_MALLOC = "mi_malloc" as unsafe extern "C" fn(usize) -> *mut c_void);
+
 /// Whether `malloc` is glibc's own, and not one that the program links or preloads.
 pub fn malloc_is_glibcs() -> bool {
     unsafe extern "C" {
         fn __libc_malloc(size: usize) -> *mut c_void;
     }
-    std::hint::black_box(__libc_malloc as *const ()) == libc::malloc as *const ()
+    // An allocator that replaces `malloc` may take glibc's second name for it too.
+    let malloc = std::hint::black_box(libc::malloc as *const ());
+    let module_of = |function: *const ()| unwind_tables(function.addr(), false);
+    malloc == __libc_malloc as *const ()
+        && MI_MALLOC.is_none_or(|other| other as *const () != malloc)
+        && module_of(malloc) == module_of(libc::gnu_get_libc_version as *const ())
 }
 
 weak_function!(MALLINFO2 = "mallinfo2" as unsafe extern "C" fn() -> libc::mallinfo2);
 
-/// What glibc's `malloc` has taken from the system.
+/// What glibc's `malloc` has taken from the system. Asking takes its locks, which a signal handler
+/// that calls `exit` may have interrupted.
 pub fn malloc_reserved_bytes() -> Option<u64> {
-    let mallinfo2 = MALLINFO2.filter(|_| malloc_is_glibcs())?;
+    let mallinfo2 = MALLINFO2.filter(|_| malloc_is_glibcs() && !signals::may_be_in_handler())?;
     // SAFETY: it has no preconditions.
     let info = unsafe { mallinfo2() };
     Some((info.arena + info.hblkhd) as u64)
