@@ -41,7 +41,7 @@ impl Token {
 
 impl Drop for Token {
     fn drop(&mut self) {
-        self.target().map(calls::free);
+        self.target().inspect(|&target| calls::free(target));
         // Until the block is out of the books, a leak check must be able to find the token.
         std::hint::black_box(self.0);
     }

@@ -110,9 +110,8 @@ fn detach_if_ended() {
             let tombstone = local.tombstone.as_ptr().addr();
             local.tombstone.set(tombstone_at(tombstone));
             // SAFETY: the pointer is from `attach`, and was the only one left.
-            own::within(Pool::Tables, || {
-                thread::detach(unsafe { Box::from_raw(state.as_ptr()) }, tombstone)
-            });
+            let private = unsafe { Box::from_raw(state.as_ptr()) };
+            own::within(Pool::Tables, || thread::detach(private, tombstone));
         }
     });
 }

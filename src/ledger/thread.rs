@@ -80,6 +80,7 @@ pub struct Private {
 }
 
 struct Registry {
+    #[expect(clippy::vec_box, reason = "a thread holds its state by pointer")]
     idle: Vec<Box<Private>>,
     names: Vec<Named>,
     /// By the top of an ended thread's stack: its bottom, and the address of its tombstone.

@@ -76,8 +76,8 @@ fn has_memory() -> bool {
     const BYTES_PER_SITE: usize = 2 << 10;
     let bytes = FIXED_BYTES + BYTES_PER_SITE * sites::count();
     // The system allocator also has what the program has freed.
-    // SAFETY: the size is not zero, and the block is freed with its layout.
     let in_malloc = || {
+        // SAFETY: the size is not zero, and the block is freed with its layout.
         Layout::array::<u8>(bytes).is_ok_and(|layout| unsafe {
             let block = std::hint::black_box(System.alloc(layout));
             (!block.is_null()).then(|| System.dealloc(block, layout)).is_some()

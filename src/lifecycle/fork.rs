@@ -27,7 +27,7 @@ pub extern "C" fn before() {
 }
 
 pub extern "C" fn in_parent() {
-    release().map(resume);
+    release().inspect(|&route| resume(route));
 }
 
 pub extern "C" fn in_child() {

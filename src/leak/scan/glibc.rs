@@ -14,6 +14,8 @@ use std::ops::Range;
 
 /// Threads' heaps start at multiples of this.
 pub const HEAP_ALIGNMENT: usize = 64 << 20;
+/// Looking for more would touch ever more pages of a vast reservation.
+pub const MOST_HEAPS_IN_A_ROW: usize = 4096;
 const HEADER_BYTES: usize = 2 * WORD;
 /// The size of `struct malloc_state`.
 const ARENA_BYTES: usize = 2200;
@@ -80,7 +82,7 @@ pub fn find_foreign_chunks(
 
 /// Whether `address`, at the end of `block`, could be the header of the chunk after it.
 pub fn may_be_next_header(block: Range<usize>, address: usize) -> bool {
-    address % HEADER_BYTES == 0
+    address.is_multiple_of(HEADER_BYTES)
         && address >= block.start + HEADER_BYTES
         && address + WORD >= block.end
 }

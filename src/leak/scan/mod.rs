@@ -3,12 +3,14 @@
 //! While threads are stopped, one of them may hold any lock, the allocators' included. So that
 //! part takes no lock and allocates only straight from the system.
 
+mod arenas;
 mod glibc;
 mod graph;
 mod lost;
 mod marker;
 mod reader;
 mod roots;
+mod stacks;
 
 use super::verdict::{Fate, Verdict};
 use super::{Request, hooks};
@@ -19,6 +21,8 @@ use crate::report::{LeakClass, LeakStatus};
 use crate::sync::retry_while;
 use crate::sys::{self, signals::SignalsHeld, stop};
 use graph::Graph;
+
+type Ranges = DirectVec<std::ops::Range<usize>>;
 
 /// Why a scan did not reach its end.
 #[derive(Clone, Copy, PartialEq)]
@@ -91,7 +95,7 @@ fn scan(
     let slots = DirectVec::filled(stop::slots_needed().ok_or(Halt::NoProc)?, stop::Slot::default)
         .ok_or(Halt::NoMemory)?;
     let mut reader = reader::Reader::new(deadline)?;
-    let surroundings = roots::Surroundings {
+    let surroundings = stacks::Surroundings {
         graves: thread::graves(),
         thread_stack: inside::current_thread().map_or_else(sys::stack_bounds, |own| own.stack()),
         caller: request.start.0,

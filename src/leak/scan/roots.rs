@@ -9,28 +9,13 @@
 use super::graph::{Graph, Target};
 use super::marker::Marker;
 use super::reader::{LARGE_BYTES, Reader, WORD};
-use super::{Halt, glibc};
-use crate::ledger::config::{self, Inner};
-use crate::ledger::{inside, thread, totals};
+use super::stacks::{Surroundings, dead_stacks, side_stack_of};
+use super::{Halt, Ranges, arenas, glibc};
 use crate::own::granules::{self, GRANULE_BYTES};
 use crate::own::{DirectVec, Pool};
-use crate::sys;
-use crate::sys::callers::Caller;
 use crate::sys::maps::{self, Backing, Mapping};
-use crate::sys::stop::{Context, Stopped};
+use crate::sys::{self, stop::Stopped};
 use std::ops::Range;
-use std::sync::atomic::Ordering::Relaxed;
-
-/// What is learned before threads are stopped.
-pub struct Surroundings {
-    /// The stacks of ended threads, each with the address of its tombstone.
-    pub graves: Vec<(Range<usize>, usize)>,
-    /// The scanning thread's own stack.
-    pub thread_stack: Range<usize>,
-    pub caller: Option<Caller>,
-}
-
-type Ranges = DirectVec<Range<usize>>;
 
 pub fn mark(
     graph: &mut Graph,
@@ -38,12 +23,7 @@ pub fn mark(
     stopped: &Stopped<'_>,
     around: &Surroundings,
 ) -> Result<(), Halt> {
-    // Another allocator's arenas can be left out only if all that is live in them has a record.
-    let skips_arenas = config::get().shim == Some(Inner::Other)
-        && sys::malloc_is_glibcs()
-        && totals::UNRECORDED_BYTES.get() == 0
-        && !thread::all().any(|thread| thread.reallocating.load(Relaxed));
-    let mappings = read_mappings(skips_arenas)?;
+    let mappings = read_mappings(arenas::can_be_skipped())?;
     distrust_unreadable(graph, &mappings);
     let mut excluded = dead_stacks(reader, stopped, around, &mappings).ok_or(Halt::NoMemory)?;
     let large = graph
@@ -56,12 +36,8 @@ pub fn mark(
         .try_for_each(|range| excluded.push(range))
         .ok_or(Halt::NoMemory)?;
 
-    let mut roots = Roots {
-        marker: Marker::new(graph)?,
-        reader,
-        excluded,
-        arena_suspects: DirectVec::default(),
-    };
+    let mut roots =
+        Roots { marker: Marker::new(graph)?, reader, excluded, suspects: DirectVec::default() };
     for word in around
         .caller
         .iter()
@@ -86,7 +62,7 @@ pub fn mark(
     {
         roots.marker.follow(roots.reader)?;
         if !roots.marker.is_done() && may_hold_roots(mapping) {
-            roots.scan_mapping(mapping, skips_arenas)?;
+            roots.scan_mapping(mapping)?;
         }
     }
     roots.marker.follow(roots.reader)
@@ -145,70 +121,6 @@ fn is_table(address: usize) -> bool {
     granules::use_of(address).is_some_and(|purpose| purpose.pool == Pool::Tables)
 }
 
-fn side_stack_of(context: &Context<'_>) -> Option<Range<usize>> {
-    sys::side_stacks().find(|stack| stack.contains(&context.stack_low()))
-}
-
-/// What lies below each live thread's stack pointer, and the stacks of ended threads.
-fn dead_stacks(
-    reader: &mut Reader,
-    stopped: &Stopped<'_>,
-    around: &Surroundings,
-    mappings: &[Mapping],
-) -> Option<Ranges> {
-    let mut stacks = Ranges::default();
-    let main = mappings
-        .iter()
-        .filter(|mapping| mapping.backing == Backing::MainStack)
-        .map(|mapping| mapping.range.clone());
-    main.chain(thread::all().map(|thread| thread.stack()))
-        .chain([around.thread_stack.clone()])
-        .try_for_each(|stack| stacks.push(stack))?;
-    stacks.sort_unstable_by_key(|stack| stack.end);
-
-    let (mut dead, mut lows) = (Ranges::default(), DirectVec::default());
-    sys::side_stacks().try_for_each(|stack| dead.push(stack))?;
-    if let Some(caller) = around.caller {
-        lows.push(caller.stack_pointer)?;
-        // Earlier checks by other threads left this one's registers there.
-        sys::signals::idle_signal_stack(caller.stack_pointer)
-            .into_iter()
-            .try_for_each(|stack| dead.push(stack))?;
-    }
-    for context in stopped.threads().flatten() {
-        let left_at =
-            side_stack_of(&context).and_then(|side| reader.word(side.end - WORD, side.end));
-        lows.push(left_at.unwrap_or(context.stack_low()))?;
-        context.borrowed_signal_stack().into_iter().try_for_each(|stack| dead.push(stack))?;
-    }
-    lows.sort_unstable();
-    for stack in stacks.iter() {
-        // The lowest, should a thread run on memory that lies in another's stack.
-        let low = lows
-            .get(lows.partition_point(|&low| low < stack.start))
-            .filter(|low| stack.contains(low));
-        low.into_iter().try_for_each(|&low| dead.push(stack.start..low))?;
-    }
-    for (stack, tombstone) in &around.graves {
-        let is_in_use = stack.contains(&around.thread_stack.end.wrapping_sub(1))
-            || lows
-                .get(lows.partition_point(|&low| low < stack.start))
-                .is_some_and(|low| stack.contains(low));
-        let mapping =
-            mappings.get(mappings.partition_point(|mapping| mapping.range.end <= *tombstone));
-        let is_memory = mapping.is_some_and(|mapping| {
-            mapping.backing == Backing::Anonymous && mapping.range.start <= stack.start
-        });
-        if is_memory
-            && !is_in_use
-            && reader.word(*tombstone, tombstone + WORD) == Some(inside::tombstone_at(*tombstone))
-        {
-            dead.push(stack.clone())?;
-        }
-    }
-    Some(dead)
-}
-
 /// Leaves sorted ranges sorted by their ends too.
 fn join_overlapping(ranges: &mut [Range<usize>]) {
     let mut end = 0;
@@ -222,12 +134,12 @@ struct Roots<'a> {
     marker: Marker<'a>,
     reader: &'a mut Reader,
     excluded: Ranges,
-    /// Words that may be glibc's pointers to chunk headers, and where they are.
-    arena_suspects: DirectVec<(usize, Target)>,
+    /// Words that may be an allocator's own, and where they are.
+    suspects: DirectVec<(usize, Target)>,
 }
 
 impl Roots<'_> {
-    fn scan_mapping(&mut self, mapping: &Mapping, skips_arenas: bool) -> Result<(), Halt> {
+    fn scan_mapping(&mut self, mapping: &Mapping) -> Result<(), Halt> {
         let Range { start, end } = mapping.range;
         let mut from = start;
         if mapping.backing == Backing::Break && sys::malloc_is_glibcs() {
@@ -248,12 +160,11 @@ impl Roots<'_> {
                 }
             }
         } else if mapping.backing == Backing::Anonymous && mapping.writable {
-            let mut heap_starts = (start.next_multiple_of(glibc::HEAP_ALIGNMENT)..end)
-                .step_by(glibc::HEAP_ALIGNMENT)
-                .take(4096);
-            while let Some(heap) = heap_starts.next() {
+            let first = start.next_multiple_of(glibc::HEAP_ALIGNMENT);
+            for heap in (first..end).step_by(glibc::HEAP_ALIGNMENT).take(glibc::MOST_HEAPS_IN_A_ROW)
+            {
                 if let Some((chunks, heap_end)) = glibc::thread_heap(self.reader, heap, end) {
-                    self.scan_plain(from..heap, mapping, skips_arenas)?;
+                    self.scan_plain(from..heap, mapping)?;
                     if !self.scan_chunks(chunks, mapping)? {
                         self.scan(heap..heap_end, mapping)?;
                     }
@@ -261,7 +172,7 @@ impl Roots<'_> {
                 }
             }
         }
-        self.scan_plain(from..end, mapping, skips_arenas)
+        self.scan_plain(from..end, mapping)
     }
 
     /// Scans the chunks of a glibc heap that are C's. False if it is not one.
@@ -273,18 +184,8 @@ impl Roots<'_> {
         Ok(is_heap)
     }
 
-    /// mimalloc and jemalloc map their arenas without reserving swap. Outside the tracked blocks
-    /// there is only their own bookkeeping, which points at blocks whether they are lost or not.
-    fn scan_plain(
-        &mut self,
-        range: Range<usize>,
-        mapping: &Mapping,
-        skips_arenas: bool,
-    ) -> Result<(), Halt> {
-        let graph = &*self.marker.graph;
-        let holds_blocks =
-            graph.rank(range.end.wrapping_sub(1)) > graph.rank(range.start.wrapping_sub(1));
-        if skips_arenas && mapping.unreserved && holds_blocks {
+    fn scan_plain(&mut self, range: Range<usize>, mapping: &Mapping) -> Result<(), Halt> {
+        if arenas::is_arena(self.marker.graph, &range, mapping) {
             Ok(())
         } else {
             self.scan(range, mapping)
@@ -305,16 +206,13 @@ impl Roots<'_> {
     }
 
     fn scan_words(&mut self, range: Range<usize>, mapping: &Mapping) -> Result<(), Halt> {
-        let Self { marker, reader, arena_suspects, .. } = self;
+        let Self { marker, reader, suspects, .. } = self;
         let visit = |source: usize, word: usize| match marker.target(word) {
             // The scan's own lists can land where a mapping was when the mappings were read.
             Some(_) if marker.graph.is_in_a_block(source) || is_table(source) => {}
-            Some(target @ Target::Block(index, address))
-                if glibc::may_be_next_header(
-                    marker.graph.nodes[index].start..marker.graph.nodes[index].end,
-                    address,
-                ) && matches!(mapping.backing, Backing::PrivateFile)
-                    && arena_suspects.push((source, target)).is_some() => {}
+            Some(target)
+                if suspect(marker.graph, source, target, mapping).is_some()
+                    && suspects.push((source, target)).is_some() => {}
             Some(target) => marker.mark(target),
             None => {}
         };
@@ -323,11 +221,42 @@ impl Roots<'_> {
             Backing::PrivateFile => reader.each_used_word(range, false, visit)?,
             _ => reader.each_word(range, mapping.range.end, visit)?,
         }
-        while let Some((source, target)) = arena_suspects.pop() {
-            if !glibc::is_in_arena(reader, source, mapping.range.clone()) {
+        while let Some((source, target)) = suspects.pop() {
+            let is_bookkeeping = match suspect(marker.graph, source, target, mapping) {
+                Some(Suspect::NextHeader) => {
+                    glibc::is_in_arena(reader, source, mapping.range.clone())
+                }
+                Some(Suspect::ExtentAddress(size)) => {
+                    arenas::is_extent_record(reader, source, size)
+                }
+                Some(Suspect::TreeKey) => true,
+                None => false,
+            };
+            if !is_bookkeeping {
                 marker.mark(target);
             }
         }
         Ok(())
     }
+}
+
+/// A way in which a word could be an allocator's pointer, and not the program's.
+enum Suspect {
+    NextHeader,
+    /// With the size of the block that it points to.
+    ExtentAddress(usize),
+    TreeKey,
+}
+
+fn suspect(graph: &Graph, source: usize, target: Target, mapping: &Mapping) -> Option<Suspect> {
+    let Target::Block(index, address) = target else { return None };
+    let block = graph.nodes[index].start..graph.nodes[index].end;
+    if arenas::is_tree_key(address, &block) {
+        return Some(Suspect::TreeKey);
+    }
+    if mapping.unreserved && address == block.start && arenas::may_be_extent_address(source) {
+        return Some(Suspect::ExtentAddress(block.len()));
+    }
+    (mapping.backing == Backing::PrivateFile && glibc::may_be_next_header(block, address))
+        .then_some(Suspect::NextHeader)
 }

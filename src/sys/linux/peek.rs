@@ -156,7 +156,7 @@ impl PageMap {
             let wanted = (range.end.div_ceil(self.page) - first).min(entries.len() / 8);
             let buffer = &mut entries[..wanted * 8];
             let read = self.file.as_ref().map(|file| file.read_exact_at(buffer, first as u64 * 8));
-            if !matches!(read, Some(Ok(()))) && !(shared && self.fill_by_residence(first, buffer)) {
+            if !(matches!(read, Some(Ok(()))) || shared && self.fill_by_residence(first, buffer)) {
                 visit(at..range.end);
                 return;
             }

@@ -175,9 +175,8 @@ impl Drop for Stopped<'_> {
         let all_answered = self.all_answered();
         for slot in &self.slots[..self.used] {
             // SAFETY: the context's thread waits until `ROUND` changes, and no `Context` is left.
-            if let (Some(context), Some(call)) =
-                (unsafe { slot.context.load(SeqCst).as_mut() }, slot.asleep_in.get())
-            {
+            let context = unsafe { slot.context.load(SeqCst).as_mut() };
+            if let (Some(context), Some(call)) = (context, slot.asleep_in.get()) {
                 context::restart_if_interrupted(context, call);
             }
         }
