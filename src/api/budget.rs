@@ -122,6 +122,9 @@ impl Domain {
         self,
         callback: impl FnMut(Crossing) + Send + 'static,
     ) -> std::io::Result<()> {
+        if config::get().is_off() {
+            return Ok(());
+        }
         let mut listeners = listeners();
         if listeners.started_in != Some(config::fork_generation()) {
             let thread = std::thread::Builder::new()

@@ -29,7 +29,7 @@ impl Thresholds {
     /// Hysteresis never makes a level impossible to leave.
     fn leaves_below(&self, rank: usize) -> i64 {
         let start = rank.checked_sub(1).and_then(|below| self.starts.get(below));
-        start.map_or(i64::MIN, |start| start.saturating_sub(self.hysteresis).max(1))
+        start.map_or(i64::MIN, |start| start.saturating_sub(self.hysteresis).max(1).min(*start))
     }
 
     pub fn level(&self, bytes: u64) -> Level {
