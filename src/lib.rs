@@ -29,6 +29,7 @@ mod device;
 mod format;
 mod hash;
 mod heap;
+mod integrations;
 mod leak;
 mod ledger;
 mod lifecycle;
@@ -48,6 +49,10 @@ pub use api::{
 pub use device::{Allocation, CallerFrame, Domain, Flag, Gauges, Token, Tracked};
 pub use format::{Error, Format};
 pub use heap::Tracker;
+#[cfg(feature = "metrics")]
+pub use integrations::metrics;
+#[cfg(feature = "tracing")]
+pub use integrations::tracing;
 pub use report::{Kind, Level, Mode, Report};
 pub use settings::Settings;
 

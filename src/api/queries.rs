@@ -87,7 +87,7 @@ pub(super) fn check_from(marker: &u8, only_thread: Option<u32>) -> Report {
         }
         let start =
             if snapshot::loader_is_usable() { Start::here(marker) } else { Start::default() };
-        let verdict = leak::check(Request { start, at_exit: false, only_thread });
+        let verdict = leak::check(Request { start, only_thread, ..Request::default() });
         let naming = if only_thread.is_some() { Naming::LeaksOnly } else { Naming::All };
         sys::on_roomy_stack(|| snapshot::full(verdict, naming, outputs::suppressions()))
     })

@@ -238,3 +238,13 @@ fn require_no_leaks(thread_number: u32) {
         text::leaks(&report)
     );
 }
+
+#[cfg(test)]
+mod tests {
+    /// The library's own test binary has no shim.
+    #[test]
+    #[should_panic = "add `memledger::install!();`"]
+    fn measuring_without_the_shim_fails_and_says_what_to_add() {
+        super::measure(|| ());
+    }
+}

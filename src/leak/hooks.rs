@@ -46,7 +46,7 @@ pub fn add_findings(verdict: &mut Verdict, request: Request) {
                 }
                 // Its user has let go of it, and only the backend has yet to.
                 _ if block.flags.pending => of_class(no_leak),
-                _ if request.at_exit => of_class(LeakClass::Unfreed),
+                _ if request.at_exit && !request.killed => of_class(LeakClass::Unfreed),
                 _ => {
                     verdict
                         .reason

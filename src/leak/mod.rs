@@ -43,6 +43,8 @@ impl Start {
 pub struct Request {
     pub start: Start,
     pub at_exit: bool,
+    /// A signal is ending the program, which so had no chance to free its keyed blocks.
+    pub killed: bool,
     /// Only the blocks of the thread with this number, and of threads that it started.
     pub only_thread: Option<u32>,
 }

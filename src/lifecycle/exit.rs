@@ -1,6 +1,6 @@
 //! The report at exit.
 
-use super::outputs;
+use super::{outputs, service};
 use crate::format::text::{self, TextOptions};
 use crate::leak::{self, Request, Start};
 use crate::ledger::{accounts, config, inside, locks, scopes, sites};
@@ -19,12 +19,16 @@ const EXIT_PATIENCE_NS: u64 = 60_000_000_000;
 
 static REPORTING: AtomicBool = AtomicBool::new(false);
 
+/// A program that only links the crate gets no report.
+pub fn is_used() -> bool {
+    config::get().shim.is_some()
+        || accounts::hooked().next().is_some()
+        || scopes::rows().next().is_some()
+}
+
 pub extern "C" fn report() {
     let Some(config) = config::peek() else { return };
-    let is_used = config.shim.is_some()
-        || accounts::hooked().next().is_some()
-        || scopes::rows().next().is_some();
-    if !is_used || REPORTING.swap(true, SeqCst) {
+    if !is_used() || REPORTING.swap(true, SeqCst) {
         return;
     }
     sys::at_exit(hold_back_other_exits);
@@ -41,7 +45,8 @@ pub extern "C" fn report() {
         if !is_child {
             outputs::show_warnings();
         }
-        if is_wanted && locks_come_free(interrupted.is_inside()) && has_memory() {
+        let _last = service::last_turn();
+        if is_wanted && locks_come_free(interrupted.is_inside()) && has_memory(sys::write_stderr) {
             let start = if config.checks_leaks() && snapshot::loader_is_usable() {
                 Start::at_exit()
             } else {
@@ -70,7 +75,7 @@ pub fn forget_parents_report() {
 }
 
 /// A failed allocation in the report would abort the program, and so change its status.
-fn has_memory() -> bool {
+pub fn has_memory(complain: impl FnOnce(&str)) -> bool {
     /// Enough for a slab of each size, a side stack and the writers' buffers.
     const FIXED_BYTES: usize = 20 << 20;
     const BYTES_PER_SITE: usize = 2 << 10;
@@ -85,7 +90,7 @@ fn has_memory() -> bool {
     };
     let fits = sys::has_room_for(bytes) || in_malloc();
     if !fits {
-        sys::write_stderr("memledger: there is no memory for a report\n");
+        complain("memledger: there is no memory for a report\n");
     }
     fits
 }
@@ -115,7 +120,7 @@ fn make_report(start: Start, is_child: bool) {
     let verdict = if is_off {
         Default::default()
     } else {
-        leak::check(Request { start, at_exit: true, only_thread: None })
+        leak::check(Request { start, at_exit: true, ..Request::default() })
     };
     sys::on_roomy_stack(|| {
         let paths = outputs::paths();
@@ -123,13 +128,19 @@ fn make_report(start: Start, is_child: bool) {
         let mut report = snapshot::full(verdict, naming, outputs::suppressions());
         report.process.at_exit = true;
         outputs::save(&report, &paths);
-        if settings.summary && !is_off && !is_child {
-            let options =
-                TextOptions { color: wants_color(), list_reachable: settings.show_reachable };
-            sys::write_stderr(&text::summary(&report, &options));
+        if !is_off && !is_child {
+            show_summary(&report);
         }
         set_exit_status(&report, settings.exit_code);
     });
+}
+
+pub fn show_summary(report: &Report) {
+    let settings = &config::get().settings;
+    if settings.summary {
+        let options = TextOptions { color: wants_color(), list_reachable: settings.show_reachable };
+        sys::write_stderr(&text::summary(report, &options));
+    }
 }
 
 fn wants_color() -> bool {

@@ -1,9 +1,10 @@
-//! What happens without being called: before `main`, around `fork`, and at exit.
+//! What happens without being called: before `main`, around `fork`, on a timer or a signal, and at exit.
 
 mod exit;
 #[cfg(has_fork)]
 mod fork;
 pub mod outputs;
+mod service;
 
 use crate::ledger::{accounts, book, config, locks};
 use crate::own::{self, Pool};
@@ -38,4 +39,5 @@ extern "C" fn before_main() {
     sys::at_fork(fork::before, fork::in_parent, fork::in_child);
     #[cfg(not(linux_sys))]
     sys::at_exit(exit::report);
+    own::within(Pool::Tables, service::start);
 }

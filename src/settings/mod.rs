@@ -65,6 +65,15 @@ settings! {
     out: &'static str = "", "MEMLEDGER_OUT", parse::text;
     /// Whether a summary goes to standard error at exit. Default: on.
     summary: bool = true, "MEMLEDGER_SUMMARY", parse::switch;
+    /// Rewrites the [`out`](Self::out) files this often, on a thread of the tracker's, so that a
+    /// process that is killed leaves a recent report. Default: 0, for never.
+    interval: Duration = Duration::ZERO, "MEMLEDGER_INTERVAL", parse::duration;
+    /// A signal that makes a report, after which the program goes on: `USR1`, `USR2`, `HUP` or
+    /// `QUIT`. Linux only. Default: none.
+    dump_signal: &'static str = "", "MEMLEDGER_DUMP_SIGNAL", parse::text;
+    /// Whether a `SIGINT` or `SIGTERM` that kills the process makes a report first. Linux only.
+    /// Default: off.
+    report_on_kill: bool = false, "MEMLEDGER_REPORT_ON_KILL", parse::switch;
     /// The most frames kept of a stack, from 1 to 1024. Default: 128.
     max_depth: u16 = 128, "MEMLEDGER_MAX_DEPTH", parse::whole::<u16, 1, 1024>;
     /// Counts in shared counters, so that peaks are exact across threads. Threads that allocate
@@ -131,6 +140,18 @@ mod tests {
         let expected =
             Settings::new().mode(Mode::Counters).max_depth(32).heap_limit(3 << 29).summary(false);
         assert_eq!((settings, warnings), (expected, vec![]));
+    }
+
+    #[test]
+    fn the_manual_has_a_row_for_every_setting() {
+        let rows = include_str!("../../docs/settings.md").lines();
+        let mut listed: Vec<_> =
+            rows.filter_map(|row| row.strip_prefix("| `")?.split('`').next()).collect();
+        listed.retain(|name| name.starts_with("MEMLEDGER_"));
+        let mut declared = Settings::VARIABLES.to_vec();
+        listed.sort_unstable();
+        declared.sort_unstable();
+        assert_eq!(listed, declared);
     }
 
     #[test]

@@ -13,6 +13,8 @@ mod portable;
 #[cfg(not(linux_sys))]
 pub use portable::*;
 
+#[cfg(target_os = "linux")]
+pub mod signal;
 mod stderr;
 pub use stderr::{with_write_signals_ignored, write_stderr};
 

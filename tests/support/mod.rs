@@ -5,6 +5,8 @@
 
 #![allow(dead_code, reason = "each test binary uses its own part of this")]
 
+pub mod started;
+
 use libtest_mimic::{Arguments, Trial};
 use memledger::Report;
 use std::ffi::OsStr;

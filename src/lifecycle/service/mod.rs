@@ -1,0 +1,148 @@
+//! Reports of a process that goes on: at an interval, on a chosen signal, and when it is killed.
+//!
+//! One thread makes them all. It stays inside the tracker for life, so that it counts neither as
+//! memory nor as a thread of the program. Nothing here starts unless a setting asks for it.
+
+#![deny(unsafe_code)]
+
+#[cfg_attr(target_os = "linux", path = "signals.rs")]
+#[cfg_attr(not(target_os = "linux"), path = "no_signals.rs")]
+mod signals;
+
+use super::{exit, outputs};
+use crate::leak::{self, Request};
+use crate::ledger::config;
+use crate::own::{self, Pool};
+use crate::report::Report;
+use crate::snapshot::{self, Naming};
+use crate::sync::{Locked, SpinLock, retry_while};
+use crate::sys;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::SeqCst};
+use std::time::{Duration, Instant};
+
+/// How long the report at exit waits for one that is under way.
+const PATIENCE_NS: u64 = 30_000_000_000;
+
+/// The process that has the thread, or 0. A forked child has the handlers but not the thread.
+static OWNER: AtomicU32 = AtomicU32::new(0);
+/// Held from the start of a report until its files are written.
+static TURN: SpinLock<()> = SpinLock::new(());
+/// Set once the process is in `exit`. The thread begins no report from then on.
+static EXITING: AtomicBool = AtomicBool::new(false);
+/// Set once the report at exit has begun.
+static OVERTAKEN: AtomicBool = AtomicBool::new(false);
+
+/// What a signal asks for. Each has the signal's name.
+#[cfg_attr(not(target_os = "linux"), expect(dead_code))]
+enum Order {
+    Dump(&'static str),
+    Die(&'static str),
+}
+
+fn is_owner() -> bool {
+    OWNER.load(SeqCst) == std::process::id()
+}
+
+fn interval() -> Option<Duration> {
+    let interval = config::get().settings.interval;
+    (!interval.is_zero() && !outputs::paths().is_empty()).then_some(interval)
+}
+
+pub fn start() {
+    let config = config::get();
+    if config.is_off() {
+        return;
+    }
+    if !config.settings.interval.is_zero() && interval().is_none() {
+        outputs::warn("MEMLEDGER_INTERVAL is ignored: MEMLEDGER_OUT names no file to write");
+    }
+    let plan = signals::Plan::new(&config.settings);
+    if interval().is_some() || !plan.is_empty() {
+        OWNER.store(std::process::id(), SeqCst);
+        if !plan.start(|| own::within(Pool::Reports, serve)) {
+            outputs::warn("there is no report until exit: a thread could not be started");
+        }
+    }
+}
+
+fn serve() {
+    let interval = interval();
+    let next_due = || Instant::now().checked_add(interval?);
+    let (mut due, mut failures, mut was_short) = (next_due(), Vec::new(), false);
+    loop {
+        let left = due.map_or(Duration::MAX, |due| due.saturating_duration_since(Instant::now()));
+        let order = signals::wait(left);
+        if order.is_none() && due.is_none_or(|due| Instant::now() < due) {
+            continue;
+        }
+        let Some(_turn) = retry_while(|| !EXITING.load(SeqCst), || TURN.try_lock()) else { return };
+        let complain_once = |text: &str| {
+            if !std::mem::replace(&mut was_short, true) {
+                sys::write_stderr(text);
+            }
+        };
+        if exit::is_used() && exit::has_memory(complain_once) {
+            // A fault in the report must not become the program's.
+            let _ = catch_unwind(AssertUnwindSafe(|| write(order.as_ref(), &mut failures)));
+        }
+        if let Some(Order::Die(_)) = order {
+            signals::die_if_told();
+        }
+        due = next_due();
+    }
+}
+
+/// `failures` are the last round's, so that a full disk is not complained of at every interval.
+fn write(order: Option<&Order>, failures: &mut Vec<String>) {
+    let is_last = matches!(order, Some(Order::Die(_)));
+    let verdict = if is_last {
+        leak::check(Request { at_exit: true, killed: true, ..Request::default() })
+    } else {
+        leak::unchecked()
+    };
+    let paths = outputs::paths();
+    let naming = if paths.is_empty() { Naming::ForSummary } else { Naming::All };
+    sys::on_roomy_stack(|| {
+        let mut report = snapshot::full(verdict, naming, outputs::suppressions());
+        report.process.at_exit = is_last;
+        report.label = order.map(|(Order::Dump(name) | Order::Die(name))| format!("SIG{name}"));
+        let known = std::mem::replace(failures, save(&report, &paths));
+        for failure in failures.iter().filter(|it| order.is_some() || !known.contains(it)) {
+            outputs::warn(failure);
+        }
+        if order.is_some() {
+            exit::show_summary(&report);
+        }
+    });
+}
+
+fn save(report: &Report, paths: &[std::path::PathBuf]) -> Vec<String> {
+    // The report at exit may have tired of waiting for this one, and must not be replaced by it.
+    let wanted = paths.iter().take_while(|_| !OVERTAKEN.load(SeqCst));
+    let saved = wanted.map(|path| sys::with_write_signals_ignored(|| report.save(path)));
+    saved.filter_map(Result::err).map(|error| format!("MEMLEDGER_OUT: {error}")).collect()
+}
+
+/// The right to make the last report. Dropping it carries out a kill that came meanwhile.
+pub struct LastTurn(Option<Locked<'static, ()>>);
+
+/// Waits for a report that is under way, and lets no other begin.
+pub fn last_turn() -> Option<LastTurn> {
+    is_owner().then(|| {
+        EXITING.store(true, SeqCst);
+        let deadline = sys::monotonic_ns() + PATIENCE_NS;
+        let turn = retry_while(|| sys::monotonic_ns() < deadline, || TURN.try_lock());
+        OVERTAKEN.store(true, SeqCst);
+        LastTurn(turn)
+    })
+}
+
+impl Drop for LastTurn {
+    fn drop(&mut self) {
+        std::mem::forget(self.0.take());
+        // From here on, a handler acts as it does in a child: at once.
+        OWNER.store(0, SeqCst);
+        signals::die_if_told();
+    }
+}

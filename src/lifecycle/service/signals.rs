@@ -1,0 +1,149 @@
+//! The handlers. They only leave word for the service thread: no lock, no allocator, no I/O.
+
+use super::{Order, is_owner};
+use crate::ledger::config;
+use crate::lifecycle::outputs;
+use crate::own::{deferred, route};
+use crate::settings::Settings;
+use crate::sys;
+use crate::sys::signal::{self, Bell, Handler};
+use std::ffi::c_int;
+use std::sync::atomic::{AtomicI32, AtomicU64, Ordering::SeqCst};
+use std::time::Duration;
+
+const DUMPS: [(&str, c_int); 4] = [
+    ("USR1", libc::SIGUSR1),
+    ("USR2", libc::SIGUSR2),
+    ("HUP", libc::SIGHUP),
+    ("QUIT", libc::SIGQUIT),
+];
+const KILLS: [(&str, c_int); 2] = [("INT", libc::SIGINT), ("TERM", libc::SIGTERM)];
+
+/// A kill is not put off for longer than this and the leak check's own limit.
+const REPORT_PATIENCE: Duration = Duration::from_secs(10);
+/// `timeout` and others send one kill twice, to the process and to its group.
+const ECHO_NS: u64 = 1_000_000_000;
+/// The interrupted thread may hold a lock of libc's that the report needs, so it waits no longer.
+const HOLD: Duration = Duration::from_secs(2);
+
+/// The signals that have come, or 0.
+static DUMP: AtomicI32 = AtomicI32::new(0);
+static KILL: AtomicI32 = AtomicI32::new(0);
+static KILLED_AT_NS: AtomicU64 = AtomicU64::new(u64::MAX);
+static SERVICE: Bell = Bell::new();
+static WATCHDOG: Bell = Bell::new();
+
+/// The signals to catch. One that the program already handles or ignores is left to it.
+pub struct Plan {
+    dump: Option<c_int>,
+    kills: Vec<c_int>,
+}
+
+impl Plan {
+    pub fn new(settings: &Settings) -> Self {
+        let dump = Some(settings.dump_signal).filter(|name| !name.is_empty()).and_then(|name| {
+            let warn = |why| format!("MEMLEDGER_DUMP_SIGNAL={name:?} is ignored: {why}");
+            dump_signal(name).map_err(|why| outputs::warn(&warn(why))).ok()
+        });
+        let kills = KILLS.into_iter().map(|kill| kill.1);
+        let kills = kills.filter(|&kill| settings.report_on_kill && signal::is_unclaimed(kill));
+        Self { dump, kills: kills.collect() }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.dump.is_none() && self.kills.is_empty()
+    }
+
+    /// Starts the threads, and only then catches the signals.
+    pub fn start(self, serve: fn()) -> bool {
+        let started =
+            signal::spawn_deaf(serve) && (self.kills.is_empty() || signal::spawn_deaf(watch));
+        if started {
+            // The kernel does not let these signals kill a container's first process.
+            let on_kill: Handler = if std::process::id() == 1 { on_dump } else { on_kill };
+            self.dump.into_iter().for_each(|dump| signal::catch(dump, on_dump));
+            self.kills.into_iter().for_each(|kill| signal::catch(kill, on_kill));
+        }
+        started
+    }
+}
+
+fn dump_signal(name: &str) -> Result<c_int, &'static str> {
+    let name = name.to_ascii_uppercase();
+    let name = name.strip_prefix("SIG").unwrap_or(&name);
+    match DUMPS.into_iter().find(|dump| dump.0 == name) {
+        None => Err("expected USR1, USR2, HUP or QUIT"),
+        Some((_, number)) if signal::is_unclaimed(number) => Ok(number),
+        Some(_) => Err("the signal is already handled or ignored"),
+    }
+}
+
+extern "C" fn on_dump(number: c_int) {
+    signal::keeping_errno(|| {
+        DUMP.store(number, SeqCst);
+        SERVICE.ring();
+    });
+}
+
+extern "C" fn on_kill(number: c_int) {
+    signal::keeping_errno(|| {
+        // tokio and signal-hook call the handler that they replaced. The signal is theirs now.
+        if !signal::is_caught_by(number, on_kill) {
+            return;
+        }
+        if !is_owner() {
+            return signal::die_by(number);
+        }
+        let now_ns = sys::monotonic_ns();
+        let first_ns = KILLED_AT_NS.fetch_min(now_ns, SeqCst).min(now_ns);
+        let is_first = KILL.compare_exchange(0, number, SeqCst, SeqCst).is_ok();
+        // Asked again: the report at exit may have ended since, and not seen this kill.
+        if !is_owner() || now_ns - first_ns > ECHO_NS {
+            signal::die_by(number);
+        } else if is_first {
+            SERVICE.ring();
+            WATCHDOG.ring();
+            hold();
+        }
+    });
+}
+
+/// Keeps the interrupted thread from going on with work that the signal was meant to end.
+fn hold() {
+    if route::get().is_inside() {
+        deferred::push(|_| std::thread::sleep(HOLD), [0; 3]);
+    } else {
+        std::thread::sleep(HOLD);
+    }
+}
+
+/// A report that hangs, as on a dead file server, must not keep the process alive.
+fn watch() {
+    signal::name_thread(c"memledger-kill");
+    while KILL.load(SeqCst) == 0 {
+        WATCHDOG.wait(Duration::MAX);
+    }
+    std::thread::sleep(REPORT_PATIENCE.saturating_add(config::get().settings.leak_timeout));
+    die_if_told();
+}
+
+/// Waits for a signal, but no longer than `most`. It may return early with none.
+pub(super) fn wait(most: Duration) -> Option<Order> {
+    signal::name_thread(c"memledger");
+    let name = |number| DUMPS.into_iter().chain(KILLS).find(|it| it.1 == number).map(|it| it.0);
+    let take = || {
+        let kill = name(KILL.load(SeqCst)).map(Order::Die);
+        kill.or_else(|| name(DUMP.swap(0, SeqCst)).map(Order::Dump))
+    };
+    take().or_else(|| {
+        SERVICE.wait(most);
+        take()
+    })
+}
+
+/// Carries out the kill that was put off, if there is one.
+pub fn die_if_told() {
+    if let number @ 1.. = KILL.load(SeqCst) {
+        signal::die_by(number);
+    }
+}
