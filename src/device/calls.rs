@@ -213,6 +213,14 @@ pub fn flag(target: Target, which: Flag) {
     }
 }
 
+/// A call on a pool's segments in its parent. The shim has already counted those of the heap.
+#[inline(always)]
+fn in_parent(parent: u32, work: impl FnOnce(&mut Call<'_>)) {
+    if parent != HEAP_ID {
+        call(parent, work);
+    }
+}
+
 /// The domain that `pool` is inside. If it is no pool, the report says so.
 fn parent_of(pool: u32) -> Option<u32> {
     let parent = accounts::get(pool)?.parent().map(|parent| parent.id);
@@ -239,7 +247,7 @@ pub fn reserve(what: &Allocation<'_>, key: u64) {
     else {
         return;
     };
-    call(parent, |call| {
+    in_parent(parent, |call| {
         let block = call.describe(what, SiteRole::Segments, start);
         call.book.lock().add(call.account, BlockId::Segment(what.domain, key), block, call.caller);
     });
@@ -254,7 +262,7 @@ pub fn unreserve(pool: u32, key: u64) {
     }
     let (Some(parent), key) = (parent_of(pool), Key::new(key)) else { return };
     call(pool, |call| call.book.lock().set_segment(key, None));
-    call(parent, |call| {
+    in_parent(parent, |call| {
         call.book.lock().free(call.account, BlockId::Segment(pool, key), call.caller)
     });
 }
@@ -288,7 +296,9 @@ pub fn release_all(domain: u32) {
     });
     if let Some(parent) = accounts::get(domain).and_then(Account::parent) {
         let is_its_segment = |id| matches!(id, BlockId::Segment(pool, _) if pool == domain);
-        call(parent.id, |call| call.book.lock().release(call.account, is_its_segment, call.caller));
+        in_parent(parent.id, |call| {
+            call.book.lock().release(call.account, is_its_segment, call.caller)
+        });
     }
 }
 

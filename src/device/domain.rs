@@ -61,7 +61,8 @@ impl Domain {
     /// A pool inside this domain, named `domain/name`, for an allocator that caches.
     ///
     /// Its [segments](Domain::reserve) are live in this domain. Its blocks are live in the pool
-    /// alone, so that no byte counts twice.
+    /// alone, so that no byte counts twice. A pool can have pools. One inside [`Domain::heap`]
+    /// describes an arena, whose segments the shim counts and judges.
     pub fn pool(self, name: impl AsRef<str>) -> Self {
         let open = |parent: &Account| {
             Self::open(Some(parent), name.as_ref(), parent.kind, Standing::PoolOf(self.id))

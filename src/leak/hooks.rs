@@ -4,7 +4,7 @@
 
 use super::Request;
 use super::verdict::{Fate, Verdict};
-use crate::ledger::accounts::{self, Account, Standing};
+use crate::ledger::accounts::{self, Account, HEAP_ID, Standing};
 use crate::ledger::book::{self, BlockId};
 use crate::ledger::config;
 use crate::report::{LeakClass, LeakStatus};
@@ -13,7 +13,7 @@ use crate::sync::figure;
 /// Whether the account's bytes are its own, and not another domain's seen a second time.
 pub fn is_judged(account: &Account) -> bool {
     std::iter::successors(Some(account), |inner| inner.parent())
-        .all(|owner| owner.standing != Standing::InPlace)
+        .all(|owner| owner.standing != Standing::InPlace && owner.id != HEAP_ID)
 }
 
 pub fn add_findings(verdict: &mut Verdict, request: Request) {
@@ -24,8 +24,8 @@ pub fn add_findings(verdict: &mut Verdict, request: Request) {
     };
     for account in accounts::hooked().filter(|account| is_judged(account)) {
         let Some(book) = book::of(account).map(|book| book.lock()) else { continue };
-        verdict.spare_bytes +=
-            book.reserved.current.saturating_sub(figure(account.meter.published()));
+        let spare = book.reserved.current.saturating_sub(figure(account.meter.published()));
+        verdict.spare_bytes = verdict.spare_bytes.saturating_add(spare);
         for (&id, block) in book.blocks.iter().filter(|(_, block)| request.selects(block.maker)) {
             let of_class = |class| Fate { class, ..Fate::default() };
             let is_meant =

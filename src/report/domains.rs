@@ -121,6 +121,8 @@ rows! {
         pub failures: u64,
         /// The part of `current_bytes` whose size the caller could only estimate.
         pub estimated_bytes: u64,
+        /// Whether any block so far was of estimated size, which makes the peak an estimate too.
+        pub ever_estimated: bool,
         /// The part of `current_bytes` that is meant to stay until exit.
         pub permanent_bytes: u64,
         /// The part of `current_bytes` that its user has released but that cannot be reused yet.
@@ -239,7 +241,9 @@ rows! {
         pub fragmentation: Option<Fragmentation>,
         /// What the driver had last said, of this domain or the one that it is inside.
         pub driver: Option<DriverFigures>,
-        /// The sites that held the most, most first.
+        /// How far that domain's tracked bytes had risen since the driver gave its bytes in use.
+        pub tracked_since_driver_bytes: Option<i64>,
+        /// The sites that held the most, most first. For a pool, those of its whole domain.
         pub holders: Vec<Holder>,
         /// Steps marked until then.
         pub steps: u64,
@@ -255,6 +259,8 @@ rows! {
         pub bytes: u64,
         /// Its live blocks.
         pub blocks: u64,
+        /// The label of the largest of them.
+        pub label: Option<String>,
     }
 
     /// The sizes of a domain's blocks.

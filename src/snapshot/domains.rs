@@ -63,6 +63,7 @@ fn add_book(row: &mut DomainFigures, book: &Book) {
         (totals.frees, totals.reallocs, totals.misuse, book.driver);
     (row.estimated_bytes, row.permanent_bytes, row.pending_bytes) =
         (book.estimated_bytes, book.permanent_bytes, book.pending_bytes);
+    row.ever_estimated = book.ever_estimated;
     row.sizes = totals.sizes.to_report(&totals.size_range, totals.bytes, totals.blocks);
     if row.parent.is_some() {
         (row.reserved_bytes, row.peak_reserved_bytes) =

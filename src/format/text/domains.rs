@@ -62,7 +62,10 @@ fn table(page: &mut Page, report: &Report, shown: &[&DomainFigures]) {
             if domain.parent.is_some() { "in use".into() } else { domain.kind.to_string() }
                 .as_str(),
             &marked(bytes(domain.current_bytes), estimated),
-            &marked(bytes_within(domain.peak_bytes, domain.peak_error_bytes), estimated),
+            &marked(
+                bytes_within(domain.peak_bytes, domain.peak_error_bytes),
+                peak_is_estimated(domain),
+            ),
             &bytes(domain.total_bytes),
             &number(domain.total_blocks),
             &if domain.failures > 0 { number(domain.failures) } else { String::new() },
@@ -78,11 +81,18 @@ fn table(page: &mut Page, report: &Report, shown: &[&DomainFigures]) {
     }
     if let Some(total) = report.total.filter(|_| report.domains.len() > 1) {
         let estimated = report.domains.iter().any(|domain| domain.estimated_bytes > 0);
-        let peak = marked(bytes_within(total.peak_bytes, total.peak_error_bytes), estimated);
+        let peak = marked(
+            bytes_within(total.peak_bytes, total.peak_error_bytes),
+            report.domains.iter().any(peak_is_estimated),
+        );
         rows.push(row(&["total", "", &marked(bytes(total.current_bytes), estimated), &peak]));
     }
     page.table(2, &rows);
     page.left_out(report.domains.len(), DOMAINS, "domain");
+}
+
+fn peak_is_estimated(domain: &DomainFigures) -> bool {
+    domain.ever_estimated || domain.estimated_bytes > 0
 }
 
 /// What qualifies a domain's figures, if anything does.

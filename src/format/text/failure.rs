@@ -1,14 +1,16 @@
 //! Running out of memory: what failed, who held the memory, and why it did not fit.
 
 use super::domains::driver;
-use super::listing::{Entry, Listing, site_text};
+use super::listing::{Entry, Listing, frame_text, site_text};
 use super::page::{self, Page};
 use crate::format::words::{bytes, counted, duration, marked, sum};
-use crate::report::{DomainFigures, Failure, HEAP, Report, Site};
+use crate::report::{DomainFigures, Failure, Frame, HEAP, Origin, Report, Site, SiteRole};
 
 const FAILED_DOMAINS: usize = 3;
 const HOLDERS: usize = 5;
 const PINNED_SEGMENTS: usize = 2;
+/// The default warm-up, and the fewest readings in which growth can be seen.
+const STEPS_TO_TELL: u64 = 8;
 const SITE_ROOM: usize = 80;
 
 pub(super) fn write(page: &mut Page, report: &Report) {
@@ -37,17 +39,12 @@ pub(in crate::format) fn questions(
     domain: &DomainFigures,
     failure: &Failure,
 ) -> [(&'static str, String); 5] {
-    let (held, peak) = (bytes(failure.current_bytes), bytes(failure.peak_bytes));
-    let unseen = match &failure.driver {
-        Some(figures) => format!("By its last figures, {}.", driver(figures)),
-        None => "Anything allocated without a hook: no driver figures were given.".into(),
-    };
     [
         ("What failed?", format!("A request for {}.", request(report, failure))),
-        ("Who held the memory?", format!("{held} was in use; the peak until then was {peak}.")),
+        ("Who held the memory?", held(report, domain, failure)),
         ("Full, cached or fragmented?", fullness(failure)),
         ("A leak or a spike?", trend(report, domain, failure)),
-        ("What can't the tracker see?", unseen),
+        ("What can't the tracker see?", unseen(failure)),
     ]
 }
 
@@ -59,8 +56,9 @@ fn answers(page: &mut Page, report: &Report, domain: &DomainFigures, failure: &F
         match index {
             1 => {
                 let holders: Vec<_> = (failure.holders.iter())
-                    .map(|holder| {
-                        Entry::new(site(report, holder.site), holder.bytes, holder.blocks)
+                    .map(|holder| Entry {
+                        label: holder.label.as_deref(),
+                        ..Entry::new(site(report, holder.site), holder.bytes, holder.blocks)
                     })
                     .collect();
                 Listing::new(report, &holders).write(page, HOLDERS, &domain.name);
@@ -77,9 +75,53 @@ fn site(report: &Report, index: u32) -> Option<&Site> {
 
 /// `app::load at src/main.rs:3 in scope step`, if the site has a stack.
 fn origin(report: &Report, index: Option<u32>) -> Option<String> {
-    let site = site(report, index?).filter(|site| !site.stack.is_empty())?;
+    named(report, site(report, index?)?)
+}
+
+fn named(report: &Report, site: &Site) -> Option<String> {
+    site.stack.first()?;
     let scope = site.scope.as_ref().map(|scope| format!(" in scope {scope}"));
-    Some(site_text(report, site, SITE_ROOM) + &scope.unwrap_or_default())
+    let name = match past_the_backend(report, site) {
+        Some(caller) => frame_text(report, caller, SITE_ROOM),
+        None => site_text(report, site, SITE_ROOM),
+    };
+    Some(name + &scope.unwrap_or_default())
+}
+
+/// Where all of a domain's sites start in one function of the user's, that is the backend's
+/// `alloc`, and tells nothing. This is the first frame of the site that not all of them share.
+fn past_the_backend<'a>(report: &'a Report, site: &'a Site) -> Option<&'a Frame> {
+    let own = |site| report.stack(site).filter(|frame| frame.origin == Origin::User);
+    let shared_with = |other| own(site).zip(own(other)).position(|(a, b)| a.function != b.function);
+    let peers = (report.sites.iter())
+        .filter(|other| other.domain == site.domain && other.role == SiteRole::Stack);
+    own(site).nth(peers.filter_map(shared_with).min()?)
+}
+
+fn held(report: &Report, domain: &DomainFigures, failure: &Failure) -> String {
+    let (held, peak) = (bytes(failure.current_bytes), bytes(failure.peak_bytes));
+    // Sites describe the peak of the whole run, which may have come later.
+    let is_past = failure.current_bytes < failure.peak_bytes;
+    let top = (report.sites.iter())
+        .filter(|site| site.domain == domain.name && site.role == SiteRole::Stack)
+        .max_by_key(|site| site.at_peak_bytes)
+        .filter(|site| site.at_peak_bytes > 0 && is_past && domain.peak_bytes == failure.peak_bytes)
+        .and_then(|site| {
+            Some(format!(", when {} held {}", named(report, site)?, bytes(site.at_peak_bytes)))
+        });
+    let top = top.unwrap_or_default();
+    format!("{held} was in use; the peak until then was {peak}{top}.")
+}
+
+fn unseen(failure: &Failure) -> String {
+    let Some(figures) = &failure.driver else {
+        return "Anything allocated without a hook: no driver figures were given.".into();
+    };
+    let whose = match figures.unattributed_bytes {
+        Some(1..) => ": the driver's own, another process's, or allocated without a hook",
+        _ => "",
+    };
+    format!("By its last figures, {}{whose}.", driver(figures))
 }
 
 fn request(report: &Report, failure: &Failure) -> String {
@@ -90,8 +132,11 @@ fn request(report: &Report, failure: &Failure) -> String {
 
 fn fullness(failure: &Failure) -> String {
     let wanted = failure.size_bytes;
+    // The driver may have been asked long before, so its figure is carried forward.
+    let since = failure.tracked_since_driver_bytes.unwrap_or(0);
     let outside = failure.driver.and_then(|driver| {
-        Some(driver.capacity_bytes?.saturating_sub(driver.reserved_bytes.max(driver.in_use_bytes)?))
+        let in_use = driver.in_use_bytes.map(|in_use| in_use.saturating_add_signed(since));
+        Some(driver.capacity_bytes?.saturating_sub(driver.reserved_bytes.max(in_use)?))
     });
     let fits_with_device = |spare: u64| spare > 0 && sum([spare, outside.unwrap_or(0)]) >= wanted;
     let mut answer = match (&failure.fragmentation, failure.cached_bytes) {
@@ -123,7 +168,7 @@ fn fullness(failure: &Failure) -> String {
         },
     };
     if let Some(free) = outside {
-        answer += &format!(" The device had {} left.", bytes(free));
+        answer += &format!(" The device had {} left.", marked(bytes(free), since != 0));
     }
     if failure.pending_bytes > 0 {
         answer += &format!(" {} was released but not yet reusable.", bytes(failure.pending_bytes));
@@ -192,7 +237,9 @@ fn trend(report: &Report, domain: &DomainFigures, failure: &Failure) -> String {
         }
         return findings.join(" ");
     };
-    if findings.is_empty() {
+    if findings.is_empty() && failure.steps < STEPS_TO_TELL {
+        findings.push(format!("Not known: {} cannot show growth.", counted(failure.steps, "step")));
+    } else if findings.is_empty() {
         findings.push(format!(
             "A spike: no site was seen to grow over {}.",
             counted(failure.steps, "step")

@@ -2,7 +2,7 @@
 
 use super::{Block, BlockId, Book, of};
 use crate::hash::Map;
-use crate::ledger::accounts::{self, Account};
+use crate::ledger::accounts::{self, Account, HEAP_ID};
 use crate::ledger::{config, growth, logs, totals};
 use crate::report::{EventKind, Failure, Holder};
 
@@ -26,22 +26,32 @@ impl Book {
         }
     }
 
-    /// Adds each site's blocks to `holders`. A pool's own blocks stand for its segments.
-    fn add_holders(&self, holders: &mut Map<u32, Holder>) {
+    /// Adds each site's blocks to `holders`, with the size and label of its largest. A pool's own
+    /// blocks stand for its segments.
+    fn add_holders(&self, holders: &mut Map<u32, (Holder, u64)>) {
         for (_, block) in self.blocks.iter().filter(|(id, _)| !matches!(id, BlockId::Segment(..))) {
-            let holder = holders.entry(block.site).or_insert(Holder {
-                site: block.site,
-                bytes: 0,
-                blocks: 0,
-            });
-            (holder.bytes, holder.blocks) =
-                (holder.bytes.saturating_add(block.size), holder.blocks + 1);
+            let (holder, largest) = holders.entry(block.site).or_default();
+            (holder.site, holder.bytes, holder.blocks) =
+                (block.site, holder.bytes.saturating_add(block.size), holder.blocks + 1);
+            if block.size > *largest {
+                (holder.label, *largest) = (block.label.as_deref().map(str::to_owned), block.size);
+            }
         }
     }
 }
 
+/// The account, then those that it is inside. The heap's figures do not come from hooks.
+fn owners(account: &Account) -> impl Iterator<Item = &Account> {
+    std::iter::successors(Some(account), |inner| inner.parent()).filter(|it| it.id != HEAP_ID)
+}
+
+fn within(outer: &Account) -> impl Iterator<Item = &'static Account> {
+    accounts::hooked().filter(|part| owners(part).any(|owner| owner.id == outer.id))
+}
+
 fn describe(account: &Account, wanted: &Block) -> Failure {
     let usage = totals::of_account(account);
+    let driver = owners(account).find_map(|owner| Some((owner, of(owner)?.lock().driver?)));
     let mut failure = Failure {
         at_ns: config::now_ns(),
         size_bytes: wanted.size,
@@ -49,35 +59,42 @@ fn describe(account: &Account, wanted: &Block) -> Failure {
         site: Some(wanted.site),
         current_bytes: usage.current_bytes,
         peak_bytes: usage.peak_bytes,
-        driver: std::iter::successors(Some(account), |inner| inner.parent())
-            .find_map(|owner| of(owner)?.lock().driver),
+        driver: driver.map(|(_, figures)| figures),
+        tracked_since_driver_bytes: driver.and_then(|(owner, figures)| {
+            let then = i64::try_from(figures.in_use_bytes?).ok()?;
+            owner.meter.published().checked_sub(then.checked_sub(figures.unattributed_bytes?)?)
+        }),
+        holders: holders(account),
         steps: growth::steps(),
         last_step_bytes: account.last_step_bytes.get().try_into().ok(),
         ..Failure::default()
     };
-    let mut holders = Map::default();
-    let pools: Vec<_> = accounts::hooked()
-        .filter(|pool| pool.parent().is_some_and(|parent| parent.id == account.id))
-        .collect();
-    for part in std::iter::once(account).chain(pools.iter().copied()) {
+    let add = |sum: Option<u64>, bytes| Some(sum.unwrap_or(0).saturating_add(bytes));
+    for part in within(account) {
         let Some(book) = of(part).map(|book| book.lock()) else { continue };
-        book.add_holders(&mut holders);
-        failure.pending_bytes += book.pending_bytes;
-        let is_the_pool =
-            if account.parent().is_some() { part.id == account.id } else { part.id != account.id };
-        if is_the_pool {
-            let cached =
-                book.reserved.current.saturating_sub(totals::of_account(part).current_bytes);
-            failure.reserved_bytes =
-                Some(failure.reserved_bytes.unwrap_or(0) + book.reserved.current);
-            failure.cached_bytes = Some(failure.cached_bytes.unwrap_or(0) + cached);
+        failure.pending_bytes = failure.pending_bytes.saturating_add(book.pending_bytes);
+        let Some(parent) = part.parent() else { continue };
+        let spare = book.reserved.current.saturating_sub(totals::of_account(part).current_bytes);
+        failure.cached_bytes = add(failure.cached_bytes, spare);
+        // An inner pool's segments lie in an outer one's.
+        if part.id == account.id || parent.id == account.id && account.parent().is_none() {
             // Gaps of different pools cannot serve one request, so they are not added up.
             failure.fragmentation =
-                (part.id == account.id || pools.len() == 1).then(|| book.fragmentation()).flatten();
+                failure.reserved_bytes.is_none().then(|| book.fragmentation()).flatten();
+            failure.reserved_bytes = add(failure.reserved_bytes, book.reserved.current);
         }
     }
-    failure.holders = holders.into_values().collect();
-    failure.holders.sort_by_key(|holder| (std::cmp::Reverse(holder.bytes), holder.site));
-    failure.holders.truncate(MOST_HOLDERS);
     failure
+}
+
+/// Everything on the device competes for it, so a pool's failure lists its neighbours' blocks too.
+fn holders(account: &Account) -> Vec<Holder> {
+    let mut by_site = Map::default();
+    for book in owners(account).last().into_iter().flat_map(within).filter_map(of) {
+        book.lock().add_holders(&mut by_site);
+    }
+    let mut holders: Vec<_> = by_site.into_values().map(|(holder, _)| holder).collect();
+    holders.sort_by_key(|holder| (std::cmp::Reverse(holder.bytes), holder.site));
+    holders.truncate(MOST_HOLDERS);
+    holders
 }

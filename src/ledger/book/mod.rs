@@ -114,6 +114,7 @@ pub struct Book {
     pub reserved: Gauge,
     pub requested: Gauge,
     pub estimated_bytes: u64,
+    pub ever_estimated: bool,
     pub permanent_bytes: u64,
     pub pending_bytes: u64,
     pub scopes: Map<u32, ScopeBook>,
@@ -195,6 +196,7 @@ impl Book {
 
     fn post_flags(&mut self, block: &Block, delta: i64) {
         let Flags { estimated, permanent, pending } = block.flags;
+        self.ever_estimated |= estimated;
         for (set, bytes) in [
             (estimated, &mut self.estimated_bytes),
             (permanent, &mut self.permanent_bytes),

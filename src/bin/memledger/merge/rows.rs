@@ -73,6 +73,7 @@ pub fn domain(into: &mut DomainFigures, from: DomainFigures) {
     highest!(into, from: peak_requested_bytes);
     into.misuse.unknown_frees.add(from.misuse.unknown_frees);
     into.misuse.missed_frees.add(from.misuse.missed_frees);
+    into.ever_estimated |= from.ever_estimated;
     into.first_failure = into.first_failure.take().or(from.first_failure);
     into.sizes = into.sizes.take().zip(from.sizes).map(|(one, other)| sizes(one, other));
 }
