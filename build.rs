@@ -28,6 +28,12 @@ fn main() {
         }
     }
 
+    // The C example and tests load their C half as a shared library, which must see the hooks.
+    // This reaches only this package's own programs.
+    if env::var_os("CARGO_FEATURE_CAPI").is_some() && var("CARGO_CFG_TARGET_OS") == "linux" {
+        println!("cargo::rustc-link-arg=-Wl,--export-dynamic-symbol=memledger_*");
+    }
+
     println!("cargo::rustc-env=MEMLEDGER_BUILD_TARGET={}", var("TARGET"));
     println!("cargo::rustc-env=MEMLEDGER_BUILD_PROFILE={}", var("PROFILE"));
     println!("cargo::rustc-env=MEMLEDGER_BUILD_DEBUG={}", var("DEBUG"));

@@ -46,13 +46,17 @@ pub use api::{
     current_scope, keep_forever, labeled_snapshot, mark, pause, paused, reset, reset_peaks, resume,
     scope, scoped, snapshot, step, testing,
 };
-pub use device::{Allocation, CallerFrame, Domain, Flag, Gauges, Token, Tracked};
+pub use device::{Allocation, CallerFrame, Domain, Flag, Gauges, SharedToken, Token, Tracked};
 pub use format::{Error, Format};
 pub use heap::Tracker;
+#[cfg(feature = "cudarc")]
+pub use integrations::cudarc;
 #[cfg(feature = "metrics")]
 pub use integrations::metrics;
 #[cfg(feature = "tracing")]
 pub use integrations::tracing;
+#[cfg(feature = "wgpu")]
+pub use integrations::wgpu;
 pub use report::{Kind, Level, Mode, Report};
 pub use settings::Settings;
 

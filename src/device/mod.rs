@@ -13,4 +13,4 @@ mod token;
 
 pub use allocation::{Allocation, CallerFrame, Flag};
 pub use domain::{Domain, Gauges};
-pub use token::{Token, Tracked};
+pub use token::{SharedToken, Token, Tracked};

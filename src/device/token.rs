@@ -5,6 +5,7 @@ use super::calls::{self, Target};
 use std::fmt;
 use std::num::NonZeroU64;
 use std::ops::{Deref, DerefMut};
+use std::sync::Arc;
 
 /// Stands for one block. Dropping it records the free.
 ///
@@ -50,6 +51,59 @@ impl Drop for Token {
 impl fmt::Debug for Token {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Token").finish_non_exhaustive()
+    }
+}
+
+/// A [`Token`] for a resource whose handles are cloned. Dropping the last clone records the free.
+///
+/// It differs from an `Arc<Token>` in that the block can be released early, and in that a
+/// forgotten clone makes the block itself lost, and not indirect behind a small heap block.
+///
+/// ```
+/// use memledger::{Domain, Kind, SharedToken};
+///
+/// let gpu = Domain::new("vulkan:0", Kind::Device);
+/// let first = SharedToken::from(gpu.track(4096));
+/// let second = first.clone();
+/// drop(first);
+/// assert_eq!(gpu.usage().unwrap().current_bytes, 4096);
+/// second.release();
+/// assert_eq!(gpu.usage().unwrap().current_bytes, 0);
+/// ```
+#[derive(Clone)]
+#[must_use = "dropping the last clone records the free"]
+pub struct SharedToken {
+    /// Each clone has the token's value in itself, for the leak check to find.
+    cookie: Option<NonZeroU64>,
+    /// `None` only while it is dropped.
+    clones: Option<Arc<()>>,
+}
+
+impl SharedToken {
+    /// Records the free now, as when the resource is destroyed under its handles. Only the first
+    /// call counts.
+    pub fn release(&self) {
+        drop(Token(self.cookie));
+    }
+}
+
+impl From<Token> for SharedToken {
+    fn from(mut token: Token) -> Self {
+        Self { cookie: token.0.take(), clones: Some(Arc::new(())) }
+    }
+}
+
+impl Drop for SharedToken {
+    fn drop(&mut self) {
+        if self.clones.take().and_then(Arc::into_inner).is_some() {
+            self.release();
+        }
+    }
+}
+
+impl fmt::Debug for SharedToken {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("SharedToken").finish_non_exhaustive()
     }
 }
 

@@ -169,3 +169,12 @@ pub fn sites_in<'a>(report: &'a Report, function: &str) -> Vec<&'a memledger::re
     };
     report.sites.iter().filter(|site| report.stack(site).any(is_it)).collect()
 }
+
+/// Fails unless `text` has each phrase, however its lines are wrapped and padded.
+#[track_caller]
+pub fn assert_says(text: &str, phrases: &[&str]) {
+    let flowed = text.split_whitespace().collect::<Vec<_>>().join(" ");
+    for phrase in phrases {
+        assert!(flowed.contains(phrase), "{phrase:?} is not in:\n{text}");
+    }
+}

@@ -4,7 +4,9 @@ use super::domains::driver;
 use super::listing::{Entry, Listing, frame_text, site_text};
 use super::page::{self, Page};
 use crate::format::words::{bytes, counted, duration, marked, sum};
-use crate::report::{DomainFigures, Failure, Frame, HEAP, Origin, Report, Site, SiteRole};
+use crate::report::{
+    DomainFigures, Failure, Frame, HEAP, LeakStatus, Origin, Report, Site, SiteRole,
+};
 
 const FAILED_DOMAINS: usize = 3;
 const HOLDERS: usize = 5;
@@ -229,6 +231,8 @@ fn trend(report: &Report, domain: &DomainFigures, failure: &Failure) -> String {
     }
     if leaked > 0 {
         findings.push(format!("The leak check found {} leaked here.", bytes(leaked)));
+    } else if growing.is_some() && report.leaks.status == LeakStatus::Complete {
+        findings.push("The program had not lost it, so the leak check does not list it.".into());
     }
     let Some(last) = failure.last_step_bytes else {
         if findings.is_empty() {

@@ -1,0 +1,152 @@
+//! The stream that allocates tracked slices.
+
+use crate::{Domain, Gauges, Kind, Tracked};
+use cudarc::driver::sys::CUresult;
+use cudarc::driver::{
+    CudaSlice, CudaStream, DevicePtr, DeviceRepr, DriverError, HostSlice, PinnedHostSlice,
+    UnifiedSlice, ValidAsZeroBits,
+};
+use std::ops::Deref;
+use std::sync::Arc;
+
+type Allocated<S> = Result<Tracked<S>, DriverError>;
+
+/// A [`CudaStream`] whose allocations are tracked, and recorded as failures when the driver is
+/// out of memory. See the [module](super).
+///
+/// The domains of device 0 are `cuda:0`, `cuda:0 pinned` and `cuda:0 unified`.
+#[derive(Clone, Debug)]
+pub struct TrackedStream {
+    stream: Arc<CudaStream>,
+    device: Domain,
+    label: Option<Arc<str>>,
+    will_retry: bool,
+}
+
+impl TrackedStream {
+    /// Wraps a stream. All streams of one device share its domains.
+    pub fn new(stream: Arc<CudaStream>) -> Self {
+        let device = open(&stream, "", Kind::Device);
+        Self { stream, device, label: None, will_retry: false }
+    }
+
+    /// The domain of its device's memory.
+    pub fn domain(&self) -> Domain {
+        self.device
+    }
+
+    /// The same stream, but what it allocates has this label.
+    #[must_use]
+    pub fn labeled(&self, label: &str) -> Self {
+        Self { label: Some(label.into()), ..self.clone() }
+    }
+
+    /// The same stream, for an attempt that will be made again if memory runs out. Its failures
+    /// are counted, but the out-of-memory report is kept for a later one.
+    #[must_use]
+    pub fn will_retry(&self) -> Self {
+        Self { will_retry: true, ..self.clone() }
+    }
+
+    /// [`CudaStream::alloc`], tracked.
+    ///
+    /// # Safety
+    /// The memory is not initialised.
+    pub unsafe fn alloc<T: DeviceRepr>(&self, len: usize) -> Allocated<CudaSlice<T>> {
+        // SAFETY: the caller's promise is the one that cudarc asks for.
+        self.record::<T, _>(self.device, len, unsafe { self.stream.alloc(len) })
+    }
+
+    /// [`CudaStream::alloc_zeros`], tracked.
+    pub fn alloc_zeros<T: DeviceRepr + ValidAsZeroBits>(
+        &self,
+        len: usize,
+    ) -> Allocated<CudaSlice<T>> {
+        self.record::<T, _>(self.device, len, self.stream.alloc_zeros(len))
+    }
+
+    /// [`CudaStream::clone_htod`], tracked.
+    pub fn clone_htod<T: DeviceRepr, S: HostSlice<T> + ?Sized>(
+        &self,
+        source: &S,
+    ) -> Allocated<CudaSlice<T>> {
+        self.record::<T, _>(self.device, source.len(), self.stream.clone_htod(source))
+    }
+
+    /// [`CudaStream::clone_dtod`], tracked.
+    pub fn clone_dtod<T: DeviceRepr, S: DevicePtr<T>>(
+        &self,
+        source: &S,
+    ) -> Allocated<CudaSlice<T>> {
+        self.record::<T, _>(self.device, source.len(), self.stream.clone_dtod(source))
+    }
+
+    /// [`alloc_pinned`](cudarc::driver::CudaContext::alloc_pinned) on its context, tracked.
+    ///
+    /// # Safety
+    /// The memory is not initialised.
+    pub unsafe fn alloc_pinned<T: DeviceRepr>(&self, len: usize) -> Allocated<PinnedHostSlice<T>> {
+        // SAFETY: the caller's promise is the one that cudarc asks for.
+        let result = unsafe { self.context().alloc_pinned(len) };
+        self.record::<T, _>(open(self, " pinned", Kind::Pinned), len, result)
+    }
+
+    /// [`alloc_unified`](cudarc::driver::CudaContext::alloc_unified) on its context, tracked.
+    ///
+    /// # Safety
+    /// The memory is not initialised, and any bit pattern must be a valid `T`.
+    pub unsafe fn alloc_unified<T: DeviceRepr>(
+        &self,
+        len: usize,
+        attach_global: bool,
+    ) -> Allocated<UnifiedSlice<T>> {
+        // SAFETY: the caller's promise is the one that cudarc asks for.
+        let result = unsafe { self.context().alloc_unified(len, attach_global) };
+        self.record::<T, _>(open(self, " unified", Kind::Unified), len, result)
+    }
+
+    /// Tracks a slice that was made some other way, such as by a library.
+    pub fn track<T>(&self, slice: CudaSlice<T>) -> Tracked<CudaSlice<T>> {
+        let block = open(slice.stream(), "", Kind::Device).block(slice.num_bytes() as u64);
+        Tracked::new(slice, self.label.as_deref().map_or(block, |label| block.label(label)).track())
+    }
+
+    /// Asks the driver for the device's free and total bytes, records them as the domain's
+    /// [`Gauges`], and returns them.
+    ///
+    /// Like any call of cudarc's, it returns and clears an error that an earlier drop left.
+    pub fn record_memory_info(&self) -> Result<(usize, usize), DriverError> {
+        let (free, total) = self.context().mem_get_info()?;
+        let in_use = total.saturating_sub(free);
+        self.device.set_gauges(Gauges::new().in_use(in_use as u64).capacity(total as u64));
+        Ok((free, total))
+    }
+
+    /// Records how an allocation of `len` values of `T` went.
+    fn record<T, S>(
+        &self,
+        domain: Domain,
+        len: usize,
+        result: Result<S, DriverError>,
+    ) -> Allocated<S> {
+        let block = domain.block((len as u64).saturating_mul(size_of::<T>() as u64));
+        let block = self.label.as_deref().map_or(block, |label| block.label(label));
+        if let Err(DriverError(CUresult::CUDA_ERROR_OUT_OF_MEMORY)) = result {
+            if self.will_retry { block.failed_will_retry() } else { block.failed() }
+        }
+        Ok(Tracked::new(result?, block.track()))
+    }
+}
+
+impl Deref for TrackedStream {
+    type Target = Arc<CudaStream>;
+
+    fn deref(&self) -> &Arc<CudaStream> {
+        &self.stream
+    }
+}
+
+fn open(stream: &CudaStream, suffix: &str, kind: Kind) -> Domain {
+    let ordinal = stream.context().ordinal();
+    Domain::new(format!("cuda:{ordinal}{suffix}"), kind).with_device_index(ordinal as u32)
+}

@@ -1,0 +1,210 @@
+//! The device that creates tracked resources.
+
+use super::reconcile::{Labels, Reconciled};
+use super::resource::{Record, TrackedBuffer, TrackedTexture, buffer_bytes, texture_bytes};
+use crate::{Allocation, Domain, Flag, Gauges, Kind};
+use std::ops::Deref;
+use std::pin::pin;
+use std::sync::{Arc, OnceLock};
+use std::task::{Context, Poll, Waker};
+use wgpu::util::{BufferInitDescriptor, DeviceExt, TextureDataOrder};
+use wgpu::{
+    Buffer, BufferDescriptor, BufferUsages, Device, ErrorFilter, ErrorScopeGuard, Queue, Texture,
+    TextureDescriptor,
+};
+
+/// A [`wgpu::Device`] whose buffers and textures are tracked. See the [module](super).
+#[derive(Clone, Debug)]
+pub struct TrackedDevice {
+    device: Device,
+    domain: Domain,
+    mapped_name: Arc<str>,
+    /// Opened by the first mappable buffer, so that a report has no empty row.
+    mapped: Arc<OnceLock<Domain>>,
+    labels: Arc<Labels>,
+}
+
+impl TrackedDevice {
+    /// Tracks `device` in the domain `name`, and its mappable buffers in `name mapped`, of kind
+    /// [`Kind::Mapped`]. Give each device a name of its own, and clone this to share it.
+    pub fn new(device: Device, name: impl AsRef<str>) -> Self {
+        let domain = Domain::new(&name, Kind::Device);
+        let mapped_name = format!("{} mapped", name.as_ref()).into();
+        Self { device, domain, mapped_name, mapped: Arc::default(), labels: Arc::default() }
+    }
+
+    /// The domain of its textures and of the buffers that cannot be mapped.
+    pub fn domain(&self) -> Domain {
+        self.domain
+    }
+
+    /// [`Device::create_buffer`], tracked.
+    pub fn create_buffer(&self, descriptor: &BufferDescriptor<'_>) -> TrackedBuffer {
+        let wanted = || self.buffer_block(descriptor.size, descriptor.usage, descriptor.label);
+        match self.attempt(|| self.device.create_buffer(descriptor), wanted) {
+            Ok(buffer) => self.track_buffer(buffer, descriptor.label),
+            Err(resource) => TrackedBuffer { record: None, resource },
+        }
+    }
+
+    /// [`DeviceExt::create_buffer_init`], tracked.
+    pub fn create_buffer_init(&self, descriptor: &BufferInitDescriptor<'_>) -> TrackedBuffer {
+        // wgpu's own panics on a failed buffer, before the failure could be recorded.
+        let &BufferInitDescriptor { label, contents, usage } = descriptor;
+        let (size, mapped_at_creation) =
+            (buffer_bytes(contents.len() as u64), !contents.is_empty());
+        let buffer =
+            self.create_buffer(&BufferDescriptor { label, size, usage, mapped_at_creation });
+        if mapped_at_creation && let Ok(mut view) = buffer.get_mapped_range_mut(..) {
+            view.slice(..contents.len()).copy_from_slice(contents);
+            drop(view);
+            buffer.unmap();
+        }
+        buffer
+    }
+
+    /// [`Device::create_texture`], tracked.
+    pub fn create_texture(&self, descriptor: &TextureDescriptor<'_>) -> TrackedTexture {
+        self.create_texture_by(descriptor, || self.device.create_texture(descriptor))
+    }
+
+    /// [`DeviceExt::create_texture_with_data`], tracked.
+    pub fn create_texture_with_data(
+        &self,
+        queue: &Queue,
+        descriptor: &TextureDescriptor<'_>,
+        order: TextureDataOrder,
+        data: &[u8],
+    ) -> TrackedTexture {
+        let create = || self.device.create_texture_with_data(queue, descriptor, order, data);
+        self.create_texture_by(descriptor, create)
+    }
+
+    /// Tracks a valid buffer that was made some other way. Do so once for each buffer.
+    pub fn track_buffer(&self, buffer: Buffer, label: Option<&str>) -> TrackedBuffer {
+        let block = self.buffer_block(buffer.size(), buffer.usage(), label);
+        let record = self.record(block, label, buffer_bytes(buffer.size()));
+        TrackedBuffer { record, resource: buffer }
+    }
+
+    /// Tracks a valid texture that was made some other way. Do so once for each texture.
+    pub fn track_texture(&self, texture: Texture, label: Option<&str>) -> TrackedTexture {
+        let bytes = texture_bytes(
+            texture.size(),
+            texture.dimension(),
+            texture.format(),
+            texture.mip_level_count(),
+            texture.sample_count(),
+        );
+        let block = labeled(self.domain.block(bytes).flag(Flag::Estimated), label);
+        TrackedTexture { record: self.record(block, label, bytes), resource: texture }
+    }
+
+    /// Asks wgpu what it holds, and records that as the domain's [`Gauges`], less the tracked
+    /// mappable buffers. Reports then show the excess as unattributed.
+    ///
+    /// `None` where wgpu has no allocator report: on all backends but Vulkan and DX12.
+    pub fn reconcile(&self) -> Option<Reconciled> {
+        let found = self.labels.compare(&self.device.generate_allocator_report()?);
+        let mapped = self.mapped.get().and_then(|mapped| mapped.usage());
+        let mapped = mapped.map_or(0, |usage| usage.current_bytes);
+        self.domain.set_gauges(
+            Gauges::new()
+                .in_use(found.allocated_bytes.saturating_sub(mapped))
+                .reserved(found.reserved_bytes.saturating_sub(mapped)),
+        );
+        Some(found)
+    }
+
+    /// Records that all of its resources are gone, and calls [`Device::destroy`].
+    pub fn destroy(&self) {
+        self.domain.release_all();
+        self.mapped.get().inspect(|mapped| mapped.release_all());
+        self.labels.clear();
+        self.device.destroy();
+    }
+
+    fn create_texture_by(
+        &self,
+        descriptor: &TextureDescriptor<'_>,
+        create: impl Fn() -> Texture,
+    ) -> TrackedTexture {
+        let &TextureDescriptor {
+            label,
+            size,
+            dimension,
+            format,
+            mip_level_count,
+            sample_count,
+            ..
+        } = descriptor;
+        let wanted = || {
+            let bytes = texture_bytes(size, dimension, format, mip_level_count, sample_count);
+            labeled(self.domain.block(bytes), label)
+        };
+        match self.attempt(create, wanted) {
+            Ok(texture) => self.track_texture(texture, label),
+            Err(resource) => TrackedTexture { record: None, resource },
+        }
+    }
+
+    /// Creates a resource, which is the error if wgpu refused it.
+    ///
+    /// A refused resource looks like any other, and only an error scope tells. But a scope
+    /// swallows the error, so the call is then made again, for the program's own scope or handler.
+    fn attempt<'a, T>(
+        &self,
+        create: impl Fn() -> T,
+        wanted: impl FnOnce() -> Allocation<'a>,
+    ) -> Result<T, T> {
+        let invalid = self.device.push_error_scope(ErrorFilter::Validation);
+        let out_of_memory = self.device.push_error_scope(ErrorFilter::OutOfMemory);
+        let resource = create();
+        match (caught(out_of_memory), caught(invalid)) {
+            (false, false) => return Ok(resource),
+            (true, _) => {
+                self.reconcile();
+                wanted().failed();
+            }
+            (false, true) => {}
+        }
+        drop(resource);
+        Err(create())
+    }
+
+    fn buffer_block<'a>(
+        &self,
+        size: u64,
+        usage: BufferUsages,
+        label: Option<&'a str>,
+    ) -> Allocation<'a> {
+        let domain = if usage.intersects(BufferUsages::MAP_READ | BufferUsages::MAP_WRITE) {
+            *self.mapped.get_or_init(|| Domain::new(&self.mapped_name, Kind::Mapped))
+        } else {
+            self.domain
+        };
+        labeled(domain.block(buffer_bytes(size)), label)
+    }
+
+    fn record(&self, block: Allocation<'_>, label: Option<&str>, bytes: u64) -> Option<Record> {
+        Some(Record { token: block.track().into(), listed: self.labels.add(label, bytes).into() })
+    }
+}
+
+impl Deref for TrackedDevice {
+    type Target = Device;
+
+    fn deref(&self) -> &Device {
+        &self.device
+    }
+}
+
+fn labeled<'a>(block: Allocation<'a>, label: Option<&'a str>) -> Allocation<'a> {
+    label.map_or(block, |label| block.label(label))
+}
+
+/// Ends a scope. Native backends know at once whether it caught an error.
+fn caught(scope: ErrorScopeGuard) -> bool {
+    let answer = pin!(scope.pop()).poll(&mut Context::from_waker(Waker::noop()));
+    matches!(answer, Poll::Ready(Some(_)))
+}
