@@ -96,7 +96,8 @@ pub fn find_or_add(place: Place, stack_hash: u64, mut keep: impl FnMut() -> Opti
     let key = place.key(stack_hash);
     let entry = &RECENT[(key >> (u64::BITS - RECENT.len().ilog2())) as usize];
     let known = entry.load(Acquire);
-    if known >> ID_BITS == key << ID_BITS >> ID_BITS {
+    // The heap's sites without a stack have keys whose low bits are those of an empty entry.
+    if known >> ID_BITS == key << ID_BITS >> ID_BITS && known != 0 {
         return (known % (1 << ID_BITS)) as u32;
     }
     let id = look_up(place, stack_hash, &mut keep);
