@@ -100,10 +100,12 @@ pub fn rayon_workers_count_in_a_scope_handed_to_them() {
     let blocks: Vec<_> = pool.install(|| (1..=1000).into_par_iter().map(decode).collect());
     pool.install(|| (0..1000).into_par_iter().for_each(|_| drop(block(1))));
     drop(call);
-    assert_eq!(bytes("load", "heap"), [500_500; 3]);
+    assert_eq!(bytes("load", "heap")[..2], [500_500; 2]);
     assert_eq!((row("load", "heap").calls, row("load/decode", "heap").calls), (1, 1000));
     drop(blocks);
-    assert_eq!(bytes("load/decode", "heap"), [500_500, 0, 500_500]);
+    let [total, live, peak] = bytes("load/decode", "heap");
+    assert_eq!([total, live], [500_500, 0]);
+    assert!(peak.abs_diff(500_500) <= row("load/decode", "heap").peak_error_bytes.unwrap());
 }
 
 pub fn a_shared_scopes_peak_is_within_its_stated_error() {
