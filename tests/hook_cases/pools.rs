@@ -74,7 +74,8 @@ pub fn fragmentation_comes_from_addresses() {
 }
 
 pub fn fragmentation_is_absent_without_addresses() {
-    let cases: [(&str, fn(Domain)); 4] = [
+    type Allocate = fn(Domain);
+    let cases: [(&str, Allocate); 4] = [
         ("a token", |pool| std::mem::forget(pool.track(10))),
         ("a key outside", |pool| pool.alloc(5, 10)),
         ("a block over the end", |pool| pool.alloc(1995, 10)),
