@@ -13,27 +13,28 @@ use crate::sys;
 use std::sync::atomic::{AtomicU16, Ordering::Relaxed};
 
 /// How many sampled blocks have each hash of an address. Most are 0, which tells a free that its
-/// block was not sampled.
-static FILTER: [AtomicU16; 1 << 16] = [const { AtomicU16::new(0) }; 1 << 16];
+/// block was not sampled. The first is by page, so that it stays in the processor's cache.
+static FILTERS: [[AtomicU16; 1 << 16]; 2] = [const { [const { AtomicU16::new(0) }; 1 << 16] }; 2];
 
 #[inline(always)]
-fn count_of(address: usize) -> &'static AtomicU16 {
-    &FILTER[usize::from((address >> 4 ^ address >> 20) as u16)]
+fn counts_of(address: usize) -> [&'static AtomicU16; 2] {
+    let [by_page, by_block] = [address >> 12, address >> 4 ^ address >> 20];
+    [&FILTERS[0][usize::from(by_page as u16)], &FILTERS[1][usize::from(by_block as u16)]]
 }
 
 #[inline(always)]
 pub fn may_hold(address: usize) -> bool {
-    count_of(address).load(Relaxed) != 0
+    counts_of(address).iter().all(|count| count.load(Relaxed) != 0)
 }
 
 pub fn insert(address: usize, record: Record) {
-    count_of(address).fetch_add(1, Relaxed);
+    counts_of(address).iter().for_each(|count| _ = count.fetch_add(1, Relaxed));
     blocks::insert_in_map(address, record);
 }
 
 pub fn take(address: usize) -> Option<Record> {
     let record = may_hold(address).then(|| blocks::take(address))??;
-    count_of(address).fetch_sub(1, Relaxed);
+    counts_of(address).iter().for_each(|count| _ = count.fetch_sub(1, Relaxed));
     Some(record)
 }
 

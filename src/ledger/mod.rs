@@ -14,6 +14,7 @@ pub mod inside;
 pub mod locks;
 pub mod logs;
 pub mod meter;
+mod recent_sites;
 pub mod reset;
 pub mod scope_counts;
 pub mod scope_stack;

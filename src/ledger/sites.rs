@@ -3,9 +3,10 @@
 #![deny(unsafe_code)]
 
 use super::accounts::{self, HEAP};
+use super::recent_sites;
 use super::sharded::Sharded;
 use super::tally::{Figures, Tally};
-use crate::hash::{SPREAD, mix};
+use crate::hash::mix;
 use crate::own::{Table, granules, zeroable};
 use crate::report::SiteRole;
 use crate::stack::Stack;
@@ -22,7 +23,6 @@ pub const NO_SITE: u32 = 0;
 const ROLES: [SiteRole; 4] =
     [SiteRole::Paused, SiteRole::Overflow, SiteRole::Segments, SiteRole::Stack];
 const STRIPES: usize = 64;
-const ID_BITS: u32 = 20;
 
 /// Everything that makes a site but its stack.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -37,7 +37,7 @@ impl Place {
     /// collide is under one in ten million.
     #[inline(always)]
     pub fn key(self, stack_hash: u64) -> u64 {
-        stack_hash ^ self.to_bits().wrapping_mul(SPREAD)
+        stack_hash ^ mix(self.to_bits())
     }
 
     #[inline(always)]
@@ -73,11 +73,9 @@ impl Site {
     }
 }
 
-/// Site `id` is row `id - 1`.
+/// Site `id` is row `id - 1`. Ids fit in 20 bits.
 static SITES: Table<Site, 256, 4095> = Table::new();
 static IDS: Sharded<u32, 64> = Sharded::new();
-/// In front of `IDS`, and read without a lock: by a key's top bits, its low bits and then its id.
-static RECENT: [AtomicU64; 1 << 17] = [const { AtomicU64::new(0) }; 1 << 17];
 static TALLY_LOCKS: [CachePadded<SpinLock<()>>; STRIPES] =
     [const { CachePadded::new(SpinLock::new(())) }; STRIPES];
 
@@ -94,15 +92,11 @@ pub fn count() -> usize {
 #[inline(always)]
 pub fn find_or_add(place: Place, stack_hash: u64, mut keep: impl FnMut() -> Option<Stack>) -> u32 {
     let key = place.key(stack_hash);
-    let entry = &RECENT[(key >> (u64::BITS - RECENT.len().ilog2())) as usize];
-    let known = entry.load(Acquire);
-    // The heap's sites without a stack have keys whose low bits are those of an empty entry.
-    if known >> ID_BITS == key << ID_BITS >> ID_BITS && known != 0 {
-        return (known % (1 << ID_BITS)) as u32;
-    }
-    let id = look_up(place, stack_hash, &mut keep);
-    entry.store(key << ID_BITS | u64::from(id), Release);
-    id
+    recent_sites::get(key).unwrap_or_else(|| {
+        let id = look_up(place, stack_hash, &mut keep);
+        recent_sites::put(key, id, SITES.len());
+        id
+    })
 }
 
 #[inline(never)]

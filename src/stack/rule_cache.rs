@@ -1,6 +1,6 @@
 //! The rule for each return address seen so far, shared by all threads without a lock.
 //!
-//! Entries are only ever added. A table that is half full is replaced by a larger, empty one.
+//! Entries are only ever added. A table that is a quarter full is replaced by a larger, empty one.
 
 use super::{cfi, rule::Rule};
 use crate::hash::{SPREAD, mix};
@@ -27,7 +27,7 @@ static GENERATIONS: [OnceBox<Generation>; 6] = [const { OnceBox::new() }; 6];
 static NEWEST: AtomicUsize = AtomicUsize::new(0);
 static MAY_LOCK_LOADER: AtomicBool = AtomicBool::new(true);
 
-const FIRST_ENTRIES: usize = 4096;
+const FIRST_ENTRIES: usize = 8192;
 const PROBES: usize = 32;
 
 /// For a forked child, in which the loader's lock may be held for ever.
@@ -36,20 +36,30 @@ pub fn avoid_loader_lock() {
 }
 
 /// One thread's view of the cache.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy)]
 pub struct Rules(&'static [Entry]);
+
+impl Default for Rules {
+    /// A table's length is always a power of two.
+    fn default() -> Self {
+        static NONE: [Entry; 1] =
+            [Entry { key: AtomicU64::new(u64::MAX), rule: AtomicU64::new(0) }];
+        Self(&NONE)
+    }
+}
 
 impl Rules {
     /// The rule of the frame that `pc` returns into.
     #[inline(always)]
     pub fn get(&mut self, pc: usize) -> Rule {
-        if let Some(entry) = self.0.get(self.home(pc as u64)) {
-            let rule = Rule(entry.rule.load(Acquire));
-            if entry.key.load(Relaxed) == pc as u64 && rule.is_plain() {
-                return rule;
-            }
+        // SAFETY: `home` is less than the length.
+        let entry = unsafe { self.0.get_unchecked(self.home(pc as u64)) };
+        let rule = Rule(entry.rule.load(Acquire));
+        if entry.key.load(Relaxed) == pc as u64 && rule.is_plain() {
+            rule
+        } else {
+            self.get_slowly(pc)
         }
-        self.get_slowly(pc)
     }
 
     #[inline(always)]
@@ -107,7 +117,7 @@ impl Rules {
             if let Some(entry) = self.probe(key).find(claim) {
                 entry.rule.store(rule.0, Release);
             }
-            if generation.used.fetch_add(1, Relaxed) > self.0.len() / 2
+            if generation.used.fetch_add(1, Relaxed) > self.0.len() / 4
                 && index + 1 < GENERATIONS.len()
             {
                 NEWEST.fetch_max(index + 1, Relaxed);

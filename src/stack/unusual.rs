@@ -35,7 +35,7 @@ impl Reader {
     /// The registers of the frame's caller.
     pub fn step(&mut self, frame: Registers, rule: Rule) -> Option<Registers> {
         if rule.is_plain() {
-            let slots = rule.slots(frame);
+            let slots = rule.slots(frame.sp, frame.fp);
             let fp = if rule.saves_fp() { self.read(slots.fp)? } else { frame.fp };
             Some(Registers { pc: Registers::plain(self.read(slots.pc)?), sp: slots.caller_sp, fp })
         } else if let Some(below) = rule.realignment() {

@@ -10,26 +10,10 @@ use super::rule_cache::Rules;
 use super::store::{self, NO_NODE};
 use super::unusual::Reader;
 use super::{Registers, Stack};
-use crate::hash::{SPREAD, mix};
+use crate::hash::SPREAD;
 use crate::own;
 use crate::sys::peek;
 use std::ops::Range;
-
-/// A frame of the last stack.
-#[derive(Clone, Copy, Default)]
-struct Frame {
-    sp: usize,
-    pc: usize,
-    fp: usize,
-    /// Of this frame and all outer ones: a polynomial, so that outer ones can be taken out again.
-    hash: u64,
-    /// Its number in the store, once it has been kept.
-    node: u32,
-    /// How many of the words lead from here to the outermost frame.
-    words: u16,
-    /// Whether the way outwards from here depends on `fp`.
-    needs_fp: bool,
-}
 
 /// A word on the stack that the walk relied on.
 #[derive(Clone, Copy, Default)]
@@ -38,13 +22,55 @@ struct Word {
     value: usize,
 }
 
-/// A frame just walked through.
+static ZERO: usize = 0;
+
+impl Word {
+    /// One that counts as changed.
+    fn changed() -> Self {
+        Self { address: (&raw const ZERO).expose_provenance(), value: 1 }
+    }
+
+    /// # Safety
+    /// Its address is readable.
+    #[inline(always)]
+    unsafe fn has_changed(self) -> bool {
+        // SAFETY: the caller's promise.
+        unsafe { peek::word(self.address) != self.value }
+    }
+}
+
+/// A frame of the last stack.
+#[derive(Clone, Copy, Default)]
+struct Frame {
+    /// Its return address, and where that was found.
+    pc: Word,
+    sp: usize,
+    fp: usize,
+    /// Of this frame and all outer ones: a polynomial, so that outer ones can be taken out again.
+    hash: u64,
+    /// Its number in the store, once it has been kept.
+    node: u32,
+    /// Whether the way outwards from here depends on `fp`.
+    needs_fp: bool,
+}
+
+/// A frame just walked through. The two halves of its word are kept apart, or the compiler would
+/// load them as one, which stalls just after they were stored as two.
 #[derive(Clone, Copy)]
+#[repr(C)]
 struct Step {
-    registers: Registers,
+    pc_address: usize,
     rule: Rule,
-    caller_pc: Word,
-    caller_fp: Word,
+    sp: usize,
+    fp: usize,
+    pc: usize,
+}
+
+impl Step {
+    #[inline(always)]
+    fn new(pc: Word, sp: usize, fp: usize, rule: Rule) -> Self {
+        Self { pc_address: pc.address, rule, sp, fp, pc: pc.value }
+    }
 }
 
 /// Why the outermost known frame is the last.
@@ -58,45 +84,28 @@ enum End {
 }
 
 pub struct Walker {
-    /// Outermost first. Index 0 stands for "no frame", and the last stack is `1..=depth`.
+    /// Outermost first. Index 0 stands for "no frame" and is above every stack pointer. The last
+    /// stack is `1..=depth`, and the entry after it has a word that counts as changed.
     frames: Box<[Frame]>,
     depth: usize,
-    words: Box<[Word]>,
-    /// For each word, how many frames lie outside the one that relies on it.
-    outside: Box<[u16]>,
+    /// The saved frame pointers that outer frames depend on, each with the frame that saved it.
+    saved_fps: Vec<(usize, Word)>,
     steps: Box<[Step]>,
     end: End,
     rules: Rules,
     bounds: Range<usize>,
+    /// The innermost frame's `pc` is not on the stack, so its word is here.
+    start_pc: Box<usize>,
     max_depth: usize,
     /// What a hash is multiplied by over `max_depth` frames.
     window_factor: u64,
 }
 
-fn filled<T: Clone>(value: T, length: usize) -> Option<Box<[T]>> {
+fn filled<T: Clone>(value: T, length: usize) -> Option<Vec<T>> {
     let mut vector = Vec::new();
     vector.try_reserve_exact(length).ok()?;
     vector.resize(length, value);
-    Some(vector.into_boxed_slice())
-}
-
-/// The index of the first word whose value has changed.
-///
-/// # Safety
-/// There is one, and it and those before it have readable addresses.
-#[inline(always)]
-unsafe fn first_changed(words: *const Word) -> usize {
-    let mut from = 0;
-    loop {
-        for step in 0..8 {
-            let index = from + step;
-            // SAFETY: the caller's promise.
-            if unsafe { peek::word((*words.add(index)).address) != (*words.add(index)).value } {
-                return index;
-            }
-        }
-        from += 8;
-    }
+    Some(vector)
 }
 
 impl Walker {
@@ -104,20 +113,20 @@ impl Walker {
         // Walking somewhat past the limit lets a deep stack shrink and grow without a new walk.
         let steps = max_depth + max_depth / 4 + 8;
         let frames = steps + max_depth / 2;
-        let (registers, word) = (Registers { pc: 0, sp: 0, fp: 0 }, Word::default());
+        let pc = Word::changed();
         own::within(own::Pool::Tables, || {
+            let mut saved_fps = Vec::new();
+            saved_fps.try_reserve_exact(frames).ok()?;
             Some(Self {
-                frames: filled(Frame { sp: usize::MAX, ..Frame::default() }, frames + 1)?,
+                frames: filled(Frame { pc, sp: usize::MAX, ..Frame::default() }, frames + 2)?
+                    .into(),
                 depth: 0,
-                words: filled(word, 2 * frames + 2)?,
-                outside: filled(0, 2 * frames + 2)?,
-                steps: filled(
-                    Step { registers, rule: Rule::ROOT, caller_pc: word, caller_fp: word },
-                    steps,
-                )?,
+                saved_fps,
+                steps: filled(Step::new(pc, 0, 0, Rule::ROOT), steps)?.into(),
                 end: End::Root,
                 rules: Rules::default(),
                 bounds: 0..0,
+                start_pc: Box::new(0),
                 max_depth,
                 window_factor: SPREAD.wrapping_pow(max_depth as u32),
             })
@@ -126,7 +135,12 @@ impl Walker {
 
     /// Hands the walker to a thread whose stack is at `bounds`.
     pub fn move_to(&mut self, bounds: Range<usize>) {
-        (self.bounds, self.depth) = (bounds, 0);
+        self.bounds = bounds;
+        self.forget();
+    }
+
+    fn forget(&mut self) {
+        self.append(0, 0);
     }
 
     /// Walks the stack, and returns its hash.
@@ -151,143 +165,137 @@ impl Walker {
 
     /// How many of the last stack's frames still have all their words. Some may have returned.
     #[inline(always)]
-    fn standing(&mut self) -> usize {
-        /// Gives the word that ends the search something to differ from.
-        static ZERO: usize = 0;
-        let count = self.frames.get(self.depth).map_or(0, |frame| usize::from(frame.words));
-        let (Some(end), Some(outside)) = (self.words.get_mut(count), self.outside.get_mut(count))
-        else {
-            return 0;
-        };
-        (*end, *outside) =
-            (Word { address: (&raw const ZERO).expose_provenance(), value: 1 }, self.depth as u16);
-        // SAFETY: the search stops at the word just written, if not before. The ones before it
-        // were read from this thread's stack, which stays mapped.
-        let changed = unsafe { first_changed(self.words.as_ptr()) };
-        self.outside.get(changed).map_or(0, |&frames| frames.into())
+    fn standing(&self) -> usize {
+        let mut count = 0;
+        'search: loop {
+            // Written out by the compiler, so that each frame costs two loads and a comparison.
+            for _ in 0..8 {
+                // SAFETY: the search stops at the entry after the last stack, if not before.
+                // The words before it were read from this thread's stack, which stays mapped.
+                if unsafe { self.frames.get_unchecked(count + 1).pc.has_changed() } {
+                    break 'search;
+                }
+                count += 1;
+            }
+        }
+        // SAFETY: as above.
+        let changed = self.saved_fps.iter().find(|(_, word)| unsafe { word.has_changed() });
+        changed.map_or(count, |(saver, _)| count.min(saver - 1))
     }
 
     /// Makes the last stack into the one at `start`. False if it cannot be done this way.
     #[inline(always)]
     fn update(&mut self, start: Registers) -> bool {
-        let mut known = self.standing();
-        let (mut frame, mut taken, top) = (start, 0, self.bounds.end);
-        loop {
-            let Some(mut old) = self.frames.get(known) else { return false };
-            // Index 0 is above every stack pointer.
-            while old.sp < frame.sp {
-                known = known.wrapping_sub(1);
-                let Some(outer) = self.frames.get(known) else { return false };
-                old = outer;
+        *self.start_pc = start.pc;
+        let mut pc =
+            Word { address: (&raw const *self.start_pc).expose_provenance(), value: start.pc };
+        let (mut known, top) = (self.standing(), self.bounds.end);
+        let Registers { mut sp, mut fp, .. } = start;
+        for (taken, step) in self.steps.iter_mut().enumerate() {
+            // SAFETY: `known` starts within the last stack, and index 0 stops it.
+            while unsafe { self.frames.get_unchecked(known) }.sp < sp {
+                known -= 1;
             }
-            if (old.sp ^ frame.sp) | (old.pc ^ frame.pc) == 0
-                && (!old.needs_fp || old.fp == frame.fp)
-            {
-                let depth = known + taken;
-                if depth >= self.frames.len() || self.end == End::Deeper && depth <= self.max_depth
-                {
-                    return false;
+            // SAFETY: as above.
+            let old = unsafe { self.frames.get_unchecked_mut(known) };
+            if (old.sp ^ sp) | (old.pc.value ^ pc.value) == 0 && (!old.needs_fp || old.fp == fp) {
+                old.pc.address = pc.address;
+                if taken == 0 && known == self.depth {
+                    return true;
                 }
-                break;
+                let depth = known + taken;
+                let fits = depth + 1 < self.frames.len()
+                    && (self.end != End::Deeper || depth > self.max_depth);
+                if fits {
+                    self.append(known, taken);
+                }
+                return fits;
             }
-            let rule = self.rules.get(frame.pc);
-            let is_last = taken + 1 == self.steps.len();
-            let Some(step) = self.steps.get_mut(taken) else { return false };
-            (step.registers, step.rule) = (frame, rule);
-            taken += 1;
-            if !rule.is_plain() || is_last {
-                self.end = match rule {
-                    Rule::ROOT => End::Root,
-                    Rule::UNKNOWN => End::Lost,
-                    _ if is_last => End::Deeper,
-                    _ => return false,
+            let rule = self.rules.get(Registers::plain(pc.value));
+            *step = Step::new(pc, sp, fp, rule);
+            if !rule.is_plain() {
+                return match rule {
+                    Rule::ROOT => self.start_over(taken + 1, End::Root),
+                    Rule::UNKNOWN => self.start_over(taken + 1, End::Lost),
+                    _ => false,
                 };
-                (step.rule, known) = (Rule::ROOT, 0);
-                break;
             }
-            // A rule that saves no frame pointer has that slot at the caller's stack pointer.
-            let slots = rule.slots(frame);
-            // A plain rule's slots are not above the caller's stack pointer, and not far below it.
-            if slots.caller_sp <= frame.sp
-                || slots.caller_sp > top - 8
-                || slots.pc.min(slots.fp) < frame.sp
-            {
+            let slots = rule.slots(sp, fp);
+            let is_on_stack =
+                |address: usize| address.wrapping_sub(sp) < (top - sp).saturating_sub(7);
+            if !(is_on_stack(slots.pc) && is_on_stack(slots.fp)) || slots.caller_sp > top {
                 return false;
             }
             // SAFETY: both slots lie between the stack pointer and the top of the stack.
-            let (pc, fp) = unsafe { (peek::word(slots.pc), peek::word(slots.fp)) };
-            step.caller_pc = Word { address: slots.pc, value: pc };
-            step.caller_fp = Word { address: slots.fp, value: fp };
-            let fp = std::hint::select_unpredictable(rule.saves_fp(), fp, frame.fp);
-            frame = Registers { pc: Registers::plain(pc), sp: slots.caller_sp, fp };
+            let (caller_pc, saved_fp) = unsafe { (peek::word(slots.pc), peek::word(slots.fp)) };
+            pc = Word { address: slots.pc, value: caller_pc };
+            (sp, fp) =
+                (slots.caller_sp, std::hint::select_unpredictable(rule.saves_fp(), saved_fp, fp));
         }
-        self.depth = known;
-        if taken > 0 {
-            self.append(taken);
-        }
+        self.start_over(self.steps.len(), End::Deeper)
+    }
+
+    /// Makes the steps the whole of the last stack.
+    #[inline(never)]
+    fn start_over(&mut self, taken: usize, end: End) -> bool {
+        self.end = end;
+        self.append(0, taken);
         true
     }
 
-    /// Puts the steps on top of the frames that stand.
+    /// Puts the steps on top of the `known` frames that stand. There is room for them.
     #[inline(always)]
-    fn append(&mut self, taken: usize) {
-        let Some((&mut mut caller, places)) =
-            self.frames.get_mut(self.depth..).and_then(<[_]>::split_first_mut)
+    fn append(&mut self, known: usize, taken: usize) {
+        while self.saved_fps.pop_if(|(saver, _)| *saver > known).is_some() {}
+        let (Some([base, places @ .., after]), Some(steps)) =
+            (self.frames.get_mut(known..known + taken + 2), self.steps.get(..taken))
         else {
             return;
         };
-        let steps = self.steps.get(..taken).unwrap_or_default().iter().rev();
-        for ((step, place), outer) in steps.zip(places).zip(self.depth as u16..) {
-            let (Registers { pc, sp, fp }, rule, at) =
-                (step.registers, step.rule, usize::from(caller.words));
-            if let (Some(words), Some(outside)) =
-                (self.words.get_mut(at..at + 2), self.outside.get_mut(at..at + 2))
-            {
-                words.copy_from_slice(&[step.caller_pc, step.caller_fp]);
-                outside.fill(outer);
+        let Frame { sp: mut caller_sp, fp: mut caller_fp, mut hash, mut needs_fp, .. } = *base;
+        for (offset, (place, step)) in places.iter_mut().zip(steps.iter().rev()).enumerate() {
+            let Step { pc_address, rule, sp, fp, pc } = *step;
+            let pc = Word { address: pc_address, value: pc };
+            if needs_fp && rule.saves_fp() {
+                needs_fp = false;
+                // It has room for every frame's, so this never allocates.
+                self.saved_fps.push((
+                    known + 1 + offset,
+                    Word { address: rule.fp_slot(caller_sp), value: caller_fp },
+                ));
             }
-            caller = Frame {
-                sp,
-                pc,
-                fp,
-                hash: caller.hash.wrapping_mul(SPREAD).wrapping_add(mix(pc as u64)),
-                node: NO_NODE,
-                words: caller.words
-                    + u16::from(rule.is_plain())
-                    + u16::from(rule.saves_fp() & caller.needs_fp),
-                needs_fp: rule.uses_fp() | (!rule.saves_fp() & caller.needs_fp),
-            };
-            *place = caller;
+            needs_fp |= rule.uses_fp();
+            hash = hash.wrapping_add(Registers::plain(pc.value) as u64).wrapping_mul(SPREAD);
+            *place = Frame { pc, sp, fp, hash, node: NO_NODE, needs_fp };
+            (caller_sp, caller_fp) = (sp, fp);
         }
-        self.depth += taken;
+        after.pc = Word::changed();
+        self.depth = known + taken;
     }
 
     #[cold]
     #[inline(never)]
     fn walk_afresh(&mut self, start: Registers) {
         // If the last stack was in the way, forgetting it is enough.
-        if std::mem::take(&mut self.depth) > 0
-            && self.bounds.contains(&start.sp)
-            && self.update(start)
-        {
+        let had_frames = self.standing() > 0;
+        self.forget();
+        if had_frames && self.bounds.contains(&start.sp) && self.update(start) {
             return;
         }
         let mut reader = Reader::new(self.bounds.clone(), start);
-        let (mut frame, mut taken) = (start, 0);
-        self.end = End::Deeper;
+        let (mut frame, mut taken, mut end) = (start, 0, End::Deeper);
         for step in self.steps.iter_mut().take(self.max_depth + 1) {
-            // With no stack pointer and no words, a later walk never builds on these frames.
-            (step.registers, step.rule) = (Registers { sp: 0, ..frame }, Rule::ROOT);
+            // Their words count as changed, so a later walk never builds on these frames.
+            *step = Step::new(Word { value: frame.pc.max(1), ..Word::changed() }, 0, 0, Rule::ROOT);
             taken += 1;
             let rule = self.rules.get(frame.pc);
             let Some(caller) = reader.step(frame, rule) else {
-                self.end = if rule == Rule::ROOT { End::Root } else { End::Lost };
+                end = if rule == Rule::ROOT { End::Root } else { End::Lost };
                 break;
             };
             frame = caller;
         }
-        self.depth = 0;
-        self.append(taken);
+        self.start_over(taken, end);
     }
 
     /// Stores the stack of the last walk.
@@ -295,7 +303,7 @@ impl Walker {
         let mut innermost = NO_NODE;
         for frame in self.frames.get_mut(1..=self.depth)? {
             if frame.node == NO_NODE {
-                frame.node = store::add_node(frame.pc as u64, innermost)?;
+                frame.node = store::add_node(Registers::plain(frame.pc.value) as u64, innermost)?;
             }
             innermost = frame.node;
         }
