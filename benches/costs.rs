@@ -132,7 +132,8 @@ fn threads(count: usize) {
                 drop(black_box(
                     (0..4096).map(|size| Vec::<u8>::with_capacity(size % 9)).collect::<Vec<_>>(),
                 ));
-                (phase.wait(), phase.wait());
+                phase.wait();
+                phase.wait();
                 (0..BLOCKS / count).for_each(|_| sender.send(Box::new([0; 64])).unwrap());
                 phase.wait();
             });

@@ -191,6 +191,7 @@ fn blocks_made_before_main_and_in_destructors_count() {
 }
 
 #[inline(never)]
+#[expect(clippy::vec_box, reason = "the point is to have many blocks")]
 fn hold_small(count: usize) -> Vec<Box<[u8; 40]>> {
     (0..count).map(|_| black_box(Box::new([0; 40]))).collect()
 }
