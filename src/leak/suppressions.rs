@@ -94,3 +94,60 @@ mod tests {
         }
     }
 }
+
+#[cfg(test)]
+mod properties {
+    use super::*;
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    /// Whether all of `text` fits `pattern`, by trying every way.
+    fn fits(pattern: &[char], text: &[char]) -> bool {
+        match pattern {
+            [] => text.is_empty(),
+            ['*', rest @ ..] => (0..=text.len()).any(|skipped| fits(rest, &text[skipped..])),
+            [first, rest @ ..] => text.first() == Some(first) && fits(rest, &text[1..]),
+        }
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig {
+            rng_seed: RngSeed::Fixed(1),
+            failure_persistence: None,
+            ..ProptestConfig::with_cases(1000)
+        })]
+
+        #[test]
+        fn matching_agrees_with_a_search(body in "[aé*]{0,6}", text in "[aé]{0,7}", start: bool, end: bool) {
+            let ((caret, before), (dollar, after)) =
+                (if start { ("^", "") } else { ("", "*") }, if end { ("$", "") } else { ("", "*") });
+            let letters = |text: &str| text.chars().collect::<Vec<_>>();
+            prop_assert_eq!(
+                matches(&format!("{caret}{body}{dollar}"), &text),
+                fits(&letters(&format!("{before}{body}{after}")), &letters(&text))
+            );
+        }
+
+        #[test]
+        fn patterns_survive_any_way_of_saving(
+            patterns in prop::collection::vec("[a-z^<é🦀][a-z:#*<>$]{0,9}", 1..5),
+            newline in "\n|\r\n|\r",
+            filler in "[ \t]{0,2}(# [a-z:]{0,5})?",
+            encoding in 0..3,
+        ) {
+            let lines = patterns.iter().map(|pattern| format!("leak:{pattern} {filler}{newline}{filler}{newline}"));
+            let text = format!("\u{feff}{}", lines.collect::<String>());
+            let bytes = match encoding {
+                0 => text.into_bytes(),
+                1 => text.encode_utf16().flat_map(u16::to_le_bytes).collect(),
+                _ => text.encode_utf16().flat_map(u16::to_be_bytes).collect(),
+            };
+            prop_assert_eq!(parse(&bytes), (patterns, vec![]));
+        }
+
+        #[test]
+        fn any_bytes_give_complaints_that_are_safe_to_print(bytes: Vec<u8>) {
+            prop_assert!(!parse(&bytes).1.concat().contains(char::is_control));
+        }
+    }
+}

@@ -3,6 +3,8 @@
 #![deny(unsafe_code)]
 
 mod parse;
+#[cfg(test)]
+mod properties;
 
 use crate::report::Mode;
 use std::ffi::{CStr, OsString};

@@ -50,7 +50,7 @@ pub fn forks_under_load() {
     load.stop();
 }
 
-pub fn a_forked_child_reports_only_its_own_leaks_to_its_own_file() {
+pub fn native_a_forked_child_reports_only_its_own_leaks_to_its_own_file() {
     let run = program("forks_under_load").env("MEMLEDGER_OUT", "report.json,%p.json").run();
     let run = run.succeeded();
     assert_planted(&run.report(), 1193);
@@ -113,7 +113,7 @@ pub fn forks_under_the_loaders_lock() {
     });
 }
 
-pub fn a_child_ends_though_the_loaders_lock_is_lost() {
+pub fn native_a_child_ends_though_the_loaders_lock_is_lost() {
     let run = program("forks_under_the_loaders_lock").env("MEMLEDGER_OUT", "%p.json").run();
     let run = run.succeeded();
     let report = Report::load(run.folder.path().join(format!("{}.json", run.stdout.trim())));

@@ -1,7 +1,4 @@
 //! Too little memory, too much of it, and too many rights.
-//!
-//! Tests named `native_*` cannot run under an emulator or Valgrind, which would get the limit or
-//! the rights in the program's place.
 
 use crate::load::{SCANS, plant, summaries};
 use crate::support::{Program, program, program_under};
@@ -99,6 +96,13 @@ pub fn impossible_sizes_fail_softly() {
     let report = memledger::snapshot();
     assert_eq!(report.domain("heap").unwrap().failures, 6);
     assert!(report.blocks.iter().any(|block| block.size_bytes == 100));
+}
+
+/// A planted fault for Valgrind, and only for it: the tracker wipes past the end of a block.
+pub fn makes_the_tracker_overrun() {
+    let block = black_box(vec![1u8; 40]).leak().as_mut_ptr();
+    // SAFETY: none. The size is wrong on purpose, and Valgrind's allocator leaves room after a block.
+    unsafe { std::alloc::dealloc(block, Layout::new::<[u8; 48]>()) };
 }
 
 pub fn tells_its_mode() {

@@ -1,4 +1,7 @@
 //! The tracker never hangs, crashes or changes the program that it is in.
+//!
+//! Tests named `native_*` cannot run under qemu-user. It would get the limits or the rights in the
+//! program's place, and it crashes when a forked child starts a thread.
 
 mod contention;
 mod endings;
@@ -36,14 +39,15 @@ support::main! {
         outgrows_the_tracker,
         exits_with_no_memory,
         holds_untouched_gigabytes,
+        makes_the_tracker_overrun,
         tells_its_mode,
     ],
     tests: [
         parking_locks_and_dashmaps_never_deadlock,
         backtraces_panics_and_libraries_never_deadlock,
-        a_forked_child_reports_only_its_own_leaks_to_its_own_file,
+        native_a_forked_child_reports_only_its_own_leaks_to_its_own_file,
         other_fork_handlers_may_allocate,
-        a_child_ends_though_the_loaders_lock_is_lost,
+        native_a_child_ends_though_the_loaders_lock_is_lost,
         a_child_ends_though_its_parent_was_reporting,
         a_spawned_command_leaves_the_parents_file_whole,
         exit_under_load_gives_a_whole_report,

@@ -1,0 +1,28 @@
+//! Twice opens the library that it is given, calls it on a thread, and closes it. The thread ends,
+//! and the process forks and exits, after that.
+
+use std::ffi::{CString, c_void};
+
+fn main() {
+    let path = CString::new(std::env::args().nth(1).unwrap()).unwrap();
+    // SAFETY: the library is `plugin`, whose `leak` has this type.
+    let use_once = || unsafe {
+        let library = libc::dlopen(path.as_ptr(), libc::RTLD_NOW);
+        assert!(!library.is_null());
+        let leak = libc::dlsym(library, c"leak".as_ptr());
+        std::mem::transmute::<*mut c_void, extern "C" fn()>(leak)();
+        assert_eq!(libc::dlclose(library), 0);
+    };
+    for _ in 0..2 {
+        std::thread::scope(|scope| scope.spawn(use_once).join().unwrap());
+    }
+    let mut status = 0;
+    // SAFETY: there is one thread.
+    unsafe {
+        if libc::fork() == 0 {
+            libc::exit(7);
+        }
+        libc::wait(&mut status);
+    }
+    assert_eq!(status, 7 << 8);
+}
