@@ -195,7 +195,7 @@ pub unsafe fn freeing(block: *mut u8, layout: Layout) -> bool {
     }
     limit::release(layout.size());
     // SAFETY: the caller's promise.
-    unsafe { wipe::before_free(block, layout.size()) };
+    unsafe { wipe::before_free(block, layout) };
     true
 }
 

@@ -12,6 +12,7 @@ use crate::own::{Route, granules};
 use crate::report::SiteRole;
 use crate::stack::Registers;
 use crate::sys;
+use std::alloc::Layout;
 
 /// Records a block that the inner allocator has just made, or failed to. Returns it.
 #[inline(never)]
@@ -36,9 +37,10 @@ pub fn allocated(block: *mut u8, size: usize, start: &Registers) -> *mut u8 {
 }
 
 /// # Safety
-/// The block is the program's, of this size, and is about to be freed.
+/// The block is the program's, with this layout, and is about to be freed.
 #[inline(never)]
-pub unsafe fn freeing(block: *mut u8, size: usize) {
+pub unsafe fn freeing(block: *mut u8, layout: Layout) {
+    let size = layout.size();
     if let Some(mut inside) = inside::enter_from(Route::Full) {
         let thread = inside.thread;
         match take(&mut inside, block.addr()) {
@@ -53,7 +55,7 @@ pub unsafe fn freeing(block: *mut u8, size: usize) {
         stray::freeing(size);
     }
     // SAFETY: the caller's promise.
-    unsafe { wipe::before_free(block, size) };
+    unsafe { wipe::before_free(block, layout) };
 }
 
 /// Enters a block in its site and scope, and returns the site. It comes before the counters,

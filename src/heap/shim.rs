@@ -141,7 +141,7 @@ impl<A: GlobalAlloc> Tracker<A> {
         // SAFETY: the caller's promise.
         unsafe {
             if matches!(route, Route::Full) {
-                full::freeing(block, layout.size());
+                full::freeing(block, layout);
             } else if careful::must_keep(block) {
                 return self.free_later(block, layout);
             } else if !careful::freeing(block, layout) {

@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 const MOST_FREED_BYTES: usize = 4096;
 /// glibc keeps freed blocks up to about this size in caches, where a scan cannot tell them from
 /// live blocks of C's.
-const MOST_MOVED_BYTES: usize = 1088;
+const MOST_CACHED_BYTES: usize = 1088;
 
 /// 0 while the check is off.
 static WIPE_UP_TO: AtomicUsize = AtomicUsize::new(0);
@@ -18,46 +18,22 @@ pub fn configure(config: &Config) {
     WIPE_UP_TO.store(if config.checks_leaks() { MOST_FREED_BYTES } else { 0 }, Relaxed);
 }
 
-/// # Safety
-/// The block is of this size, and its owner is done with it.
+/// A block that is less aligned than a pointer is a buffer of bytes, and is unlikely to hold one.
 #[inline(always)]
-pub unsafe fn before_free(block: *mut u8, size: usize) {
-    if size > WIPE_UP_TO.load(Relaxed) {
-        return;
-    }
-    #[cfg(leak_scan)]
-    if size >= 8 * LINE_BYTES {
-        // SAFETY: the caller's promise.
-        return unsafe { wipe_written_lines(block, size) };
-    }
-    // SAFETY: the caller's promise.
-    unsafe { block.write_bytes(0, size) };
+fn may_hold_pointers(layout: Layout) -> bool {
+    layout.align() >= align_of::<usize>()
 }
 
-#[cfg(leak_scan)]
-const LINE_BYTES: usize = 64;
-
-/// Leaves alone the cache lines that are zero already, as a buffer's spare room mostly is. Writing
-/// them would dirty the cache, and commit pages that the program never touched.
-///
 /// # Safety
-/// As for [`before_free`], and the block is at least two lines long.
-#[cfg(leak_scan)]
-#[inline(never)]
-unsafe fn wipe_written_lines(block: *mut u8, size: usize) {
-    let (head, tail) = (block.align_offset(LINE_BYTES), (block.addr() + size) % LINE_BYTES);
-    let wipe_if_written = |offset: usize| {
-        let line = block.wrapping_add(offset);
-        // SAFETY: each line lies in the block.
-        unsafe {
-            if !crate::sys::peek::is_zero_line(line) {
-                line.write_bytes(0, LINE_BYTES);
-            }
-        }
-    };
-    wipe_if_written(0);
-    (head..size - tail).step_by(LINE_BYTES).for_each(wipe_if_written);
-    wipe_if_written(size - LINE_BYTES);
+/// The block has this layout, and its owner is done with it.
+#[inline(always)]
+pub unsafe fn before_free(block: *mut u8, layout: Layout) {
+    let size = layout.size();
+    if size <= WIPE_UP_TO.load(Relaxed) && (size <= MOST_CACHED_BYTES || may_hold_pointers(layout))
+    {
+        // SAFETY: the caller's promise.
+        unsafe { block.write_bytes(0, size) };
+    }
 }
 
 /// Runs `forward`, a realloc of `block`, so that a move leaves no pointers at the old place.
@@ -75,11 +51,10 @@ pub unsafe fn around_realloc(
     forward: &dyn Fn() -> *mut u8,
 ) -> *mut u8 {
     let size = layout.size();
-    if layout.align() < align_of::<usize>() || size > MOST_MOVED_BYTES.min(WIPE_UP_TO.load(Relaxed))
-    {
+    if !may_hold_pointers(layout) || size > MOST_CACHED_BYTES.min(WIPE_UP_TO.load(Relaxed)) {
         return forward();
     }
-    let mut aside = MaybeUninit::<[usize; MOST_MOVED_BYTES / size_of::<usize>()]>::uninit();
+    let mut aside = MaybeUninit::<[usize; MOST_CACHED_BYTES / size_of::<usize>()]>::uninit();
     let aside = aside.as_mut_ptr().cast::<u8>();
     // SAFETY: the block is the caller's alone, and fits in `aside`.
     unsafe {

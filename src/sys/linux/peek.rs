@@ -26,35 +26,6 @@ pub unsafe fn word(address: usize) -> usize {
     value
 }
 
-/// Whether 64 bytes are all zero, whatever was or was not written there.
-///
-/// # Safety
-/// They are mapped and readable.
-#[inline(always)]
-pub unsafe fn is_zero_line(line: *const u8) -> bool {
-    #[cfg(target_arch = "x86_64")]
-    {
-        let zero_bytes: u32;
-        // SAFETY: the caller's promise.
-        unsafe {
-            asm!(
-                "movdqu {a}, [{line}]; movdqu {b}, [{line} + 16]; por {a}, {b}",
-                "movdqu {b}, [{line} + 32]; por {a}, {b}; movdqu {b}, [{line} + 48]; por {a}, {b}",
-                "pxor {b}, {b}; pcmpeqb {a}, {b}; pmovmskb {mask:e}, {a}",
-                line = in(reg) line, a = out(xmm_reg) _, b = out(xmm_reg) _, mask = lateout(reg) zero_bytes,
-                options(nostack, readonly, preserves_flags),
-            );
-        }
-        zero_bytes == 0xffff
-    }
-    #[cfg(target_arch = "aarch64")]
-    {
-        // SAFETY: the caller's promise.
-        (0..8).fold(0, |bits, index| bits | unsafe { word(line.expose_provenance() + 8 * index) })
-            == 0
-    }
-}
-
 /// Whether the aligned word at `address` can be read just now.
 pub fn is_readable(address: usize) -> bool {
     // The kernel reads the signal set, and only then finds the request invalid.
