@@ -19,7 +19,7 @@ fn work(seed: u64) {
         state = state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
         (state >> 33) as usize % bound
     };
-    let _scope = (seed % 2 == 0).then(|| memledger::scope("even"));
+    let _scope = seed.is_multiple_of(2).then(|| memledger::scope("even"));
     let mut own = vec![Vec::<u8>::new(); 64];
     for _ in 0..STEPS {
         let block = &mut own[below(64)];

@@ -99,7 +99,7 @@ pub fn exits_with_files_limited() {
     set_limit(libc::RLIMIT_FSIZE, 1000);
 }
 
-pub fn a_full_disk_is_named_and_keeps_the_old_file() {
+pub fn native_a_full_disk_is_named_and_keeps_the_old_file() {
     let program = program("exits_with_files_limited").file("report.json", "old");
     std::os::unix::fs::symlink("/dev/full", program.folder.path().join("full.json")).unwrap();
     let run = program.env("MEMLEDGER_OUT", "full.json,report.json").run().succeeded();

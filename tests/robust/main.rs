@@ -53,7 +53,7 @@ support::main! {
         exit_under_load_gives_a_whole_report,
         simultaneous_exits_give_one_report,
         the_state_of_stderr_never_matters,
-        a_full_disk_is_named_and_keeps_the_old_file,
+        native_a_full_disk_is_named_and_keeps_the_old_file,
         the_file_stays_put_after_a_change_of_directory,
         running_out_of_descriptors_keeps_the_status,
         small_stacks_are_enough,

@@ -17,7 +17,10 @@ mod sharded;
 mod sync {
     pub type LockVisitor<'a> = &'a ();
 
-    pub fn retry_while<T>(_: impl Fn() -> bool, mut attempt: impl FnMut() -> Option<T>) -> Option<T> {
+    pub fn retry_while<T>(
+        _: impl Fn() -> bool,
+        mut attempt: impl FnMut() -> Option<T>,
+    ) -> Option<T> {
         attempt()
     }
 }

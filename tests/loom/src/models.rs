@@ -40,7 +40,9 @@ fn stages() -> [Stage; 2] {
     };
     let rival = (1..).map(|step| FIRST + 16 * step).find(|&at| evicts(buffers[0], at)).unwrap();
     [0, BUFFERS - 2].map(|at| {
-        std::model::rehearse(|| assert!(evicts(buffers[at], rival) && evicts(buffers[at + 1], rival)));
+        std::model::rehearse(|| {
+            assert!(evicts(buffers[at], rival) && evicts(buffers[at + 1], rival))
+        });
         Stage { owner: buffers[at], other: buffers[at + 1], rival }
     })
 }

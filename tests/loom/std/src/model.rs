@@ -85,7 +85,13 @@ impl Word {
         }
     }
 
-    pub fn compare_exchange(&self, old: u64, new: u64, success: Ordering, failure: Ordering) -> Result<u64, u64> {
+    pub fn compare_exchange(
+        &self,
+        old: u64,
+        new: u64,
+        success: Ordering,
+        failure: Ordering,
+    ) -> Result<u64, u64> {
         match self.twin_to_write() {
             Some(twin) => twin.word.compare_exchange(old, new, success, failure),
             None => self.value.compare_exchange(old, new, success, failure),
