@@ -37,11 +37,11 @@ const CONTESTANTS: [Contestant; 9] = [
 fn build() -> PathBuf {
     let target = Path::new(env!("CARGO_TARGET_TMPDIR")).join("contestants");
     let mut cargo = Command::new(env!("CARGO"));
-    cargo.args(["build", "--release", "--target-dir"]).arg(&target);
+    cargo.args(["build", "--release", "--examples", "--target-dir"]).arg(&target);
     let status =
         cargo.current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/benches/contestants")).status();
     assert!(status.unwrap().success(), "the contestants did not build");
-    target.join("release")
+    target.join("release/examples")
 }
 
 /// Nanoseconds and peak resident bytes for each operation. `None` if its wrapper is not installed.
