@@ -6,7 +6,7 @@ use memledger::{Domain, Kind};
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::hint::black_box;
 use std::process::Command;
-use std::sync::{Barrier, mpsc};
+use std::sync::{Barrier, Mutex};
 use std::thread;
 use std::time::Instant;
 
@@ -112,45 +112,44 @@ fn leak_check(count: usize) {
     });
     assert!(kept[0].0.is_none());
     memledger::snapshot();
-    let start = Instant::now();
-    let leaks = memledger::check_leaks().leaks;
-    println!(
-        "{:.2} s, {:?}, {} bytes leaked",
-        start.elapsed().as_secs_f64(),
-        leaks.status,
-        leaks.leaked_bytes()
-    );
+    let mut leaks = Default::default();
+    let seconds = cpu_ns(1_000_000_000, || leaks = memledger::check_leaks().leaks);
+    println!("{seconds:.2} s, {:?}, {} bytes leaked", leaks.status, leaks.leaked_bytes());
 }
 
 fn threads(count: usize) {
-    const BLOCKS: usize = 400_000;
-    let (sender, receiver) = mpsc::sync_channel::<Box<[u8; 64]>>(1024);
+    const BLOCKS: usize = 1 << 16;
+    const ROUNDS: usize = 8;
+    let shelves: Vec<_> = (0..count).map(|_| Mutex::new(Vec::with_capacity(128))).collect();
     let (phase, resident) = (Barrier::new(count + 1), resident_kib());
     thread::scope(|scope| {
-        for _ in 0..count {
+        for shelf in &shelves {
             scope.spawn(|| {
-                drop(black_box(
-                    (0..4096).map(|size| Vec::<u8>::with_capacity(size % 9)).collect::<Vec<_>>(),
-                ));
-                phase.wait();
-                phase.wait();
-                (0..BLOCKS / count).for_each(|_| sender.send(Box::new([0; 64])).unwrap());
-                phase.wait();
+                for _ in 0..ROUNDS {
+                    // Few enough to stay in the thread's buffer, where another's free must look.
+                    shelf.lock().unwrap().extend((0..128).map(|_| Box::new([0u8; 64])));
+                    phase.wait();
+                    phase.wait();
+                }
             });
         }
-        phase.wait();
-        let (each, own) = ((resident_kib() - resident) / count as f64, own_kib() / count as u64);
-        let passed = cpu_ns(BLOCKS, || {
-            (phase.wait(), receiver.iter().take(BLOCKS / count * count).for_each(drop)).1
-        });
+        let (mut passed, mut unrecorded, mut memory) = (f64::MAX, f64::MAX, (0, 0.0));
         let layout = Layout::new::<[u8; 64]>();
         // SAFETY: the shim passes the free on to the allocator that made the block.
-        let unrecorded = best_ns(BLOCKS, |_| unsafe {
-            std::alloc::dealloc(black_box(System.alloc(layout)), layout)
-        });
-        phase.wait();
+        let free_unrecorded =
+            |_| unsafe { std::alloc::dealloc(black_box(System.alloc(layout)), layout) };
+        for _ in 0..ROUNDS {
+            phase.wait();
+            unrecorded = unrecorded.min(best_ns(BLOCKS, free_unrecorded));
+            passed = passed.min(cpu_ns(128 * count, || {
+                shelves.iter().for_each(|shelf| shelf.lock().unwrap().clear())
+            }));
+            memory = (own_kib() / count as u64, (resident_kib() - resident) / count as f64);
+            phase.wait();
+        }
         println!(
-            "a block passed {passed:.0} ns, a free of an unrecorded one {unrecorded:.0} ns; a thread {own} KiB of the tracker's, {each:.0} KiB resident in all"
+            "a free of another thread's block {passed:.0} ns, of an unrecorded one {unrecorded:.0} ns; a thread {} KiB of the tracker's, {:.0} KiB resident with its stack",
+            memory.0, memory.1
         );
     });
 }
@@ -162,19 +161,23 @@ fn short_threads(count: usize) {
 }
 
 fn stacks(count: usize) {
-    /// Each digit of `path` chooses one of four calls.
+    /// Each digit of `path` chooses one of four functions.
     #[inline(never)]
-    fn descend(path: usize, depth: u32) {
-        match path % 4 {
-            _ if depth == 0 => churn(0),
-            0 => _ = black_box((descend(path / 4, depth - 1), 0u8)),
-            1 => _ = black_box((descend(path / 4, depth - 1), 1u16)),
-            2 => _ = black_box((descend(path / 4, depth - 1), 2u32)),
-            _ => _ = black_box((descend(path / 4, depth - 1), 3u64)),
+    fn descend<const DIGIT: u8>(path: usize, depth: u32) {
+        let ways: [fn(usize, u32); 4] = [descend::<0>, descend::<1>, descend::<2>, descend::<3>];
+        if depth == 0 {
+            churn(0)
+        } else {
+            black_box(ways[path % 4])(path / 4, depth - 1)
         }
+        black_box(DIGIT);
     }
-    let pass = || cpu_ns(count, || (0..count).for_each(|path| descend(path, 10)));
-    let [first, again] = [(); 2].map(|()| black_box(&pass)());
+    let pass = || cpu_ns(count, || (0..count).for_each(|path| descend::<0>(path, 10)));
+    let mut times = Vec::with_capacity(2);
+    while black_box(times.len()) < 2 {
+        times.push(pass());
+    }
+    let (first, again) = (times[0], times[1]);
     let (own, start) = (own_kib(), Instant::now());
     let sites = memledger::snapshot().sites.len();
     println!(

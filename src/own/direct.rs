@@ -5,6 +5,9 @@ use allocator_api2::alloc::{AllocError, Allocator};
 use std::alloc::Layout;
 use std::ptr::NonNull;
 
+/// A scan reads its large lists at random, which is much quicker on huge pages.
+const HUGE_FROM_BYTES: usize = 8 << 20;
+
 /// Takes every block straight from the system.
 #[derive(Clone, Copy, Default)]
 pub struct Direct;
@@ -13,6 +16,9 @@ pub struct Direct;
 unsafe impl Allocator for Direct {
     fn allocate(&self, layout: Layout) -> Result<NonNull<[u8]>, AllocError> {
         let block = arena::allocate_large(layout, Pool::Tables).ok_or(AllocError)?;
+        if layout.size() >= HUGE_FROM_BYTES {
+            crate::sys::prefer_huge_pages(block, layout.size());
+        }
         Ok(NonNull::slice_from_raw_parts(block, layout.size()))
     }
 

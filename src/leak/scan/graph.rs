@@ -166,10 +166,22 @@ impl Graph {
     /// How many blocks start at or below `address`.
     #[inline]
     pub fn rank(&self, address: usize) -> usize {
-        let first =
-            self.index.partition_point(|&start| start <= address).saturating_sub(1) * INDEX_STEP;
-        let stretch = &self.nodes[first..self.nodes.len().min(first + INDEX_STEP)];
-        first + stretch.partition_point(|node| node.start <= address)
+        let Some(step) = self.index.partition_point(|&start| start <= address).checked_sub(1)
+        else {
+            return 0;
+        };
+        let (first, low) = (step * INDEX_STEP, self.index[step]);
+        // Blocks of a stretch tend to be evenly spaced, so a guess saves misses of the cache.
+        let guess =
+            self.index.get(step + 1).map_or(0, |high| (address - low) * INDEX_STEP / (high - low));
+        let mut rank = first + guess + 1;
+        while self.nodes[rank - 1].start > address {
+            rank -= 1;
+        }
+        while self.nodes.get(rank).is_some_and(|node| node.start <= address) {
+            rank += 1;
+        }
+        rank
     }
 
     pub fn is_in_a_block(&self, address: usize) -> bool {

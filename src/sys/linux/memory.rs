@@ -50,6 +50,11 @@ pub fn prefault(start: NonNull<u8>, bytes: usize) {
     });
 }
 
+pub fn prefer_huge_pages(start: NonNull<u8>, bytes: usize) {
+    // SAFETY: this advice changes no contents.
+    keeping_errno(|| unsafe { libc::madvise(start.as_ptr().cast(), bytes, libc::MADV_HUGEPAGE) });
+}
+
 /// Whether the process could map that many more bytes.
 pub fn has_room_for(bytes: usize) -> bool {
     let page = page_bytes();
