@@ -1,15 +1,16 @@
 //! The report at exit.
 
+#![deny(unsafe_code)]
+
+use super::readiness::{has_memory, is_used};
 use super::{outputs, service};
-use crate::format::text::{self, TextOptions};
 use crate::leak::{self, Request, Start};
-use crate::ledger::{accounts, config, inside, locks, scopes, sites};
+use crate::ledger::{config, inside, locks};
 use crate::own::{self, Pool, Route, route};
 use crate::report::{LeakStatus, Report};
 use crate::snapshot::{self, Naming};
 use crate::sync::retry_while;
 use crate::sys;
-use std::alloc::{GlobalAlloc, Layout, System};
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 /// How long the tracker's locks get to come free, on top of a leak check that may be under way.
@@ -18,13 +19,6 @@ const LOCK_PATIENCE_NS: u64 = 2_000_000_000;
 const EXIT_PATIENCE_NS: u64 = 60_000_000_000;
 
 static REPORTING: AtomicBool = AtomicBool::new(false);
-
-/// A program that only links the crate gets no report.
-pub fn is_used() -> bool {
-    config::get().shim.is_some()
-        || accounts::hooked().next().is_some()
-        || scopes::rows().next().is_some()
-}
 
 pub extern "C" fn report() {
     let Some(config) = config::peek() else { return };
@@ -74,27 +68,6 @@ pub fn forget_parents_report() {
     REPORTING.store(false, SeqCst);
 }
 
-/// A failed allocation in the report would abort the program, and so change its status.
-pub fn has_memory(complain: impl FnOnce(&str)) -> bool {
-    /// Enough for a slab of each size, a side stack and the writers' buffers.
-    const FIXED_BYTES: usize = 20 << 20;
-    const BYTES_PER_SITE: usize = 2 << 10;
-    let bytes = FIXED_BYTES + BYTES_PER_SITE * sites::count();
-    // The system allocator also has what the program has freed.
-    let in_malloc = || {
-        // SAFETY: the size is not zero, and the block is freed with its layout.
-        Layout::array::<u8>(bytes).is_ok_and(|layout| unsafe {
-            let block = std::hint::black_box(System.alloc(layout));
-            (!block.is_null()).then(|| System.dealloc(block, layout)).is_some()
-        })
-    };
-    let fits = sys::has_room_for(bytes) || in_malloc();
-    if !fits {
-        complain("memledger: there is no memory for a report\n");
-    }
-    fits
-}
-
 fn locks_come_free(may_hold_one: bool) -> bool {
     let config = config::get();
     let check_ns = if may_hold_one {
@@ -127,24 +100,14 @@ fn make_report(start: Start, is_child: bool) {
         let naming = if paths.is_empty() { Naming::ForSummary } else { Naming::All };
         let mut report = snapshot::full(verdict, naming, outputs::suppressions());
         report.process.at_exit = true;
-        outputs::save(&report, &paths);
+        for failure in paths.iter().filter_map(|path| outputs::save(&report, path).err()) {
+            outputs::warn(&failure);
+        }
         if !is_off && !is_child {
-            show_summary(&report);
+            outputs::show_summary(&report);
         }
         set_exit_status(&report, settings.exit_code);
     });
-}
-
-pub fn show_summary(report: &Report) {
-    let settings = &config::get().settings;
-    if settings.summary {
-        let options = TextOptions { color: wants_color(), list_reachable: settings.show_reachable };
-        sys::write_stderr(&text::summary(report, &options));
-    }
-}
-
-fn wants_color() -> bool {
-    anstream::AutoStream::choice(&std::io::stderr()) != anstream::ColorChoice::Never
 }
 
 fn set_exit_status(report: &Report, status: u8) {

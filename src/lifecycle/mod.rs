@@ -4,6 +4,7 @@ mod exit;
 #[cfg(has_fork)]
 mod fork;
 pub mod outputs;
+mod readiness;
 mod service;
 
 use crate::ledger::{accounts, book, config, locks};

@@ -1,9 +1,10 @@
-//! The files that settings name, and the warnings about settings that are wrong.
+//! Where reports and warnings go: the files that settings name, and standard error.
 //!
 //! Paths are settled before `main`, so that a later change of directory does not move them.
 
 #![deny(unsafe_code)]
 
+use crate::format::text::{self, TextOptions};
 use crate::format::{Format, printable};
 use crate::leak::suppressions;
 use crate::ledger::config;
@@ -68,12 +69,22 @@ pub fn paths() -> Vec<PathBuf> {
         .collect()
 }
 
-pub fn save(report: &Report, paths: &[PathBuf]) {
-    for path in paths {
-        if let Err(error) = sys::with_write_signals_ignored(|| report.save(path)) {
-            warn(&format!("MEMLEDGER_OUT: {error}"));
-        }
+/// The error is the warning to give.
+pub fn save(report: &Report, path: &Path) -> Result<(), String> {
+    sys::with_write_signals_ignored(|| report.save(path))
+        .map_err(|error| format!("MEMLEDGER_OUT: {error}"))
+}
+
+pub fn show_summary(report: &Report) {
+    let settings = &config::get().settings;
+    if settings.summary {
+        let options = TextOptions { color: wants_color(), list_reachable: settings.show_reachable };
+        sys::write_stderr(&text::summary(report, &options));
     }
+}
+
+fn wants_color() -> bool {
+    anstream::AutoStream::choice(&std::io::stderr()) != anstream::ColorChoice::Never
 }
 
 impl Prepared {

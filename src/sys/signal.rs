@@ -16,12 +16,12 @@ fn action_of(signal: c_int) -> libc::sighandler_t {
     action.sa_sigaction
 }
 
-fn set_action(signal: c_int, handler: libc::sighandler_t) -> bool {
+fn set_action(signal: c_int, handler: libc::sighandler_t, flags: c_int) {
     // SAFETY: all zeros is an action, with an empty mask.
     let mut action: libc::sigaction = unsafe { std::mem::zeroed() };
-    (action.sa_sigaction, action.sa_flags) = (handler, libc::SA_RESTART | libc::SA_NODEFER);
+    (action.sa_sigaction, action.sa_flags) = (handler, libc::SA_RESTART | flags);
     // SAFETY: the pointer is valid for the call, and the handler is the default or a `Handler`.
-    unsafe { libc::sigaction(signal, &action, ptr::null_mut()) == 0 }
+    unsafe { libc::sigaction(signal, &action, ptr::null_mut()) };
 }
 
 /// Whether the signal is neither handled nor ignored.
@@ -29,9 +29,14 @@ pub fn is_unclaimed(signal: c_int) -> bool {
     action_of(signal) == libc::SIG_DFL
 }
 
-/// Installs `handler`, which may be entered again while it runs.
+/// Installs `handler`. The signal waits while it runs, so a flood cannot overflow the stack.
 pub fn catch(signal: c_int, handler: Handler) {
-    set_action(signal, handler as libc::sighandler_t);
+    set_action(signal, handler as libc::sighandler_t, 0);
+}
+
+/// Installs `handler`, which may be entered again while it runs.
+pub fn catch_nested(signal: c_int, handler: Handler) {
+    set_action(signal, handler as libc::sighandler_t, libc::SA_NODEFER);
 }
 
 pub fn is_caught_by(signal: c_int, handler: Handler) -> bool {
@@ -40,7 +45,7 @@ pub fn is_caught_by(signal: c_int, handler: Handler) -> bool {
 
 /// Ends the process by the signal's default action. The first process of a container survives.
 pub fn die_by(signal: c_int) {
-    set_action(signal, libc::SIG_DFL);
+    set_action(signal, libc::SIG_DFL, 0);
     // SAFETY: all zeros is the empty set, and the pointers are valid for the calls.
     unsafe {
         let mut only = std::mem::zeroed();

@@ -9,7 +9,7 @@
 #[cfg_attr(not(target_os = "linux"), path = "no_signals.rs")]
 mod signals;
 
-use super::{exit, outputs};
+use super::{outputs, readiness};
 use crate::leak::{self, Request};
 use crate::ledger::config;
 use crate::own::{self, Pool};
@@ -82,7 +82,7 @@ fn serve() {
                 sys::write_stderr(text);
             }
         };
-        if exit::is_used() && exit::has_memory(complain_once) {
+        if readiness::is_used() && readiness::has_memory(complain_once) {
             // A fault in the report must not become the program's.
             let _ = catch_unwind(AssertUnwindSafe(|| write(order.as_ref(), &mut failures)));
         }
@@ -112,7 +112,7 @@ fn write(order: Option<&Order>, failures: &mut Vec<String>) {
             outputs::warn(failure);
         }
         if order.is_some() {
-            exit::show_summary(&report);
+            outputs::show_summary(&report);
         }
     });
 }
@@ -120,8 +120,7 @@ fn write(order: Option<&Order>, failures: &mut Vec<String>) {
 fn save(report: &Report, paths: &[std::path::PathBuf]) -> Vec<String> {
     // The report at exit may have tired of waiting for this one, and must not be replaced by it.
     let wanted = paths.iter().take_while(|_| !OVERTAKEN.load(SeqCst));
-    let saved = wanted.map(|path| sys::with_write_signals_ignored(|| report.save(path)));
-    saved.filter_map(Result::err).map(|error| format!("MEMLEDGER_OUT: {error}")).collect()
+    wanted.filter_map(|path| outputs::save(report, path).err()).collect()
 }
 
 /// The right to make the last report. Dropping it carries out a kill that came meanwhile.

@@ -6,7 +6,7 @@ use crate::lifecycle::outputs;
 use crate::own::{deferred, route};
 use crate::settings::Settings;
 use crate::sys;
-use crate::sys::signal::{self, Bell, Handler};
+use crate::sys::signal::{self, Bell};
 use std::ffi::c_int;
 use std::sync::atomic::{AtomicI32, AtomicU64, Ordering::SeqCst};
 use std::time::Duration;
@@ -59,10 +59,8 @@ impl Plan {
         let started =
             signal::spawn_deaf(serve) && (self.kills.is_empty() || signal::spawn_deaf(watch));
         if started {
-            // The kernel does not let these signals kill a container's first process.
-            let on_kill: Handler = if std::process::id() == 1 { on_dump } else { on_kill };
             self.dump.into_iter().for_each(|dump| signal::catch(dump, on_dump));
-            self.kills.into_iter().for_each(|kill| signal::catch(kill, on_kill));
+            self.kills.into_iter().for_each(|kill| signal::catch_nested(kill, on_kill));
         }
         started
     }
@@ -93,6 +91,10 @@ extern "C" fn on_kill(number: c_int) {
         }
         if !is_owner() {
             return signal::die_by(number);
+        }
+        // The kernel does not let these signals kill a container's first process.
+        if std::process::id() == 1 {
+            return on_dump(number);
         }
         let now_ns = sys::monotonic_ns();
         let first_ns = KILLED_AT_NS.fetch_min(now_ns, SeqCst).min(now_ns);

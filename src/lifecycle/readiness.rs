@@ -1,0 +1,33 @@
+//! Whether a report that nobody called for should be made, and can be.
+
+use crate::ledger::{accounts, config, scopes, sites};
+use crate::sys;
+use std::alloc::{GlobalAlloc, Layout, System};
+
+/// A program that only links the crate gets no report.
+pub fn is_used() -> bool {
+    config::get().shim.is_some()
+        || accounts::hooked().next().is_some()
+        || scopes::rows().next().is_some()
+}
+
+/// A failed allocation in the report would abort the program, and so change its status.
+pub fn has_memory(complain: impl FnOnce(&str)) -> bool {
+    /// Enough for a slab of each size, a side stack and the writers' buffers.
+    const FIXED_BYTES: usize = 20 << 20;
+    const BYTES_PER_SITE: usize = 2 << 10;
+    let bytes = FIXED_BYTES + BYTES_PER_SITE * sites::count();
+    // The system allocator also has what the program has freed.
+    let in_malloc = || {
+        // SAFETY: the size is not zero, and the block is freed with its layout.
+        Layout::array::<u8>(bytes).is_ok_and(|layout| unsafe {
+            let block = std::hint::black_box(System.alloc(layout));
+            (!block.is_null()).then(|| System.dealloc(block, layout)).is_some()
+        })
+    };
+    let fits = sys::has_room_for(bytes) || in_malloc();
+    if !fits {
+        complain("memledger: there is no memory for a report\n");
+    }
+    fits
+}
