@@ -95,6 +95,15 @@ fn the_total_peak_has_the_heap_as_it_stood_then() {
     assert_eq!((total.peak_bytes, total.peak_error_bytes), (4 * MIB + heap_then, 0));
 }
 
+fn sharing_a_token_costs_the_program_no_heap() {
+    let token = gpu().track(MIB);
+    let (shared, used) = memledger::testing::measure(|| SharedToken::from(token).clone());
+    used.assert_no_allocations();
+    assert_eq!(figures(gpu()).current_bytes, MIB);
+    drop(shared);
+    assert_eq!(figures(gpu()).current_bytes, 0);
+}
+
 fn a_pool_in_the_heap_counts_nothing_twice() {
     let (arena, memory) = (Domain::heap().pool("arena"), vec![0u8; 1000]);
     arena.reserve(memory.as_ptr() as u64, 1000);
@@ -159,6 +168,7 @@ hook_cases::main! {
     isolated: [
         keyed_blocks_are_not_leaks_before_exit,
         the_total_peak_has_the_heap_as_it_stood_then,
+        sharing_a_token_costs_the_program_no_heap,
         a_pool_in_the_heap_counts_nothing_twice,
     ],
 }

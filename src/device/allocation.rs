@@ -17,17 +17,25 @@ pub enum Flag {
 impl Flag {
     pub(super) const ALL: [Self; 3] = [Self::Estimated, Self::Permanent, Self::Pending];
 
-    pub(super) fn set_in(self, flags: &mut Flags) {
-        *match self {
+    fn place_in(self, flags: &mut Flags) -> &mut bool {
+        match self {
             Self::Estimated => &mut flags.estimated,
             Self::Permanent => &mut flags.permanent,
             Self::Pending => &mut flags.pending,
-        } = true;
+        }
+    }
+
+    pub(super) fn set_in(self, flags: &mut Flags) {
+        *self.place_in(flags) = true;
+    }
+
+    pub(super) fn is_in(self, mut flags: Flags) -> bool {
+        *self.place_in(&mut flags)
     }
 }
 
 /// A frame that the caller describes itself, such as one of an interpreter's.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct CallerFrame<'a> {
     pub(super) function: &'a str,
     pub(super) file: &'a str,

@@ -112,6 +112,22 @@ fn postponed(again: fn(deferred::Arguments), arguments: deferred::Arguments) -> 
     interrupted
 }
 
+/// What a postponed call keeps of a block: its domain, flags and size.
+fn pack(what: &Allocation<'_>, more: u64) -> deferred::Arguments {
+    let flags = Flag::ALL.into_iter().filter(|flag| flag.is_in(what.flags));
+    [flags.fold(what.domain.into(), |head, flag| head | bit_of(flag)), what.bytes, more]
+}
+
+fn unpack([head, bytes, _]: deferred::Arguments) -> Allocation<'static> {
+    let flags = Flag::ALL.into_iter().filter(|&flag| head & bit_of(flag) != 0);
+    flags.fold(Allocation::new(head as u32, bytes), Allocation::flag)
+}
+
+/// The flags lie above the domain's 32 bits.
+fn bit_of(flag: Flag) -> u64 {
+    1 << (32 + flag as u32)
+}
+
 #[inline(never)]
 pub fn track(what: &Allocation<'_>) -> Option<NonZeroU64> {
     fn note([domain, ..]: deferred::Arguments) {
@@ -139,10 +155,7 @@ pub fn track(what: &Allocation<'_>) -> Option<NonZeroU64> {
 
 #[inline(never)]
 pub fn alloc(what: &Allocation<'_>, key: u64) {
-    if !postponed(
-        |[domain, key, bytes]| alloc(&Allocation::new(domain as u32, bytes), !key),
-        [what.domain.into(), !key, what.bytes],
-    ) {
+    if !postponed(|arguments| alloc(&unpack(arguments), !arguments[2]), pack(what, !key)) {
         let start = Registers::here();
         call(what.domain, |call| {
             let block = call.describe(what, SiteRole::Stack, start);
@@ -237,10 +250,7 @@ fn parent_of(pool: u32) -> Option<u32> {
 
 #[inline(never)]
 pub fn reserve(what: &Allocation<'_>, key: u64) {
-    if postponed(
-        |[pool, key, bytes]| reserve(&Allocation::new(pool as u32, bytes), !key),
-        [what.domain.into(), !key, what.bytes],
-    ) {
+    if postponed(|arguments| reserve(&unpack(arguments), !arguments[2]), pack(what, !key)) {
         return;
     }
     let (Some(parent), key, start) = (parent_of(what.domain), Key::new(key), Registers::here())
@@ -269,10 +279,8 @@ pub fn unreserve(pool: u32, key: u64) {
 
 #[inline(never)]
 pub fn fail(what: &Allocation<'_>, is_final: bool) {
-    let again = |[domain, bytes, is_final]: deferred::Arguments| {
-        fail(&Allocation::new(domain as u32, bytes), is_final == 1)
-    };
-    if !postponed(again, [what.domain.into(), what.bytes, is_final.into()]) {
+    let again = |arguments| fail(&unpack(arguments), arguments[2] == 1);
+    if !postponed(again, pack(what, is_final.into())) {
         let start = Registers::here();
         call(what.domain, |call| {
             let wanted = call.describe(&Allocation { bytes: 0, ..*what }, SiteRole::Stack, start);
@@ -307,4 +315,25 @@ pub fn with_driver(domain: u32, update: impl FnOnce(&mut crate::report::DriverFi
     call(domain, |call| {
         update(call.book.lock().driver.get_or_insert_default(), call.account.meter.published())
     });
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Domain, Kind, counters};
+
+    #[test]
+    fn a_call_that_interrupts_the_tracker_is_made_later_with_its_flags() {
+        let gpu = Domain::new("postponed", Kind::Device);
+        own::within(Pool::Tables, || {
+            gpu.block(1).flag(Flag::Permanent).alloc(1);
+            gpu.block(20).flag(Flag::Pending).flag(Flag::Estimated).alloc(2);
+            gpu.alloc(3, 300);
+            assert_eq!(gpu.account().unwrap().meter.published(), 0);
+        });
+        let row = counters().domain("postponed").unwrap().clone();
+        gpu.release_all();
+        let flagged = [row.permanent_bytes, row.pending_bytes, row.estimated_bytes];
+        assert_eq!((row.current_bytes, flagged), (321, [1, 20, 20]));
+    }
 }

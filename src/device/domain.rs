@@ -49,6 +49,14 @@ impl Domain {
 
     /// Like [`Domain::new`], for memory that is already counted elsewhere, such as heap blocks that
     /// are pinned in place. It counts in its kind, but not in the total or in the leak verdict.
+    ///
+    /// ```
+    /// use memledger::{Domain, Kind};
+    ///
+    /// let batch = vec![0u8; 4096];
+    /// let _pinned = Domain::in_place("registered", Kind::Pinned).track(batch.len() as u64);
+    /// assert!(!memledger::counters().domain("registered").unwrap().counts_in_total);
+    /// ```
     pub fn in_place(name: impl AsRef<str>, kind: Kind) -> Self {
         Self::open(None, name.as_ref(), kind, Standing::InPlace)
     }
@@ -170,22 +178,6 @@ impl Domain {
     pub fn release_all(self) {
         calls::release_all(self.id);
     }
-
-    /// Records the driver's own figures. What it has in use beyond the tracked bytes is reported
-    /// as unattributed.
-    pub fn set_gauges(self, gauges: Gauges) {
-        calls::with_driver(self.id, |driver, tracked| {
-            if let Some(in_use) = gauges.in_use {
-                driver.in_use_bytes = Some(in_use);
-                driver.peak_in_use_bytes = driver.peak_in_use_bytes.max(Some(in_use));
-                driver.unattributed_bytes =
-                    Some(i64::try_from(in_use).unwrap_or(i64::MAX).saturating_sub(tracked));
-            }
-            driver.reserved_bytes = gauges.reserved.or(driver.reserved_bytes);
-            driver.capacity_bytes = gauges.capacity.or(driver.capacity_bytes);
-            driver.at_ns = config::now_ns();
-        });
-    }
 }
 
 impl fmt::Debug for Domain {
@@ -224,45 +216,5 @@ impl Allocation<'_> {
     #[inline]
     pub fn failed_will_retry(self) {
         calls::fail(&self, false);
-    }
-}
-
-/// What a driver says of a domain, for [`Domain::set_gauges`]. A figure that is left out stays as
-/// it was.
-///
-/// ```
-/// use memledger::{Domain, Gauges, Kind};
-///
-/// # let (free, total) = (1 << 30, 8 << 30);
-/// let gpu = Domain::new("cuda:0", Kind::Device);
-/// gpu.set_gauges(Gauges::new().in_use(total - free).capacity(total));
-/// ```
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[must_use]
-pub struct Gauges {
-    in_use: Option<u64>,
-    reserved: Option<u64>,
-    capacity: Option<u64>,
-}
-
-impl Gauges {
-    /// No figures.
-    pub fn new() -> Self {
-        Self::default()
-    }
-
-    /// Bytes in use.
-    pub fn in_use(self, bytes: u64) -> Self {
-        Self { in_use: Some(bytes), ..self }
-    }
-
-    /// Bytes that the driver holds, in use or not.
-    pub fn reserved(self, bytes: u64) -> Self {
-        Self { reserved: Some(bytes), ..self }
-    }
-
-    /// The size of the device.
-    pub fn capacity(self, bytes: u64) -> Self {
-        Self { capacity: Some(bytes), ..self }
     }
 }

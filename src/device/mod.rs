@@ -9,8 +9,10 @@
 mod allocation;
 mod calls;
 mod domain;
+mod gauges;
 mod token;
 
 pub use allocation::{Allocation, CallerFrame, Flag};
-pub use domain::{Domain, Gauges};
+pub use domain::Domain;
+pub use gauges::Gauges;
 pub use token::{SharedToken, Token, Tracked};

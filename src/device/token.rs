@@ -2,6 +2,8 @@
 
 use super::allocation::Flag;
 use super::calls::{self, Target};
+use crate::ledger::inside;
+use crate::own::Pool;
 use std::fmt;
 use std::num::NonZeroU64;
 use std::ops::{Deref, DerefMut};
@@ -75,7 +77,7 @@ impl fmt::Debug for Token {
 pub struct SharedToken {
     /// Each clone has the token's value in itself, for the leak check to find.
     cookie: Option<NonZeroU64>,
-    /// `None` only while it is dropped.
+    /// `None` if there is no block, and while it is dropped.
     clones: Option<Arc<()>>,
 }
 
@@ -89,7 +91,10 @@ impl SharedToken {
 
 impl From<Token> for SharedToken {
     fn from(mut token: Token) -> Self {
-        Self { cookie: token.0.take(), clones: Some(Arc::new(())) }
+        // The count is the tracker's memory: it is in no figure, and never a leak of its own.
+        let count = |_| inside::visit(Pool::Tables, Arc::default).unwrap_or_default();
+        let clones = token.0.map(count);
+        Self { cookie: token.0.take(), clones }
     }
 }
 

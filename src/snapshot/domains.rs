@@ -1,12 +1,10 @@
 //! The rows for domains and kinds.
 
-#![deny(unsafe_code)]
-
 use super::site_list::SiteList;
 use crate::ledger::accounts::{self, Account, HEAP_ID, KINDS, Standing};
 use crate::ledger::book::{self, Book};
 use crate::ledger::{config, totals};
-use crate::report::{DomainFigures, KindUsage, Mode};
+use crate::report::{DomainFigures, HEAP, KindUsage, Mode};
 use crate::sync::figure;
 
 pub fn all() -> Vec<DomainFigures> {
@@ -71,6 +69,19 @@ fn add_book(row: &mut DomainFigures, book: &Book) {
         (row.requested_bytes, row.peak_requested_bytes) =
             (Some(book.requested.current), Some(book.requested.peak));
     }
+}
+
+/// The note for a pool that has handed out more than it reserved. The shim counts an arena's bytes
+/// whether or not they were reserved.
+pub fn beyond_segments(pool: &DomainFigures) -> Option<String> {
+    let excess = pool.current_bytes.saturating_sub(pool.reserved_bytes?);
+    (excess > 0 && pool.name.split('/').next() != Some(HEAP)).then(|| {
+        format!(
+            "{:?} has {excess} more bytes in use than reserved, and those are in no total: \
+             call `reserve` for each of its segments",
+            pool.name
+        )
+    })
 }
 
 /// Adds what takes a look at blocks or sites.

@@ -4,6 +4,8 @@
 //! that are needed and renumbers them. All of it runs inside the tracker, so a report's memory
 //! never counts as the program's.
 
+#![deny(unsafe_code)]
+
 mod blocks;
 mod domains;
 mod leaks;
@@ -60,6 +62,7 @@ pub fn counters() -> Report {
     report.scopes = scopes::all();
     report.steps = growth::steps();
     report.notes = notes();
+    report.notes.extend(report.domains.iter().filter_map(domains::beyond_segments));
     report.process.tracker_bytes = report.process.shim_installed.then(arena::live_bytes);
     report.leaks.unjudged_bytes = report.total.map_or(0, |total| total.current_bytes);
     let names = thread::names().into_iter().filter(|_| config::get().tracks_heap());

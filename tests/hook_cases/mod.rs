@@ -65,6 +65,7 @@ macro_rules! main {
                 a_tracked_resource_is_freed_in_the_books_first,
                 a_shared_token_counts_once,
                 a_pool_keeps_three_figures_apart,
+                use_beyond_a_pools_segments_gets_a_note,
                 pools_nest,
                 fragmentation_comes_from_addresses,
                 fragmentation_is_absent_without_addresses,

@@ -32,6 +32,18 @@ pub fn a_pool_keeps_three_figures_apart() {
     assert_eq!(misuse(gpu()), (1, 1));
 }
 
+pub fn use_beyond_a_pools_segments_gets_a_note() {
+    let pool = gpu().pool("cache");
+    pool.reserve(0, 1000);
+    pool.alloc(0, 1000);
+    Domain::heap().pool("arena").alloc(0, 10);
+    assert_eq!(snapshot().notes, [""; 0]);
+    pool.alloc(1000, 24);
+    assert_says(&snapshot().to_string(), &["\"gpu/cache\" has 24 more bytes in use than reserved"]);
+    pool.reserve(1000, 24);
+    assert_eq!(snapshot().notes, [""; 0]);
+}
+
 pub fn pools_nest() {
     let (outer, inner) = (gpu().pool("outer"), gpu().pool("outer").pool("inner"));
     outer.reserve(0, 1000);
