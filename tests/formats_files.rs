@@ -5,6 +5,7 @@ mod fixtures;
 use fixtures::{V1, assert_says, text, trainer};
 use memledger::{Format, Report};
 use serde_json::Value;
+use std::collections::BTreeMap;
 use std::fs;
 
 #[test]
@@ -27,6 +28,42 @@ fn version_1_opens_whole_and_saves_equal() {
     let saved = text(&report, Format::Json);
     assert_kept(&serde_json::from_str(V1).unwrap(), &serde_json::from_str(&saved).unwrap(), "");
     assert_eq!(Report::read(saved.as_bytes()).unwrap(), report);
+}
+
+/// The path of each field, and whether it has a value in any row.
+fn fields_of(json: &str) -> BTreeMap<String, bool> {
+    fn add(value: &Value, at: &str, found: &mut BTreeMap<String, bool>) {
+        match value {
+            Value::Object(fields) => {
+                for (name, value) in fields {
+                    let path = format!("{at}.{name}");
+                    let is_empty = value.is_null() || value.as_array().is_some_and(Vec::is_empty);
+                    *found.entry(path.clone()).or_default() |= !is_empty;
+                    add(value, &path, found);
+                }
+            }
+            Value::Array(rows) => rows.iter().for_each(|row| add(row, at, found)),
+            _ => {}
+        }
+    }
+    let mut found = BTreeMap::new();
+    add(&serde_json::from_str(json).unwrap(), "", &mut found);
+    found
+}
+
+#[test]
+fn the_fixture_and_the_manual_have_every_field() {
+    let written = fields_of(&text(&Report::read(V1.as_bytes()).unwrap(), Format::Json));
+    let (fixture, manual) = (fields_of(V1), include_str!("../docs/json-format.md"));
+    for path in written.keys() {
+        assert!(fixture.contains_key(path), "the fixture lacks {path}");
+        let name = path.rsplit('.').next().unwrap();
+        let is_named = ["`", "[]`"].iter().any(|end| manual.contains(&format!("`{name}{end}")));
+        assert!(is_named, "docs/json-format.md lacks {path}");
+    }
+    // An empty section would hide its fields. These three are single values.
+    let empty: Vec<_> = fixture.iter().filter(|field| !field.1).map(|field| field.0).collect();
+    assert_eq!(empty, [".leaks.reason", ".process.sample_period_bytes", ".timeline.failures.key"]);
 }
 
 #[test]

@@ -31,7 +31,10 @@ fn the_page_works_in_chromium() {
     let mut dangling = trainer();
     dangling.sites.truncate(1);
     dangling.frames.truncate(2);
+    let mut guessed = trainer();
+    guessed.domains[3].ever_estimated = true;
     let pages = [
+        ("guessed.html", guessed),
         ("trainer.html", trainer()),
         ("awkward.html", awkward),
         ("large.html", from_json(&heap_of(50_000))),

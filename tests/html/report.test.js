@@ -16,8 +16,13 @@ pageTest("the verdict and the domains are on top", trainer, async (page) => {
     "reserved 128.0 MiB 128.0 MiB requested 7.0 MiB 46.0 MiB",
     "60.0 MiB is unattributed",
   );
-  await assertSays(page.locator("#out-of-memory"), "Fragmented: 80.0 MiB was free");
+  await assertSays(page.locator("#out-of-memory"), "Fragmented: 80.0 MiB was free", "history");
   await assertSays(page.locator("#sizes"), "from 64.0 KiB 200", "512.0 MiB");
+});
+
+pageTest("a peak of guessed sizes is marked", written("guessed.html"), async (page) => {
+  const top = page.locator("section").first();
+  await assertSays(top, "staging pinned 2.0 MiB ~2.0 MiB", "total 643.0 MiB ~643.0 MiB");
 });
 
 pageTest("a leak opens to its stack", trainer, async (page) => {

@@ -35,6 +35,7 @@ interface Domain extends Usage {
   total_blocks: number;
   failures: number;
   estimated_bytes: number;
+  ever_estimated: boolean;
   reserved_bytes: Maybe;
   peak_reserved_bytes: Maybe;
   requested_bytes: Maybe;
@@ -43,7 +44,7 @@ interface Domain extends Usage {
   first_failure: {
     at_ns: number;
     fragmentation: Fragmentation | null;
-    holders: { site: number; bytes: number; blocks: number }[];
+    holders: { site: number; bytes: number; blocks: number; label: string | null }[];
   } | null;
   sizes: {
     least_bytes: number;

@@ -53,6 +53,7 @@ function domainTable({ domains, total, members }) {
       name: "total",
       ...total,
       estimated_bytes: domains.find((it) => it.estimated_bytes)?.estimated_bytes,
+      ever_estimated: domains.some((it) => it.ever_estimated),
     });
   }
   const estimated = (/** @type {Partial<Domain>} */ row) => Boolean(row.estimated_bytes);
@@ -65,7 +66,7 @@ function domainTable({ domains, total, members }) {
       members.length > 0 ? "Highest peak" : "Peak",
       (row) => row.peak_bytes ?? null,
       (peak, row) => bytesWithin(peak, row.peak_error_bytes ?? null),
-      estimated,
+      (row) => estimated(row) || Boolean(row.ever_estimated),
     ),
     figures("Allocated", (row) => row.total_bytes ?? null, bytes),
     figures("Allocations", (row) => row.total_blocks ?? null, number),

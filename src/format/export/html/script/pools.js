@@ -70,7 +70,7 @@ export function failureSection({ domains }, sites) {
     if (!failure || !answers) return [];
     const estimated = (/** @type {{ site: number }} */ it) => sites[it.site]?.estimated;
     const holders = table(failure.holders, [
-      { title: "Site", show: (it) => siteCell(sites[it.site]) },
+      { title: "Site", show: (it) => siteCell(sites[it.site], it.label && `"${it.label}"`) },
       figures("Held", (it) => it.bytes, bytes, estimated),
       figures("Blocks", (it) => it.blocks, number, estimated),
     ]);
