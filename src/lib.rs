@@ -21,6 +21,15 @@
 //! | hear of pressure | [`Budget`] |
 //! | assert in tests | [`testing`] |
 //! | save, load and convert | [`Report`], [`Format`] |
+//!
+//! | Cargo feature | Adds |
+//! |---|---|
+//! | `formats` (default) | every [`Format`] beyond text and JSON |
+//! | `wgpu`, `cudarc` | modules of those names, with tracked device resources |
+//! | `capi` | the hooks as C functions, declared in `include/memledger.h` |
+//! | `tracing` | a module with a layer that makes spans scopes |
+//! | `metrics` | a module that publishes gauges |
+//! | `cli` | the `memledger` command |
 
 #![allow(clippy::needless_doctest_main, reason = "`install!` belongs outside `main`")]
 

@@ -31,12 +31,27 @@ pub fn step() {
 }
 
 /// Names this moment on the timeline.
+///
+/// ```
+/// memledger::mark("epoch 2");
+/// assert_eq!(memledger::snapshot().timeline.marks[0].name, "epoch 2");
+/// ```
 pub fn mark(name: impl AsRef<str>) {
     let name = name.as_ref();
     when_tracking(|| logs::mark(name));
 }
 
 /// Sets every peak to its current figure, to leave out a warm-up.
+///
+/// ```
+/// use memledger::{Domain, Kind};
+///
+/// let gpu = Domain::new("cuda:0", Kind::Device);
+/// let _weights = gpu.track(1000);
+/// drop(gpu.track(1 << 30));
+/// memledger::reset_peaks();
+/// assert_eq!(gpu.usage().unwrap().peak_bytes, 1000);
+/// ```
 pub fn reset_peaks() {
     when_tracking(ledger::reset::peaks);
 }
@@ -51,6 +66,12 @@ pub fn reset() {
 ///
 /// New blocks are still counted, recorded and checked for leaks. But no stack is taken for them,
 /// and they count under one site and in no scope.
+///
+/// ```
+/// memledger::pause();
+/// let table = vec![0u8; 1 << 20];
+/// memledger::resume();
+/// ```
 pub fn pause() {
     config::set_paused(true);
 }

@@ -47,7 +47,7 @@ fn require_heap_tracking() {
 
 /// Runs `work`, and returns its result with what it allocated. Other threads are not counted.
 ///
-/// The figures are exact in every mode but `off`.
+/// The figures are exact in every mode but `off`. The [module](self) has an example.
 ///
 /// # Panics
 /// If the shim is not installed, or tracking is off.

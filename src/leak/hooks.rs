@@ -1,7 +1,5 @@
 //! The verdict on the blocks that hooks reported.
 
-#![deny(unsafe_code)]
-
 use super::Request;
 use super::verdict::{Fate, Verdict};
 use crate::ledger::accounts::{self, Account, HEAP_ID, Standing};

@@ -3,6 +3,8 @@
 //! Listing what is live at exit would accuse every program. So `scan` marks what can be reached
 //! from the program's roots, as a conservative collector does, and what is left is lost.
 
+#![deny(unsafe_code)]
+
 mod hooks;
 #[cfg(leak_scan)]
 mod scan;

@@ -1,7 +1,5 @@
 //! Suppressions in LeakSanitizer's format: `leak:PATTERN` on each line, and `#` comments.
 
-#![deny(unsafe_code)]
-
 /// Larger files are refused, so that a wrong path such as `/dev/zero` ends.
 pub const MOST_FILE_BYTES: u64 = 16 << 20;
 

@@ -1,7 +1,5 @@
 //! What the leak check found, before sites have names.
 
-#![deny(unsafe_code)]
-
 use crate::hash::Map;
 use crate::report::{LeakClass, LeakStatus};
 

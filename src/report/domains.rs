@@ -61,9 +61,20 @@ pub enum Level {
     Critical,
 }
 
+impl fmt::Display for Level {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Low => "low",
+            Self::Medium => "medium",
+            Self::High => "high",
+            Self::Critical => "critical",
+        })
+    }
+}
+
 rows! {
     /// Bytes in use now, and the most that were in use at once.
-    #[derive(Copy)]
+    #[derive(Copy, Eq, Hash)]
     pub struct Usage {
         /// Live bytes.
         pub current_bytes: u64,
@@ -152,7 +163,7 @@ rows! {
     }
 
     /// Counts of hook calls that made no sense. None of them changes a total.
-    #[derive(Copy)]
+    #[derive(Copy, Eq, Hash)]
     pub struct Misuse {
         /// Frees, resizes and marks of a key that was not live: never allocated, or freed twice.
         pub unknown_frees: u64,
@@ -161,7 +172,7 @@ rows! {
     }
 
     /// A driver's own figures for a domain.
-    #[derive(Copy)]
+    #[derive(Copy, Eq, Hash)]
     pub struct DriverFigures {
         /// Bytes in use.
         pub in_use_bytes: Option<u64>,

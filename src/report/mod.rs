@@ -51,7 +51,16 @@ pub const FORMAT_VERSION: u32 = 1;
 pub(crate) const HEAP: &str = "heap";
 
 rows! {
-    /// The state of the ledger at one moment.
+    /// The state of the ledger at one moment. It displays as the summary.
+    ///
+    /// ```
+    /// use memledger::{Domain, Kind};
+    ///
+    /// let _weights = Domain::new("cuda:0", Kind::Device).track(4096);
+    /// let report = memledger::snapshot();
+    /// assert_eq!(report.domain("cuda:0").unwrap().peak_bytes, 4096);
+    /// println!("{report}");
+    /// ```
     pub struct Report {
         /// See [`FORMAT_VERSION`].
         pub format_version: u32,

@@ -1,7 +1,5 @@
 //! The largest live blocks, and live bytes by thread.
 
-#![deny(unsafe_code)]
-
 use crate::ledger::blocks::{self, Maker, Record};
 use crate::ledger::book;
 use crate::ledger::{accounts, config, thread};

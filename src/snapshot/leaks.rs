@@ -1,7 +1,5 @@
 //! Turning findings into the report's verdict: suppressing, grouping and adding up.
 
-#![deny(unsafe_code)]
-
 use super::site_list::SiteList;
 use crate::hash::Map;
 use crate::leak::{Finding, Verdict, suppressions};

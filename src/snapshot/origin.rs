@@ -1,7 +1,5 @@
 //! Telling whose code a frame is: by its file where there is debug info, else by its name.
 
-#![deny(unsafe_code)]
-
 use crate::report::{Frame, Origin};
 
 const RUNTIME_CRATES: [&str; 7] =

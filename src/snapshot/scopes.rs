@@ -1,7 +1,5 @@
 //! The rows for scopes.
 
-#![deny(unsafe_code)]
-
 use crate::hash::Map;
 use crate::ledger::book::{self, ScopeBook};
 use crate::ledger::scopes::{self, Scope, ScopeSums};

@@ -1,7 +1,5 @@
 //! Turning the ledger's sites into the report's: choosing, naming, merging and renumbering them.
 
-#![deny(unsafe_code)]
-
 use super::symbols::Symbols;
 use crate::hash::Map;
 use crate::leak::Finding;

@@ -1,7 +1,5 @@
 //! The timeline and the event log.
 
-#![deny(unsafe_code)]
-
 use crate::ledger::accounts::{self, Account, HEAP_ID};
 use crate::ledger::{config, logs, scopes, thread, totals};
 use crate::report::{Event, EventLog, Report, Series, Span, Timeline};

@@ -7,6 +7,7 @@ mod scopes;
 mod support;
 mod tasks;
 mod timeline;
+mod traits;
 
 use memledger::report::ScopeFigures;
 use memledger::{Domain, Kind, Mode, Report};

@@ -102,7 +102,7 @@ pub(in crate::format) fn facts(domain: &DomainFigures) -> Option<String> {
         (!domain.counts_in_total && domain.parent.is_none())
             .then(|| "counted elsewhere, so not added to the total".into()),
         domain.budget_bytes.map(|budget| {
-            let level = domain.pressure.map(|level| format!(", pressure {level:?}").to_lowercase());
+            let level = domain.pressure.map(|level| format!(", pressure {level}"));
             format!("budget {}{}", bytes(budget), level.unwrap_or_default())
         }),
         part(domain.estimated_bytes, "of estimated size"),

@@ -3,8 +3,6 @@
 //! Both map their arenas without reserving swap. Outside the tracked blocks, an arena holds only
 //! freed memory and bookkeeping, which points at blocks whether they are lost or not.
 
-#![deny(unsafe_code)]
-
 use super::graph::Graph;
 use super::reader::{Reader, WORD};
 use crate::ledger::config::{self, Inner};

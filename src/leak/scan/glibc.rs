@@ -4,8 +4,6 @@
 //! roots. Free space is full of stale pointers, and is told from them by walking the chunk headers.
 //! Whatever does not walk cleanly is left to be scanned whole, which can only hide a leak.
 
-#![deny(unsafe_code)]
-
 use super::Halt;
 use super::graph::Graph;
 use super::reader::{Reader, WORD};

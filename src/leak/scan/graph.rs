@@ -1,7 +1,5 @@
 //! The blocks and tokens that a scan judges, and finding the one that a word points to.
 
-#![deny(unsafe_code)]
-
 use crate::leak::Request;
 use crate::leak::verdict::Fate;
 use crate::ledger::blocks::{self, Frozen, Record};

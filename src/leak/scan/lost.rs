@@ -4,8 +4,6 @@
 //! can be reached only from later ones. So a second pass, over the leaders in reverse, leaves
 //! exactly one lost block for each structure that nothing else points to, cycles included.
 
-#![deny(unsafe_code)]
-
 use super::Halt;
 use super::graph::{Graph, Target};
 use super::reader::Reader;

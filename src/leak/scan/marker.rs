@@ -1,7 +1,5 @@
 //! Marking what can be reached. The work list is explicit, so a long chain needs no deep stack.
 
-#![deny(unsafe_code)]
-
 use super::Halt;
 use super::graph::{Graph, Target};
 use super::reader::Reader;

@@ -8,6 +8,7 @@ mod glibc;
 mod graph;
 mod lost;
 mod marker;
+#[expect(unsafe_code, reason = "it reads other threads' memory")]
 mod reader;
 mod roots;
 mod stacks;

@@ -4,8 +4,6 @@
 //! Starting from everything and taking away is what keeps the verdict from accusing falsely:
 //! statics, thread-locals, stacks and C's memory need not be found, only not left out.
 
-#![deny(unsafe_code)]
-
 use super::graph::{Graph, Target};
 use super::marker::Marker;
 use super::reader::{LARGE_BYTES, Reader, WORD};

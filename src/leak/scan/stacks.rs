@@ -1,7 +1,5 @@
 //! The parts of threads' stacks that are dead, and full of stale pointers.
 
-#![deny(unsafe_code)]
-
 use super::Ranges;
 use super::reader::{Reader, WORD};
 use crate::ledger::{inside, thread};

@@ -1,5 +1,7 @@
 //! The process's address space, as `/proc` lists it.
 
+#![deny(unsafe_code)]
+
 use super::proc_file::{each_line, number, words};
 use std::ops::Range;
 
