@@ -15,7 +15,8 @@ use crate::sys;
 use std::alloc::Layout;
 
 /// Records a block that the inner allocator has just made, or failed to. Returns it.
-#[inline(never)]
+#[cfg_attr(not(debug_assertions), inline(always))]
+#[cfg_attr(debug_assertions, inline(never))]
 pub fn allocated(block: *mut u8, size: usize, start: &Registers) -> *mut u8 {
     match inside::enter_from(Route::Full) {
         Some(mut inside) if block.is_null() => failure::record(&mut inside, size, start),
@@ -38,7 +39,8 @@ pub fn allocated(block: *mut u8, size: usize, start: &Registers) -> *mut u8 {
 
 /// # Safety
 /// The block is the program's, with this layout, and is about to be freed.
-#[inline(never)]
+#[cfg_attr(not(debug_assertions), inline(always))]
+#[cfg_attr(debug_assertions, inline(never))]
 pub unsafe fn freeing(block: *mut u8, layout: Layout) {
     let size = layout.size();
     if let Some(mut inside) = inside::enter_from(Route::Full) {

@@ -208,6 +208,8 @@ impl Roots<'_> {
         let visit = |source: usize, word: usize| match marker.target(word) {
             // The scan's own lists can land where a mapping was when the mappings were read.
             Some(_) if marker.graph.is_in_a_block(source) || is_table(source) => {}
+            // The symbol cache is megabytes of dense data, some of which looks like tagged pointers.
+            Some(Target::Block(_, address)) if address != word && granules::owns(source) => {}
             Some(target)
                 if suspect(marker.graph, source, target, mapping).is_some()
                     && suspects.push((source, target)).is_some() => {}

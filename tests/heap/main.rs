@@ -1,112 +1,18 @@
 //! The heap's books, checked against an inner allocator that keeps its own.
 
+mod model;
+mod recording;
+#[path = "../support/mod.rs"]
 mod support;
 
-use memledger::report::DomainFigures;
-use memledger::{Domain, Kind, Token, Tracker};
-use proptest::prelude::*;
-use proptest::test_runner::{Config, RngAlgorithm, TestRng, TestRunner};
-use std::alloc::{self, GlobalAlloc, Layout, System};
-use std::cell::RefCell;
-use std::collections::HashMap;
+use model::random_calls_agree_with_a_model;
+use recording::{ALLOCATOR, assert_books_agree, assert_records_agree, heap};
+use std::alloc::{self, Layout};
 use std::hint::black_box;
-use std::sync::atomic::{AtomicI64, AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Barrier, Mutex, mpsc};
 use std::thread;
 use support::{program, sites_in};
-
-/// Counts what reaches the system, and remembers the latest call.
-struct Recording {
-    live: AtomicI64,
-    peak: AtomicI64,
-    calls: [AtomicI64; 4],
-    last: [AtomicUsize; 3],
-}
-
-impl Recording {
-    fn note(&self, method: usize, block: *mut u8, layout: Layout, delta: i64) -> *mut u8 {
-        if !block.is_null() {
-            self.peak.fetch_max(self.live.fetch_add(delta, SeqCst) + delta, SeqCst);
-            self.calls[method].fetch_add(1, SeqCst);
-            let facts = [block.addr(), layout.size(), layout.align()];
-            self.last.iter().zip(facts).for_each(|(last, fact)| last.store(fact, SeqCst));
-        }
-        block
-    }
-}
-
-// SAFETY: every call goes to `System` as it is.
-unsafe impl GlobalAlloc for Recording {
-    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        // SAFETY: the caller's promise.
-        self.note(0, unsafe { System.alloc(layout) }, layout, layout.size() as i64)
-    }
-
-    unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
-        // SAFETY: the caller's promise.
-        self.note(1, unsafe { System.alloc_zeroed(layout) }, layout, layout.size() as i64)
-    }
-
-    unsafe fn realloc(&self, block: *mut u8, layout: Layout, size: usize) -> *mut u8 {
-        // SAFETY: the caller's promise.
-        self.note(
-            2,
-            unsafe { System.realloc(block, layout, size) },
-            layout,
-            size as i64 - layout.size() as i64,
-        )
-    }
-
-    unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
-        // SAFETY: the caller's promise.
-        unsafe { System.dealloc(self.note(3, block, layout, -(layout.size() as i64)), layout) };
-    }
-}
-
-#[global_allocator]
-static ALLOCATOR: Tracker<Recording> = Tracker::wrap(Recording {
-    live: AtomicI64::new(0),
-    peak: AtomicI64::new(0),
-    calls: [const { AtomicI64::new(0) }; 4],
-    last: [const { AtomicUsize::new(0) }; 3],
-});
-
-fn heap() -> DomainFigures {
-    memledger::counters().domains.swap_remove(0)
-}
-
-/// Compares all counts with the inner allocator's. Threads must be quiet.
-#[track_caller]
-fn assert_books_agree() {
-    let (heap, inner) = (heap(), ALLOCATOR.inner());
-    let [allocs, zeroed, reallocs, frees] =
-        inner.calls.each_ref().map(|count| count.load(SeqCst) as u64);
-    assert_eq!(
-        [heap.current_bytes, heap.current_blocks, heap.total_blocks, heap.reallocs, heap.frees],
-        [
-            inner.live.load(SeqCst) as u64,
-            allocs + zeroed - frees,
-            allocs + zeroed + reallocs,
-            reallocs,
-            frees
-        ]
-    );
-}
-
-/// Also compares the sites' and the threads' live bytes, which come from the blocks' records.
-#[track_caller]
-fn assert_records_agree() {
-    assert_books_agree();
-    let (report, live) = (memledger::snapshot(), ALLOCATOR.inner().live.load(SeqCst) as u64);
-    let by_site: u64 = report
-        .sites
-        .iter()
-        .filter(|site| site.domain == "heap")
-        .map(|site| site.current_bytes)
-        .sum();
-    let by_thread: u64 = report.threads.iter().map(|thread| thread.current_bytes.unwrap()).sum();
-    assert_eq!((by_site, by_thread), (live, live));
-}
 
 fn all_four_methods_are_forwarded_as_they_are() {
     let inner = ALLOCATOR.inner();
@@ -337,129 +243,6 @@ fn the_tracker_shrinks_after_a_spike() {
     assert!((16 * 300_000..40 * 300_000).contains(&(own_bytes() - before)));
     drop(spike);
     assert!(own_bytes() < before + 600_000, "{before} became {}", own_bytes());
-}
-
-#[derive(Clone, Debug)]
-enum Step {
-    Alloc(usize),
-    Realloc(usize, usize),
-    Free(usize),
-    FreeOnAnotherThread(usize),
-    Track(u64),
-    DropToken(usize),
-    AllocKey(u64, u64),
-    FreeKey(u64),
-}
-
-fn steps() -> impl Strategy<Value = Vec<Step>> {
-    let size = || prop_oneof![4 => 1..200usize, 1 => 1..200_000usize];
-    let step = prop_oneof![
-        8 => size().prop_map(Step::Alloc),
-        3 => (0..99usize, size()).prop_map(|(index, size)| Step::Realloc(index, size)),
-        3 => (0..99usize).prop_map(Step::Free),
-        1 => (0..99usize).prop_map(Step::FreeOnAnotherThread),
-        2 => (0..1u64 << 30).prop_map(Step::Track),
-        1 => (0..99usize).prop_map(Step::DropToken),
-        2 => (0..8u64, 1..1u64 << 30).prop_map(|(key, size)| Step::AllocKey(key, size)),
-        2 => (0..8u64).prop_map(Step::FreeKey),
-    ];
-    prop::collection::vec(step, 1..300)
-}
-
-/// What a device's books should say.
-#[derive(Default)]
-struct Model {
-    tokens: Vec<(Token, u64)>,
-    keys: HashMap<u64, u64>,
-    peak: u64,
-    total: u64,
-    unknown_frees: u64,
-    missed_frees: u64,
-}
-
-impl Model {
-    fn current(&self) -> u64 {
-        self.tokens.iter().map(|token| token.1).chain(self.keys.values().copied()).sum()
-    }
-}
-
-#[inline(never)]
-fn modelled_resize(block: &mut Vec<u8>, size: usize) {
-    if size > block.capacity() {
-        block.reserve_exact(size)
-    } else {
-        block.shrink_to(size)
-    }
-    black_box(block);
-}
-
-fn play(step: Step, blocks: &mut Vec<Vec<u8>>, gpu: Domain, model: &mut Model) {
-    match step {
-        Step::Alloc(size) => {
-            blocks.push(Vec::new());
-            modelled_resize(blocks.last_mut().unwrap(), size);
-        }
-        Step::Realloc(index, size) if index < blocks.len() => {
-            modelled_resize(&mut blocks[index], size)
-        }
-        Step::Free(index) if index < blocks.len() => drop(blocks.swap_remove(index)),
-        Step::FreeOnAnotherThread(index) if index < blocks.len() => {
-            let block = blocks.swap_remove(index);
-            thread::spawn(move || drop(block)).join().unwrap();
-        }
-        Step::Track(size) => {
-            model.tokens.push((gpu.track(size), size));
-            model.total += size;
-        }
-        Step::DropToken(index) if !model.tokens.is_empty() => {
-            drop(model.tokens.swap_remove(index % model.tokens.len()))
-        }
-        Step::AllocKey(key, size) => {
-            gpu.alloc(key, size);
-            model.missed_frees += u64::from(model.keys.insert(key, size).is_some());
-            model.total += size;
-        }
-        Step::FreeKey(key) => {
-            gpu.free(key);
-            model.unknown_frees += u64::from(model.keys.remove(&key).is_none());
-        }
-        _ => {}
-    }
-    model.peak = model.peak.max(model.current());
-}
-
-fn random_calls_agree_with_a_model() {
-    let (gpu, model) = (Domain::new("gpu", Kind::Device), RefCell::new(Model::default()));
-    let config = Config { cases: 40, failure_persistence: None, ..Config::default() };
-    let mut runner =
-        TestRunner::new_with_rng(config, TestRng::from_seed(RngAlgorithm::ChaCha, &[7; 32]));
-    let case = |steps: Vec<Step>| {
-        let (mut blocks, model) = (Vec::new(), &mut *model.borrow_mut());
-        steps.into_iter().for_each(|step| play(step, &mut blocks, gpu, model));
-        assert_books_agree();
-        let report = memledger::snapshot();
-        let live: u64 =
-            sites_in(&report, "modelled_resize").iter().map(|site| site.current_bytes).sum();
-        prop_assert_eq!(live, blocks.iter().map(|block| block.capacity() as u64).sum::<u64>());
-        let device = report.domain("gpu").unwrap();
-        prop_assert_eq!(
-            [
-                device.current_bytes,
-                device.peak_bytes,
-                device.total_bytes,
-                device.misuse.unknown_frees,
-                device.misuse.missed_frees
-            ],
-            [model.current(), model.peak, model.total, model.unknown_frees, model.missed_frees]
-        );
-        prop_assert_eq!(
-            report.total.unwrap().current_bytes,
-            model.current() + report.domains[0].current_bytes
-        );
-        Ok(())
-    };
-    runner.run(&steps(), case).unwrap();
-    assert_records_agree();
 }
 
 fn works_across_threads() {
