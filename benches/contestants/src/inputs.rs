@@ -6,7 +6,8 @@ pub struct Random(pub u64);
 
 impl Random {
     pub fn below(&mut self, limit: usize) -> usize {
-        self.0 = self.0.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1_442_695_040_888_963_407);
+        self.0 =
+            self.0.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1_442_695_040_888_963_407);
         (self.0 >> 33) as usize % limit
     }
 }
@@ -16,7 +17,10 @@ pub fn json(bytes: usize) -> String {
     while text.len() < bytes {
         let [id, price, tags] = [1 << 30, 10_000, 5].map(|limit| random.below(limit));
         let tags: Vec<_> = (0..tags).map(|_| format!("tag{}", random.below(99))).collect();
-        let _ = write!(text, r#",{{"id":{id},"name":"item {id}","tags":{tags:?},"price":{{"cents":{price},"unit":"EUR"}}}}"#);
+        let _ = write!(
+            text,
+            r#",{{"id":{id},"name":"item {id}","tags":{tags:?},"price":{{"cents":{price},"unit":"EUR"}}}}"#
+        );
     }
     text + "]"
 }
@@ -40,12 +44,15 @@ pub fn rust_file(seed: u64) -> String {
     let mut random = Random(seed);
     let method = |number| {
         let (first, second) = (expression(&mut random, 4), expression(&mut random, 3));
-        format!("impl<T: Clone> Thing<T> {{ pub fn method{number}(&self, list: &[T]) -> Option<u32> {{ let local = {first}; {second} }} }}\n")
+        format!(
+            "impl<T: Clone> Thing<T> {{ pub fn method{number}(&self, list: &[T]) -> Option<u32> {{ let local = {first}; {second} }} }}\n"
+        )
     };
     (0..60).map(method).collect()
 }
 
 pub fn pattern(random: &mut Random) -> String {
-    let parts = [r"\w+", r"[a-f0-9]{4}", r"(foo|bar|quux)", r"\d{1,3}", r"(?i)hello", r"\s*", r"[^,]+,"];
+    let parts =
+        [r"\w+", r"[a-f0-9]{4}", r"(foo|bar|quux)", r"\d{1,3}", r"(?i)hello", r"\s*", r"[^,]+,"];
     (0..4).map(|_| parts[random.below(parts.len())]).collect()
 }

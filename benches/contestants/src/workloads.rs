@@ -9,7 +9,9 @@ type Work = Box<dyn FnOnce()>;
 
 /// The number of operations, and the timed part. `divisor` shrinks it for slow contestants.
 pub fn prepare(name: &str, divisor: usize) -> (usize, Work) {
-    let job = |count: usize, work: fn(usize)| (count / divisor, Box::new(move || work(count / divisor)) as Work);
+    let job = |count: usize, work: fn(usize)| {
+        (count / divisor, Box::new(move || work(count / divisor)) as Work)
+    };
     // Lets a tracker set itself up outside the timed part.
     churn(10);
     match name {
@@ -21,17 +23,25 @@ pub fn prepare(name: &str, divisor: usize) -> (usize, Work) {
         "handoff" => job(2_048_000, handoff),
         "json" => {
             let text = inputs::json(5_000_000 / divisor);
-            let parse = |text: &str| black_box(serde_json::from_str::<serde_json::Value>(text)).unwrap();
+            let parse =
+                |text: &str| black_box(serde_json::from_str::<serde_json::Value>(text)).unwrap();
             (3 * text.len(), Box::new(move || (0..3).for_each(|_| drop(parse(&text)))))
         }
         "syn" => {
             let files: Vec<_> = (0..96 / divisor.min(96) as u64).map(inputs::rust_file).collect();
             let bytes = files.iter().map(String::len).sum();
-            (bytes, Box::new(move || files.iter().for_each(|file| drop(black_box(syn::parse_file(file)).unwrap()))))
+            (
+                bytes,
+                Box::new(move || {
+                    files.iter().for_each(|file| drop(black_box(syn::parse_file(file)).unwrap()))
+                }),
+            )
         }
         "regex" => job(320, |count| {
             let mut random = Random(3);
-            (0..count).for_each(|_| drop(black_box(regex::Regex::new(&inputs::pattern(&mut random))).unwrap()));
+            (0..count).for_each(|_| {
+                drop(black_box(regex::Regex::new(&inputs::pattern(&mut random))).unwrap())
+            });
         }),
         _ => panic!("there is no workload {name}"),
     }
@@ -39,7 +49,11 @@ pub fn prepare(name: &str, divisor: usize) -> (usize, Work) {
 
 #[inline(never)]
 fn nested(depth: u32, work: &mut dyn FnMut()) {
-    if depth == 1 { black_box(work)() } else { nested(black_box(depth - 1), work) }
+    if depth == 1 {
+        black_box(work)()
+    } else {
+        nested(black_box(depth - 1), work)
+    }
     black_box(depth);
 }
 
@@ -70,14 +84,18 @@ fn mixed(count: usize) {
 
 /// Builds up 32-byte blocks, and then frees them all.
 fn retain(count: usize) {
-    nested(16, &mut || drop(black_box((0..count).map(|index| Box::new([index; 4])).collect::<Vec<_>>())));
+    nested(16, &mut || {
+        drop(black_box((0..count).map(|index| Box::new([index; 4])).collect::<Vec<_>>()))
+    });
 }
 
 /// One thread allocates 64-byte blocks, and another frees them.
 fn handoff(count: usize) {
     let (sender, receiver) = mpsc::sync_channel::<Vec<Vec<u8>>>(16);
     let consumer = thread::spawn(move || receiver.iter().for_each(drop));
-    nested(16, &mut || (0..count / 256).for_each(|_| sender.send((0..256).map(|_| block(64)).collect()).unwrap()));
+    nested(16, &mut || {
+        (0..count / 256).for_each(|_| sender.send((0..256).map(|_| block(64)).collect()).unwrap())
+    });
     drop(sender);
     consumer.join().unwrap();
 }
