@@ -6,6 +6,8 @@
 #[cfg(fast_unwind)]
 mod cfi;
 #[cfg(fast_unwind)]
+mod cursor;
+#[cfg(fast_unwind)]
 mod registers;
 #[cfg(fast_unwind)]
 mod rule;

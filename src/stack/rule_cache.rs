@@ -49,17 +49,13 @@ impl Default for Rules {
 }
 
 impl Rules {
-    /// The rule of the frame that `pc` returns into.
+    /// The rule of the frame that `pc` returns into, if it is plain and in the first place tried.
     #[inline(always)]
-    pub fn get(&mut self, pc: usize) -> Rule {
+    pub fn plain_at_hand(self, pc: usize) -> Option<Rule> {
         // SAFETY: `home` is less than the length.
         let entry = unsafe { self.0.get_unchecked(self.home(pc as u64)) };
         let rule = Rule(entry.rule.load(Acquire));
-        if entry.key.load(Relaxed) == pc as u64 && rule.is_plain() {
-            rule
-        } else {
-            self.get_slowly(pc)
-        }
+        (entry.key.load(Relaxed) == pc as u64 && rule.is_plain()).then_some(rule)
     }
 
     #[inline(always)]
@@ -78,8 +74,8 @@ impl Rules {
         (rule != 0 && entry.key.load(Relaxed) == key).then_some(Rule(rule))
     }
 
-    #[inline(never)]
-    fn get_slowly(&mut self, pc: usize) -> Rule {
+    /// The rule of the frame that `pc` returns into.
+    pub fn get(&mut self, pc: usize) -> Rule {
         let known = self.find(pc as u64);
         known
             .filter(|&rule| rule != Rule::UNLOADABLE)

@@ -5,6 +5,7 @@
 //! word that it was worked out from. Loading those words again, all independently, shows how many
 //! outer frames still stand. The walk proper then goes only as far as the first of them it meets.
 
+use super::cursor::{self, Cursor, Frame, Step, Stop, Word};
 use super::rule::Rule;
 use super::rule_cache::Rules;
 use super::store::{self, NO_NODE};
@@ -12,66 +13,7 @@ use super::unusual::Reader;
 use super::{Registers, Stack};
 use crate::hash::SPREAD;
 use crate::own;
-use crate::sys::peek;
-use std::ops::Range;
-
-/// A word on the stack that the walk relied on.
-#[derive(Clone, Copy, Default)]
-struct Word {
-    address: usize,
-    value: usize,
-}
-
-static ZERO: usize = 0;
-
-impl Word {
-    /// One that counts as changed.
-    fn changed() -> Self {
-        Self { address: (&raw const ZERO).expose_provenance(), value: 1 }
-    }
-
-    /// # Safety
-    /// Its address is readable.
-    #[inline(always)]
-    unsafe fn has_changed(self) -> bool {
-        // SAFETY: the caller's promise.
-        unsafe { peek::word(self.address) != self.value }
-    }
-}
-
-/// A frame of the last stack.
-#[derive(Clone, Copy, Default)]
-struct Frame {
-    /// Its return address, and where that was found.
-    pc: Word,
-    sp: usize,
-    fp: usize,
-    /// Of this frame and all outer ones: a polynomial, so that outer ones can be taken out again.
-    hash: u64,
-    /// Its number in the store, once it has been kept.
-    node: u32,
-    /// Whether the way outwards from here depends on `fp`.
-    needs_fp: bool,
-}
-
-/// A frame just walked through. The two halves of its word are kept apart, or the compiler would
-/// load them as one, which stalls just after they were stored as two.
-#[derive(Clone, Copy)]
-#[repr(C)]
-struct Step {
-    pc_address: usize,
-    rule: Rule,
-    sp: usize,
-    fp: usize,
-    pc: usize,
-}
-
-impl Step {
-    #[inline(always)]
-    fn new(pc: Word, sp: usize, fp: usize, rule: Rule) -> Self {
-        Self { pc_address: pc.address, rule, sp, fp, pc: pc.value }
-    }
-}
+use std::ops::{ControlFlow, Range};
 
 /// Why the outermost known frame is the last.
 #[derive(Clone, Copy, PartialEq)]
@@ -88,8 +30,8 @@ pub struct Walker {
     /// stack is `1..=depth`, and the entry after it has a word that counts as changed.
     frames: Box<[Frame]>,
     depth: usize,
-    /// The saved frame pointers that outer frames depend on, each with the frame that saved it.
-    saved_fps: Vec<(usize, Word)>,
+    /// The saved frame pointers that outer frames depend on, outermost first.
+    saved_fps: Box<[Word]>,
     steps: Box<[Step]>,
     end: End,
     rules: Rules,
@@ -115,13 +57,11 @@ impl Walker {
         let frames = steps + max_depth / 2;
         let pc = Word::changed();
         own::within(own::Pool::Tables, || {
-            let mut saved_fps = Vec::new();
-            saved_fps.try_reserve_exact(frames).ok()?;
             Some(Self {
                 frames: filled(Frame { pc, sp: usize::MAX, ..Frame::default() }, frames + 2)?
                     .into(),
                 depth: 0,
-                saved_fps,
+                saved_fps: filled(pc, frames)?.into(),
                 steps: filled(Step::new(pc, 0, 0, Rule::ROOT), steps)?.into(),
                 end: End::Root,
                 rules: Rules::default(),
@@ -178,61 +118,82 @@ impl Walker {
                 count += 1;
             }
         }
+        let saved_by =
+            |frames: usize| self.frames.get(frames).map_or(0, |frame| usize::from(frame.saved_fps));
+        let saved = self.saved_fps.get(..saved_by(count)).unwrap_or_default();
         // SAFETY: as above.
-        let changed = self.saved_fps.iter().find(|(_, word)| unsafe { word.has_changed() });
-        changed.map_or(count, |(saver, _)| count.min(saver - 1))
+        match saved.iter().position(|word| unsafe { word.has_changed() }) {
+            Some(changed) => (0..count).rfind(|&frames| saved_by(frames) <= changed).unwrap_or(0),
+            None => count,
+        }
     }
 
     /// Makes the last stack into the one at `start`. False if it cannot be done this way.
     #[inline(always)]
     fn update(&mut self, start: Registers) -> bool {
         *self.start_pc = start.pc;
-        let mut pc =
-            Word { address: (&raw const *self.start_pc).expose_provenance(), value: start.pc };
-        let (mut known, top) = (self.standing(), self.bounds.end);
-        let Registers { mut sp, mut fp, .. } = start;
-        for (taken, step) in self.steps.iter_mut().enumerate() {
-            // SAFETY: `known` starts within the last stack, and index 0 stops it.
-            while unsafe { self.frames.get_unchecked(known) }.sp < sp {
-                known -= 1;
-            }
-            // SAFETY: as above.
-            let old = unsafe { self.frames.get_unchecked_mut(known) };
-            if (old.sp ^ sp) | (old.pc.value ^ pc.value) == 0 && (!old.needs_fp || old.fp == fp) {
-                old.pc.address = pc.address;
-                if taken == 0 && known == self.depth {
-                    return true;
-                }
-                let depth = known + taken;
-                let fits = depth + 1 < self.frames.len()
-                    && (self.end != End::Deeper || depth > self.max_depth);
-                if fits {
-                    self.append(known, taken);
-                }
-                return fits;
-            }
-            let rule = self.rules.get(Registers::plain(pc.value));
-            *step = Step::new(pc, sp, fp, rule);
-            if !rule.is_plain() {
-                return match rule {
-                    Rule::ROOT => self.start_over(taken + 1, End::Root),
-                    Rule::UNKNOWN => self.start_over(taken + 1, End::Lost),
-                    _ => false,
-                };
-            }
-            let slots = rule.slots(sp, fp);
-            let is_on_stack =
-                |address: usize| address.wrapping_sub(sp) < (top - sp).saturating_sub(7);
-            if !(is_on_stack(slots.pc) && is_on_stack(slots.fp)) || slots.caller_sp > top {
-                return false;
-            }
-            // SAFETY: both slots lie between the stack pointer and the top of the stack.
-            let (caller_pc, saved_fp) = unsafe { (peek::word(slots.pc), peek::word(slots.fp)) };
-            pc = Word { address: slots.pc, value: caller_pc };
-            (sp, fp) =
-                (slots.caller_sp, std::hint::select_unpredictable(rule.saves_fp(), saved_fp, fp));
+        let known = self.standing();
+        let is_unchanged =
+            |frame: &Frame| frame.sp == start.sp && (!frame.needs_fp || frame.fp == start.fp);
+        if known == self.depth && self.frames.get(known).is_some_and(is_unchanged) {
+            return true;
         }
-        self.start_over(self.steps.len(), End::Deeper)
+        let pc = Word { address: (&raw const *self.start_pc).expose_provenance(), value: start.pc };
+        let mut at = Cursor { pc, sp: start.sp, fp: start.fp, known, taken: 0 };
+        loop {
+            // SAFETY: `known` is within the last stack, and the stack pointer within the bounds.
+            match unsafe { at.climb(&self.frames, &mut self.steps, self.rules, self.bounds.end) } {
+                Stop::Met => return self.join(at.pc, at.known, at.taken),
+                Stop::OutOfSteps => return self.start_over(at.taken, End::Deeper),
+                Stop::OffTheStack => return false,
+                Stop::NoRule => {
+                    if let ControlFlow::Break(done) = self.step_slowly(&mut at) {
+                        return done;
+                    }
+                }
+            }
+        }
+    }
+
+    /// Takes one step by a rule that has to be looked for, or ends the walk as `update` would.
+    #[inline(never)]
+    fn step_slowly(&mut self, at: &mut Cursor) -> ControlFlow<bool> {
+        let rule = self.rules.get(Registers::plain(at.pc.value));
+        let Some(step) = self.steps.get_mut(at.taken) else {
+            return ControlFlow::Break(self.start_over(at.taken, End::Deeper));
+        };
+        *step = Step::new(at.pc, at.sp, at.fp, rule);
+        at.taken += 1;
+        // SAFETY: the stack pointer is within the bounds.
+        match rule
+            .is_plain()
+            .then(|| unsafe { cursor::caller_of(at.sp, at.fp, rule, self.bounds.end) })
+            .flatten()
+        {
+            Some(caller) => (at.pc, at.sp, at.fp) = caller,
+            None if rule == Rule::ROOT => {
+                return ControlFlow::Break(self.start_over(at.taken, End::Root));
+            }
+            None => {
+                return ControlFlow::Break(
+                    rule == Rule::UNKNOWN && self.start_over(at.taken, End::Lost),
+                );
+            }
+        }
+        ControlFlow::Continue(())
+    }
+
+    /// Joins the steps to the frame that they met, whose return address is now the word `pc`.
+    #[inline(always)]
+    fn join(&mut self, pc: Word, known: usize, taken: usize) -> bool {
+        let depth = known + taken;
+        let fits =
+            depth + 1 < self.frames.len() && (self.end != End::Deeper || depth > self.max_depth);
+        if let Some(met) = self.frames.get_mut(known).filter(|_| fits) {
+            met.pc.address = pc.address;
+            self.append(known, taken);
+        }
+        fits
     }
 
     /// Makes the steps the whole of the last stack.
@@ -244,33 +205,31 @@ impl Walker {
     }
 
     /// Puts the steps on top of the `known` frames that stand. There is room for them.
-    #[inline(always)]
+    #[inline(never)]
     fn append(&mut self, known: usize, taken: usize) {
-        while self.saved_fps.pop_if(|(saver, _)| *saver > known).is_some() {}
         let (Some([base, places @ .., after]), Some(steps)) =
             (self.frames.get_mut(known..known + taken + 2), self.steps.get(..taken))
         else {
             return;
         };
-        let Frame { sp: mut caller_sp, fp: mut caller_fp, mut hash, mut needs_fp, .. } = *base;
-        for (offset, (place, step)) in places.iter_mut().zip(steps.iter().rev()).enumerate() {
-            let Step { pc_address, rule, sp, fp, pc } = *step;
-            let pc = Word { address: pc_address, value: pc };
-            if needs_fp && rule.saves_fp() {
-                needs_fp = false;
-                // It has room for every frame's, so this never allocates.
-                self.saved_fps.push((
-                    known + 1 + offset,
-                    Word { address: rule.fp_slot(caller_sp), value: caller_fp },
-                ));
-            }
-            needs_fp |= rule.uses_fp();
-            hash = hash.wrapping_add(Registers::plain(pc.value) as u64).wrapping_mul(SPREAD);
-            *place = Frame { pc, sp, fp, hash, node: NO_NODE, needs_fp };
-            (caller_sp, caller_fp) = (sp, fp);
-        }
-        after.pc = Word::changed();
         self.depth = known + taken;
+        after.pc = Word::changed();
+        let Frame { mut hash, mut needs_fp, mut saved_fps, .. } = *base;
+        let mut caller = &*base;
+        for (place, step) in places.iter_mut().zip(steps.iter().rev()) {
+            if needs_fp & step.rule.saves_fp() {
+                if let Some(saved) = self.saved_fps.get_mut(usize::from(saved_fps)) {
+                    *saved = Word { address: step.rule.fp_slot(caller.sp), value: caller.fp };
+                }
+                (needs_fp, saved_fps) = (false, saved_fps + 1);
+            }
+            needs_fp |= step.rule.uses_fp();
+            hash = hash.wrapping_add(Registers::plain(step.pc) as u64).wrapping_mul(SPREAD);
+            let pc = Word { address: step.pc_address, value: step.pc };
+            *place =
+                Frame { pc, sp: step.sp, fp: step.fp, hash, node: NO_NODE, saved_fps, needs_fp };
+            caller = place;
+        }
     }
 
     #[cold]
