@@ -6,7 +6,7 @@ use super::readiness::{has_memory, is_used};
 use super::{outputs, service};
 use crate::leak::{self, Request, Start};
 use crate::ledger::{config, inside, locks};
-use crate::own::{self, Pool, Route, route};
+use crate::own::{self, Pool, Route, arena, route};
 use crate::report::{LeakStatus, Report};
 use crate::snapshot::{self, Naming};
 use crate::sync::retry_while;
@@ -28,7 +28,7 @@ pub extern "C" fn report() {
     sys::at_exit(hold_back_other_exits);
     // If `exit` was called by a signal handler that interrupted the tracker, that work never resumes.
     let interrupted = route::get();
-    if interrupted == Route::Reports {
+    if interrupted == Route::Reports || arena::is_holding() {
         snapshot::skip_names();
     }
     own::within(Pool::Reports, || {
@@ -77,8 +77,14 @@ fn locks_come_free(may_hold_one: bool) -> bool {
     };
     let patience_ns =
         if may_hold_one { LOCK_PATIENCE_NS / 10 } else { LOCK_PATIENCE_NS + check_ns };
-    let free = config.is_off() || locks::are_obtainable(patience_ns);
-    if !free {
+    if config.is_off() {
+        return true;
+    }
+    let free = locks::are_obtainable(patience_ns);
+    if free {
+        // An interrupted call may have been about to take a lock of the arena, and now never will.
+        arena::set_holding(false);
+    } else {
         sys::write_stderr(
             "memledger: no report: a signal handler or a stuck thread interrupted the tracker\n",
         );

@@ -79,6 +79,10 @@ pub fn set_holding(holding: bool) {
     compiler_fence(SeqCst);
 }
 
+pub fn is_holding() -> bool {
+    HOLDING.get()
+}
+
 pub fn each_lock(visit: LockVisitor<'_>) {
     HEAPS.iter().for_each(|heap| visit(&**heap));
 }

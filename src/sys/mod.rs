@@ -13,6 +13,9 @@ mod portable;
 #[cfg(not(linux_sys))]
 pub use portable::*;
 
+mod pages;
+pub use pages::MAPS_ARE_ZEROED;
+
 #[cfg(target_os = "linux")]
 pub mod signal;
 mod stderr;

@@ -2,31 +2,13 @@
 
 use super::{LoadedModule, ThreadName};
 use once_cell::race::OnceBox;
-use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
 use std::ffi::{CStr, OsString};
 use std::ops::Range;
 use std::ptr::NonNull;
 use std::time::Instant;
 
-/// Whether [`map`] returns zeroed memory.
-pub const MAPS_ARE_ZEROED: bool = false;
-
-/// Takes memory from the system, past the global allocator.
-pub fn map(bytes: usize, align: usize) -> Option<NonNull<u8>> {
-    let layout = Layout::from_size_align(bytes.max(1), align).ok()?;
-    // SAFETY: the size is not zero.
-    NonNull::new(unsafe { System.alloc(layout) })
-}
-
-/// # Safety
-/// The memory came from [`map`] with this size and alignment, and is no longer used.
-pub unsafe fn unmap(start: NonNull<u8>, bytes: usize, align: usize) {
-    // SAFETY: `map` made this same layout.
-    unsafe {
-        System.dealloc(start.as_ptr(), Layout::from_size_align_unchecked(bytes.max(1), align))
-    }
-}
+pub use super::pages::{map, unmap};
 
 pub fn prefault(_start: NonNull<u8>, _bytes: usize) {}
 

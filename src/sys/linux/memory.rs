@@ -1,45 +1,24 @@
 //! Pages straight from the kernel.
 
 use super::keeping_errno;
-use std::ptr::{self, NonNull};
-
-/// Whether [`map`] returns zeroed memory.
-pub const MAPS_ARE_ZEROED: bool = true;
+use crate::sys::pages;
+use std::ptr::NonNull;
 
 pub fn page_bytes() -> usize {
     // SAFETY: `getauxval` has no preconditions.
     (unsafe { libc::getauxval(libc::AT_PAGESZ) } as usize).max(4096)
 }
 
-/// Maps `bytes` at a multiple of `align`. Both are multiples of the page size.
+/// See [`pages::map`].
 pub fn map(bytes: usize, align: usize) -> Option<NonNull<u8>> {
-    keeping_errno(|| {
-        let padded = bytes.checked_add(align)?;
-        let access = libc::PROT_READ | libc::PROT_WRITE;
-        let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
-        // SAFETY: a new anonymous mapping disturbs no other.
-        let base = unsafe { libc::mmap(ptr::null_mut(), padded, access, flags, -1, 0) };
-        if base == libc::MAP_FAILED {
-            return None;
-        }
-        // The highest aligned place, so that successive mappings adjoin and the kernel joins them.
-        let head = align - base.addr() % align;
-        let start = base.wrapping_byte_add(head);
-        // SAFETY: the head is part of the new mapping, and unused.
-        unsafe { libc::munmap(base, head) };
-        if head < align {
-            // SAFETY: so is the tail.
-            unsafe { libc::munmap(start.wrapping_byte_add(bytes), align - head) };
-        }
-        NonNull::new(start.cast())
-    })
+    keeping_errno(|| pages::map(bytes, align))
 }
 
 /// # Safety
-/// The memory came from [`map`] with this size, and is no longer used.
-pub unsafe fn unmap(start: NonNull<u8>, bytes: usize, _align: usize) {
+/// As for [`pages::unmap`].
+pub unsafe fn unmap(start: NonNull<u8>, bytes: usize, align: usize) {
     // SAFETY: the caller's promise.
-    keeping_errno(|| unsafe { libc::munmap(start.as_ptr().cast(), bytes) });
+    keeping_errno(|| unsafe { pages::unmap(start, bytes, align) });
 }
 
 /// Commits pages that are about to be filled, in one call in place of a fault for each.

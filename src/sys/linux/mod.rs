@@ -13,9 +13,7 @@ pub mod stop;
 mod tasks;
 mod thread;
 
-pub use memory::{
-    MAPS_ARE_ZEROED, has_room_for, map, page_bytes, prefault, prefer_huge_pages, unmap,
-};
+pub use memory::{has_room_for, map, page_bytes, prefault, prefer_huge_pages, unmap};
 pub use modules::{UnwindTables, keep_loaded, loaded_modules, offset_in_program, unwind_tables};
 pub use process::{
     address_space_limit, at_exit, break_address, coarse_ms, malloc_is_glibcs,
