@@ -1,7 +1,6 @@
 //! CPU time over the plain system allocator, for each mode and for the peers that build on stable.
 //!
-//! `cargo bench --bench race [WORKLOAD...]`. heaptrack and gcc's LeakSanitizer take part if
-//! they are installed.
+//! `cargo bench --bench race [WORKLOAD...]`. heaptrack takes part if it is installed.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -15,16 +14,15 @@ struct Contestant {
     program: &'static str,
     mode: &'static str,
     wrapper: Option<&'static str>,
-    preload: &'static str,
     /// Slow contestants do this much less work.
     divisor: u32,
 }
 
 const fn plain(name: &'static str, program: &'static str, mode: &'static str) -> Contestant {
-    Contestant { name, program, mode, wrapper: None, preload: "", divisor: 1 }
+    Contestant { name, program, mode, wrapper: None, divisor: 1 }
 }
 
-const CONTESTANTS: [Contestant; 10] = [
+const CONTESTANTS: [Contestant; 9] = [
     plain("System (ns)", "system", ""),
     plain("memledger off", "memledger", "off"),
     plain("memledger counters", "memledger", "counters"),
@@ -33,7 +31,6 @@ const CONTESTANTS: [Contestant; 10] = [
     plain("stats_alloc", "stats_alloc", ""),
     plain("peak_alloc", "peak_alloc", ""),
     Contestant { wrapper: Some("heaptrack"), divisor: 32, ..plain("heaptrack", "system", "") },
-    Contestant { preload: "liblsan.so.0", divisor: 8, ..plain("LeakSanitizer", "system", "") },
     Contestant { divisor: 32, ..plain("dhat", "dhat", "") },
 ];
 
@@ -47,7 +44,7 @@ fn build() -> PathBuf {
     target.join("release/examples")
 }
 
-/// Nanoseconds and peak resident bytes for each operation. `None` if the tool is not installed.
+/// Nanoseconds and peak resident bytes for each operation. `None` if its wrapper is not installed.
 fn run(folder: &Path, contestant: &Contestant, workload: &str) -> Option<(f64, f64)> {
     let (program, scratch) = (folder.join(contestant.program), tempfile::tempdir().unwrap());
     let mut command = Command::new(contestant.wrapper.map_or(program.as_path(), Path::new));
@@ -58,11 +55,7 @@ fn run(folder: &Path, contestant: &Contestant, workload: &str) -> Option<(f64, f
         .env("MEMLEDGER_MODE", contestant.mode)
         .env("MEMLEDGER_SUMMARY", "off")
         .current_dir(&scratch);
-    let output = command.env("LD_PRELOAD", contestant.preload).output().ok()?;
-    if String::from_utf8_lossy(&output.stderr).contains("cannot be preloaded") {
-        return None;
-    }
-    let output = String::from_utf8(output.stdout).unwrap();
+    let output = String::from_utf8(command.output().ok()?.stdout).unwrap();
     let result = output.lines().find_map(|line| line.strip_prefix("result ")?.split_once(' '));
     let (time, bytes) =
         result.unwrap_or_else(|| panic!("{} failed on {workload}", contestant.name));
