@@ -165,11 +165,8 @@ impl Walker {
         *step = Step::new(at.pc, at.sp, at.fp, rule);
         at.taken += 1;
         // SAFETY: the stack pointer is within the bounds.
-        match rule
-            .is_plain()
-            .then(|| unsafe { cursor::caller_of(at.sp, at.fp, rule, self.bounds.end) })
-            .flatten()
-        {
+        let step = || unsafe { cursor::caller_of(at.sp, at.fp, rule, self.bounds.end) };
+        match rule.is_plain().then(step).flatten() {
             Some(caller) => (at.pc, at.sp, at.fp) = caller,
             None if rule == Rule::ROOT => {
                 return ControlFlow::Break(self.start_over(at.taken, End::Root));
