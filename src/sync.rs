@@ -178,6 +178,11 @@ impl Count {
     }
 }
 
+/// Tells the compiler that the branch which calls this is seldom taken.
+#[cold]
+#[inline(always)]
+pub fn rarely() {}
+
 /// A count as a figure. One read while threads are at work can be briefly below zero.
 pub fn figure(count: i64) -> u64 {
     count.max(0) as u64

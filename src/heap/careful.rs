@@ -55,7 +55,7 @@ fn begin(settings: &Settings, inner: Inner) {
 
 fn finish(block: *mut u8, old_size: Option<usize>, size: usize, start: &Registers) -> *mut u8 {
     match inside::enter() {
-        Some(mut inside) if block.is_null() => failure::record(&mut inside, size, start),
+        Some(mut inside) if block.is_null() => failure::record_from(&mut inside, size, start),
         Some(mut inside) => record(&mut inside, block.addr(), old_size, size, start),
         None => stray::allocated(block, old_size, size),
     }
@@ -72,16 +72,16 @@ pub fn record(
 ) {
     let (thread, config) = (inside.thread, config::get());
     let mut site = match config.mode() {
-        Mode::Full => full::attribute(inside, address, size, start),
+        Mode::Full => {
+            let site = inside.site(HEAP_ID, SiteRole::Stack, *start);
+            full::attribute(inside, address, size, site);
+            site
+        }
         mode => sample_or_count(inside, mode, address, size, start),
     };
-    let (counters, delta) = (&thread.counters, size as i64 - old_size.unwrap_or(0) as i64);
-    counters.count_block(size as i64);
-    counters.sums.reallocs.add(old_size.is_some().into());
-    if counters.shift(delta) {
-        counters.publish();
-    }
+    thread.counters.count(old_size, size);
     if !inside.measuring.is_empty() {
+        let delta = size as i64 - old_size.unwrap_or(0) as i64;
         if site == NO_SITE || inside.is_paused() {
             site = inside.site_of_stack(
                 Place { account: HEAP_ID, scope: inside.scope, role: SiteRole::Stack },
@@ -95,6 +95,7 @@ pub fn record(
                 .for_each(|closure| closure.allocated(site, size as u64, delta))
         });
     }
+    full::degrade_if_exhausted(inside);
     let kind = if old_size.is_some() { EventKind::Realloc } else { EventKind::Alloc };
     logs::event(kind, HEAP_ID, Some(Key::new(address as u64)), size as u64, site, thread.maker());
 }
@@ -113,7 +114,7 @@ fn sample_or_count(
     if mode == Mode::Sampled && sampler::is_due(inside, before, before.wrapping_add(size as i64)) {
         site = inside.site(HEAP_ID, SiteRole::Stack, *start);
         weight = Weight::sampled(size as u64, config::get().settings.sample_period);
-        thread.tallies.share(site).tally.allocated(HEAP.epoch.get(), weight);
+        inside.shares.of(site).tally.allocated(HEAP.epoch.get(), weight);
         sampler::insert(address, full::new_record(thread, size, site));
     }
     if scope != NO_SCOPE {
@@ -134,7 +135,7 @@ fn take(inside: &mut Inside, address: usize) -> Option<Record> {
 }
 
 /// Takes a block out of its site and scope, and returns the site.
-fn credit(inside: &Inside, record: Option<Record>, size: usize) -> u32 {
+fn credit(inside: &mut Inside, record: Option<Record>, size: usize) -> u32 {
     let Some(record) = record else {
         full::forget_unrecorded(size);
         return NO_SITE;
@@ -146,17 +147,14 @@ fn credit(inside: &Inside, record: Option<Record>, size: usize) -> u32 {
     } else {
         Weight::whole(record.size())
     };
-    full::credit(inside.thread, record, weight);
+    full::credit(inside, record, weight);
     record.site()
 }
 
 pub fn record_free(inside: &mut Inside, address: usize, size: usize) {
     let (thread, record) = (inside.thread, take(inside, address));
     let site = credit(inside, record, size);
-    thread.counters.sums.frees.add(1);
-    if thread.counters.fall(size as i64) {
-        thread.counters.publish();
-    }
+    thread.counters.count_free(size as i64);
     inside.measuring.iter_mut().for_each(|closure| closure.net_bytes -= size as i64);
     logs::event(
         EventKind::Free,
@@ -224,7 +222,7 @@ pub unsafe fn reallocate(
     });
     match (taken, inside::enter()) {
         (Some((_, old)), Some(mut inside)) if !moved.is_null() => {
-            credit(&inside, old, layout.size());
+            credit(&mut inside, old, layout.size());
             record(&mut inside, moved.addr(), Some(layout.size()), new_size, start);
         }
         (Some((_, old)), Some(mut inside)) => {
@@ -236,7 +234,7 @@ pub unsafe fn reallocate(
                     blocks::insert_in_map(block.addr(), old)
                 }
             });
-            failure::record(&mut inside, new_size, start);
+            failure::record_from(&mut inside, new_size, start);
         }
         _ => stray::allocated(moved, Some(layout.size()), new_size),
     }

@@ -75,11 +75,12 @@ pub fn reallocated(block: *mut u8, old_size: usize, size: usize) -> *mut u8 {
 }
 
 /// For a failure, a sample that is due, or a scope.
+#[cold]
 #[inline(never)]
 fn attend(route: Route, block: *mut u8, old_size: Option<usize>, size: usize) -> *mut u8 {
     let start = Registers::here();
     match inside::enter_from(route) {
-        Some(mut inside) if block.is_null() => failure::record(&mut inside, size, &start),
+        Some(mut inside) if block.is_null() => failure::record_from(&mut inside, size, &start),
         Some(mut inside) => careful::record(&mut inside, block.addr(), old_size, size, &start),
         None => {
             route::set(route);
@@ -94,29 +95,29 @@ pub fn may_be_sampled(address: usize) -> bool {
     sampler::may_hold(address)
 }
 
-/// Counts a block that is about to be freed.
+/// Counts a block that is about to be freed. It calls nothing, so the usual path saves no registers.
 #[cfg_attr(not(debug_assertions), inline(always))]
 #[cfg_attr(debug_assertions, inline(never))]
-pub fn freeing(address: usize, size: usize) {
-    with_counters(
-        |counters, route| {
-            (route == Route::Counters || !may_be_sampled(address)).then(|| {
-                counters.sums.frees.add(1);
-                leave(route, counters.fall(size as i64), ());
-            })
-        },
-        |route| free_sampled(route, address, size),
-    );
+pub fn try_free(route: Route, address: usize, size: usize) -> Freeing {
+    let Some(thread) = inside::current_thread() else { return Freeing::Declined };
+    if route == Route::Sampled && may_be_sampled(address) {
+        return Freeing::Declined;
+    }
+    route::set(Route::Busy);
+    let is_counted = thread.counters.try_count_free(size as i64);
+    route::set(route);
+    match is_counted {
+        false => Freeing::Declined,
+        true if deferred::is_waiting() => Freeing::CountedWithWorkWaiting,
+        true => Freeing::Counted,
+    }
 }
 
-#[cold]
-#[inline(never)]
-fn free_sampled(route: Route, address: usize, size: usize) {
-    match inside::enter_from(route) {
-        Some(mut inside) => careful::record_free(&mut inside, address, size),
-        None => {
-            route::set(route);
-            stray::freeing(size);
-        }
-    }
+/// How [`try_free`] went.
+pub enum Freeing {
+    Counted,
+    /// A signal handler has left work for [`deferred::run`].
+    CountedWithWorkWaiting,
+    /// Nothing has changed: the block may be sampled, or the counts must be published.
+    Declined,
 }

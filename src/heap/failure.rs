@@ -17,10 +17,15 @@ const TOP_SITES: usize = 5;
 const FRAMES_SHOWN: usize = 24;
 
 #[cold]
-pub fn record(inside: &mut Inside, size: usize, start: &Registers) {
+pub fn record_from(inside: &mut Inside, size: usize, start: &Registers) {
+    let site = inside.site(HEAP_ID, SiteRole::Stack, *start);
+    record(inside, size, site);
+}
+
+#[cold]
+pub fn record(inside: &mut Inside, size: usize, site: u32) {
     static NOTED: AtomicBool = AtomicBool::new(false);
     inside.thread.counters.publish_if_changed();
-    let site = inside.site(HEAP_ID, SiteRole::Stack, *start);
     let wanted =
         Block { size: size as u64, site, maker: inside.thread.maker(), ..Block::default() };
     own::within(Pool::Tables, || Book::fail(&HEAP, &wanted, true));
@@ -91,8 +96,7 @@ fn write_note(note: &mut Note, size: usize, asked_at: u32) -> fmt::Result {
             .and_then(|site| site.place())
             .is_some_and(|place| place.account == HEAP_ID)
         {
-            top[TOP_SITES - 1] =
-                top[TOP_SITES - 1].max((sites::live_bytes(id, thread::tally_caches()), id));
+            top[TOP_SITES - 1] = top[TOP_SITES - 1].max((thread::live_bytes_of(id), id));
             top.sort_unstable_by(|a, b| b.cmp(a));
         }
     }

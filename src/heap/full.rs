@@ -1,10 +1,13 @@
 //! `full` mode: a record and a stack for every block.
 
-use super::{failure, stray, wipe};
+#![deny(unsafe_code)]
+
+use super::{failure, stray};
 use crate::ledger::accounts::{HEAP, HEAP_ID};
 use crate::ledger::blocks::{self, Record};
 use crate::ledger::inside::{self, Inside};
 use crate::ledger::scopes::NO_SCOPE;
+use crate::ledger::sites::NO_SITE;
 use crate::ledger::tally::Weight;
 use crate::ledger::thread::Thread;
 use crate::ledger::{config, thread_names, totals};
@@ -12,69 +15,111 @@ use crate::own::{Route, granules};
 use crate::report::SiteRole;
 use crate::stack::Registers;
 use crate::sys;
-use std::alloc::Layout;
+use std::sync::atomic::Ordering::Relaxed;
+
+/// The site of the block that is about to be made. Finding it mostly misses the processor's
+/// cache, and the inner allocator can do its work meanwhile.
+#[cfg_attr(not(debug_assertions), inline(always))]
+#[cfg_attr(debug_assertions, inline(never))]
+pub fn site(start: Registers) -> u32 {
+    let Some(mut inside) = inside::enter_from(Route::Full) else { return NO_SITE };
+    inside.site(HEAP_ID, SiteRole::Stack, start)
+}
 
 /// Records a block that the inner allocator has just made, or failed to. Returns it.
 #[cfg_attr(not(debug_assertions), inline(always))]
 #[cfg_attr(debug_assertions, inline(never))]
-pub fn allocated(block: *mut u8, size: usize, start: &Registers) -> *mut u8 {
+pub fn allocated(block: *mut u8, size: usize, site: u32) -> *mut u8 {
     match inside::enter_from(Route::Full) {
-        Some(mut inside) if block.is_null() => failure::record(&mut inside, size, start),
+        Some(mut inside) if block.is_null() => failure::record(&mut inside, size, site),
         Some(mut inside) => {
-            attribute(&mut inside, block.addr(), size, start);
-            let counters = &inside.thread.counters;
-            counters.count_block(size as i64);
-            if counters.rise(size as i64) {
-                counters.publish();
-            }
-            if granules::exhausted() {
-                inside.choose_route();
-                blocks::forget_all();
-            }
+            attribute(&mut inside, block.addr(), size, site);
+            inside.thread.counters.count(None, size);
+            degrade_if_exhausted(&mut inside);
         }
         None => stray::allocated(block, None, size),
     }
     block
 }
 
-/// # Safety
-/// The block is the program's, with this layout, and is about to be freed.
+/// Takes a block that is about to be freed out of the books.
 #[cfg_attr(not(debug_assertions), inline(always))]
 #[cfg_attr(debug_assertions, inline(never))]
-pub unsafe fn freeing(block: *mut u8, layout: Layout) {
-    let size = layout.size();
+pub fn freeing(address: usize, size: usize) {
     if let Some(mut inside) = inside::enter_from(Route::Full) {
-        let thread = inside.thread;
-        match take(&mut inside, block.addr()) {
-            Some(record) => credit(thread, record, Weight::whole(record.size())),
-            None => forget_unrecorded(size),
-        }
-        thread.counters.sums.frees.add(1);
-        if thread.counters.fall(size as i64) {
-            thread.counters.publish();
-        }
+        let record = take(&mut inside, address);
+        credit_whole(&mut inside, record, size);
+        inside.thread.counters.count_free(size as i64);
     } else {
         stray::freeing(size);
     }
-    // SAFETY: the caller's promise.
-    unsafe { wipe::before_free(block, layout) };
 }
 
-/// Enters a block in its site and scope, and returns the site. It comes before the counters,
-/// which may start an epoch that the block belongs in.
+/// A realloc whose block is with the inner allocator.
+pub struct Moving {
+    address: usize,
+    size: usize,
+    record: Option<Record>,
+    site: u32,
+}
+
+/// The record goes first: once the block has moved, another thread may be given its address.
+#[cfg_attr(not(debug_assertions), inline(always))]
+#[cfg_attr(debug_assertions, inline(never))]
+pub fn moving(address: usize, size: usize, start: Registers) -> Moving {
+    let Some(mut inside) = inside::enter_from(Route::Full) else {
+        return Moving { address, size, record: None, site: NO_SITE };
+    };
+    let site = inside.site(HEAP_ID, SiteRole::Stack, start);
+    inside.thread.reallocating.store(true, Relaxed);
+    Moving { address, size, record: take(&mut inside, address), site }
+}
+
+/// Records how a realloc ended. Returns `block`.
+#[cfg_attr(not(debug_assertions), inline(always))]
+#[cfg_attr(debug_assertions, inline(never))]
+pub fn moved(old: Moving, block: *mut u8, size: usize) -> *mut u8 {
+    let Some(mut inside) = inside::enter_from(Route::Full) else {
+        stray::allocated(block, Some(old.size), size);
+        return block;
+    };
+    if block.is_null() {
+        old.record.inspect(|&record| blocks::insert_in_map(old.address, record));
+        failure::record(&mut inside, size, old.site);
+    } else {
+        credit_whole(&mut inside, old.record, old.size);
+        attribute(&mut inside, block.addr(), size, old.site);
+        inside.thread.counters.count(Some(old.size), size);
+        degrade_if_exhausted(&mut inside);
+    }
+    inside.thread.reallocating.store(false, Relaxed);
+    block
+}
+
+/// Enters a block in its site and scope. It comes before the counters, which may start an epoch
+/// that the block belongs in.
 #[inline(always)]
-pub fn attribute(inside: &mut Inside, address: usize, size: usize, start: &Registers) -> u32 {
+pub fn attribute(inside: &mut Inside, address: usize, size: usize, site: u32) {
     let thread = inside.thread;
-    let site = inside.site(HEAP_ID, SiteRole::Stack, *start);
-    let share = thread.tallies.share(site);
+    thread.sizes.count(size as u64);
+    totals::HEAP_SIZE_RANGE.include(size as u64);
+    blocks::insert(inside.buffer, address, new_record(thread, size, site));
+    let share = inside.shares.of(site);
     share.tally.allocated(HEAP.epoch.get(), Weight::whole(size as u64));
     if share.scope() != NO_SCOPE {
         thread.scopes.allocated(share.scope(), size as i64, size as i64);
     }
-    thread.sizes.count(size as u64);
-    totals::HEAP_SIZE_RANGE.include(size as u64);
-    blocks::insert(thread.buffer, address, new_record(thread, size, site));
-    site
+}
+
+/// Once the tracker is out of memory: stops recording this thread's blocks, and frees the records.
+#[inline(always)]
+pub fn degrade_if_exhausted(inside: &mut Inside) {
+    if granules::exhausted() {
+        inside.choose_route();
+        if !std::mem::replace(&mut inside.is_degraded, true) {
+            blocks::forget_all();
+        }
+    }
 }
 
 #[inline(always)]
@@ -84,7 +129,7 @@ pub fn new_record(thread: &Thread, size: usize, site: u32) -> Record {
 
 #[inline(always)]
 pub fn take(inside: &mut Inside, address: usize) -> Option<Record> {
-    blocks::take_from(inside.thread.buffer, address).or_else(|| {
+    blocks::take_from(inside.buffer, address).or_else(|| {
         let record = blocks::take(address)?;
         // The first thing that a thread of std's frees is the box that its parent started it with.
         if std::mem::take(&mut inside.is_new) {
@@ -94,14 +139,22 @@ pub fn take(inside: &mut Inside, address: usize) -> Option<Record> {
     })
 }
 
+#[inline(always)]
+fn credit_whole(inside: &mut Inside, record: Option<Record>, size: usize) {
+    match record {
+        Some(record) => credit(inside, record, Weight::whole(record.size())),
+        None => forget_unrecorded(size),
+    }
+}
+
 /// Takes a freed block out of the site and scope that made it.
 #[inline(always)]
-pub fn credit(thread: &Thread, record: Record, weight: Weight) {
-    let share = thread.tallies.share(record.site());
+pub fn credit(inside: &mut Inside, record: Record, weight: Weight) {
+    let share = inside.shares.of(record.site());
     let age_ms = sys::coarse_ms().wrapping_sub(record.born_ms());
     share.tally.freed(HEAP.epoch.get(), weight, age_ms);
     if share.scope() != NO_SCOPE {
-        thread.scopes.freed(share.scope(), weight);
+        inside.thread.scopes.freed(share.scope(), weight);
     }
 }
 

@@ -9,6 +9,7 @@ use crate::hash::{SPREAD, mix};
 use crate::ledger::blocks::{self, Record};
 use crate::ledger::config;
 use crate::ledger::thread::Private;
+use crate::sync::rarely;
 use crate::sys;
 use std::sync::atomic::{AtomicU16, Ordering::Relaxed};
 
@@ -24,7 +25,11 @@ fn counts_of(address: usize) -> [&'static AtomicU16; 2] {
 
 #[inline(always)]
 pub fn may_hold(address: usize) -> bool {
-    counts_of(address).iter().all(|count| count.load(Relaxed) != 0)
+    let [by_page, by_block] = counts_of(address);
+    by_page.load(Relaxed) != 0 && {
+        rarely();
+        by_block.load(Relaxed) != 0
+    }
 }
 
 pub fn insert(address: usize, record: Record) {

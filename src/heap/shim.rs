@@ -1,6 +1,7 @@
 //! The global allocator. It is generic, so it is compiled with the user's crate, and kept thin.
 
-use super::{careful, counting, full};
+use super::counting::Freeing;
+use super::{careful, counting, full, wipe};
 use crate::ledger::config::Inner;
 use crate::own::{Route, deferred, granules, route};
 use crate::settings::Settings;
@@ -96,7 +97,9 @@ impl<A: GlobalAlloc> Tracker<A> {
             // SAFETY: the caller's promise.
             Route::Counters | Route::Sampled => unsafe { self.allocate_counted::<ZEROED>(layout) },
             // SAFETY: the caller's promise.
-            _ => unsafe { self.allocate_traced::<ZEROED>(layout) },
+            Route::Full => unsafe { self.allocate_traced::<ZEROED>(layout) },
+            // SAFETY: the caller's promise.
+            _ => unsafe { self.allocate_carefully::<ZEROED>(layout) },
         }
     }
 
@@ -112,14 +115,21 @@ impl<A: GlobalAlloc> Tracker<A> {
     /// As for [`GlobalAlloc::alloc`].
     #[inline(never)]
     unsafe fn allocate_traced<const ZEROED: bool>(&self, layout: Layout) -> *mut u8 {
+        let site = full::site(Registers::here());
+        // SAFETY: the caller's promise.
+        full::allocated(unsafe { self.forward::<ZEROED>(layout) }, layout.size(), site)
+    }
+
+    /// # Safety
+    /// As for [`GlobalAlloc::alloc`].
+    #[cold]
+    #[inline(never)]
+    unsafe fn allocate_carefully<const ZEROED: bool>(&self, layout: Layout) -> *mut u8 {
         // SAFETY: the caller's promise.
         let forward = || unsafe { self.forward::<ZEROED>(layout) };
         let start = Registers::here();
-        let block = if matches!(current_route(), Route::Full) {
-            full::allocated(forward(), layout.size(), &start)
-        } else {
-            careful::allocate(&self.settings, self.kind(), layout, ZEROED, &start, &forward)
-        };
+        let block =
+            careful::allocate(&self.settings, self.kind(), layout, ZEROED, &start, &forward);
         // This frame must outlive the walk that starts from it.
         std::hint::black_box(&start);
         block
@@ -127,9 +137,24 @@ impl<A: GlobalAlloc> Tracker<A> {
 
     /// # Safety
     /// As for [`GlobalAlloc::dealloc`].
+    #[inline(always)]
+    unsafe fn free_counted(&self, block: *mut u8, layout: Layout, route: Route) {
+        // SAFETY: the caller's promise.
+        unsafe {
+            match counting::try_free(route, block.addr(), layout.size()) {
+                Freeing::Counted => self.inner.dealloc(block, layout),
+                Freeing::CountedWithWorkWaiting => self.free_after_waiting_work(block, layout),
+                Freeing::Declined => self.free_carefully(block, layout),
+            }
+        }
+    }
+
+    /// # Safety
+    /// As for [`GlobalAlloc::dealloc`].
+    #[cold]
     #[inline(never)]
-    unsafe fn free_counted(&self, block: *mut u8, layout: Layout) {
-        counting::freeing(block.addr(), layout.size());
+    unsafe fn free_after_waiting_work(&self, block: *mut u8, layout: Layout) {
+        deferred::run();
         // SAFETY: the caller's promise.
         unsafe { self.inner.dealloc(block, layout) };
     }
@@ -137,17 +162,27 @@ impl<A: GlobalAlloc> Tracker<A> {
     /// # Safety
     /// As for [`GlobalAlloc::dealloc`].
     #[inline(never)]
-    unsafe fn free_traced(&self, block: *mut u8, layout: Layout, route: Route) {
+    unsafe fn free_traced(&self, block: *mut u8, layout: Layout) {
+        full::freeing(block.addr(), layout.size());
         // SAFETY: the caller's promise.
         unsafe {
-            if matches!(route, Route::Full) {
-                full::freeing(block, layout);
-            } else if careful::must_keep(block) {
-                return self.free_later(block, layout);
-            } else if !careful::freeing(block, layout) {
-                return;
-            }
+            wipe::before_free(block, layout);
             self.inner.dealloc(block, layout);
+        }
+    }
+
+    /// # Safety
+    /// As for [`GlobalAlloc::dealloc`].
+    #[cold]
+    #[inline(never)]
+    unsafe fn free_carefully(&self, block: *mut u8, layout: Layout) {
+        // SAFETY: the caller's promise.
+        unsafe {
+            if careful::must_keep(block) {
+                self.free_later(block, layout);
+            } else if careful::freeing(block, layout) {
+                self.inner.dealloc(block, layout);
+            }
         }
     }
 
@@ -167,6 +202,44 @@ impl<A: GlobalAlloc> Tracker<A> {
         };
         let shape = (layout.size() as u64) << 6 | u64::from(layout.align().trailing_zeros());
         deferred::push(free_now, [std::ptr::from_ref(self) as u64, block as u64, shape]);
+    }
+
+    /// # Safety
+    /// As for [`GlobalAlloc::realloc`].
+    #[inline(never)]
+    unsafe fn resize_counted(&self, block: *mut u8, layout: Layout, new_size: usize) -> *mut u8 {
+        // SAFETY: the caller's promise.
+        let moved = unsafe { self.inner.realloc(block, layout, new_size) };
+        counting::reallocated(moved, layout.size(), new_size)
+    }
+
+    /// # Safety
+    /// As for [`GlobalAlloc::realloc`].
+    #[inline(never)]
+    unsafe fn resize_traced(&self, block: *mut u8, layout: Layout, new_size: usize) -> *mut u8 {
+        let old = full::moving(block.addr(), layout.size(), Registers::here());
+        // SAFETY: the caller's promise.
+        let forward = || unsafe { self.inner.realloc(block, layout, new_size) };
+        // SAFETY: the caller's promise.
+        let moved = unsafe { wipe::around_realloc(block, layout, new_size, forward) };
+        full::moved(old, moved, new_size)
+    }
+
+    /// # Safety
+    /// As for [`GlobalAlloc::realloc`].
+    #[inline(never)]
+    unsafe fn resize_carefully(&self, block: *mut u8, layout: Layout, new_size: usize) -> *mut u8 {
+        if careful::must_keep(block) {
+            // SAFETY: the caller's promise.
+            return unsafe { self.copy_and_free(block, layout, new_size) };
+        }
+        // SAFETY: the caller's promise.
+        let forward = || unsafe { self.inner.realloc(block, layout, new_size) };
+        let start = Registers::here();
+        // SAFETY: the caller's promise.
+        let moved = unsafe { careful::reallocate(block, layout, new_size, &start, &forward) };
+        std::hint::black_box(&start);
+        moved
     }
 
     /// A realloc as an alloc and a free, so that the free can wait.
@@ -216,32 +289,27 @@ unsafe impl<A: GlobalAlloc> GlobalAlloc for Tracker<A> {
             // SAFETY: the caller's promise.
             Route::Off => unsafe { self.inner.dealloc(block, layout) },
             // SAFETY: the caller's promise.
-            Route::Counters | Route::Sampled => unsafe { self.free_counted(block, layout) },
+            route @ (Route::Counters | Route::Sampled) => unsafe {
+                self.free_counted(block, layout, route)
+            },
             // SAFETY: the caller's promise.
-            route => unsafe { self.free_traced(block, layout, route) },
+            Route::Full => unsafe { self.free_traced(block, layout) },
+            // SAFETY: the caller's promise.
+            _ => unsafe { self.free_carefully(block, layout) },
         }
     }
 
-    #[inline(never)]
+    #[inline]
     unsafe fn realloc(&self, block: *mut u8, layout: Layout, new_size: usize) -> *mut u8 {
         // SAFETY: the caller's promise.
-        let forward = || unsafe { self.inner.realloc(block, layout, new_size) };
-        match route_for(block) {
-            Route::Off => forward(),
-            Route::Counters | Route::Sampled if !counting::may_be_sampled(block.addr()) => {
-                counting::reallocated(forward(), layout.size(), new_size)
-            }
-            // SAFETY: the caller's promise.
-            Route::Busy | Route::Tables | Route::Reports if careful::must_keep(block) => unsafe {
-                self.copy_and_free(block, layout, new_size)
-            },
-            _ => {
-                let start = Registers::here();
-                // SAFETY: the caller's promise.
-                let moved =
-                    unsafe { careful::reallocate(block, layout, new_size, &start, &forward) };
-                std::hint::black_box(&start);
-                moved
+        unsafe {
+            match route_for(block) {
+                Route::Off => self.inner.realloc(block, layout, new_size),
+                Route::Counters | Route::Sampled if !counting::may_be_sampled(block.addr()) => {
+                    self.resize_counted(block, layout, new_size)
+                }
+                Route::Full => self.resize_traced(block, layout, new_size),
+                _ => self.resize_carefully(block, layout, new_size),
             }
         }
     }

@@ -26,7 +26,8 @@ fn may_hold_pointers(layout: Layout) -> bool {
 
 /// # Safety
 /// The block has this layout, and its owner is done with it.
-#[inline(always)]
+#[cfg_attr(not(debug_assertions), inline(always))]
+#[cfg_attr(debug_assertions, inline(never))]
 pub unsafe fn before_free(block: *mut u8, layout: Layout) {
     let size = layout.size();
     if size <= WIPE_UP_TO.load(Relaxed) && (size <= MOST_CACHED_BYTES || may_hold_pointers(layout))
@@ -48,7 +49,7 @@ pub unsafe fn around_realloc(
     block: *mut u8,
     layout: Layout,
     new_size: usize,
-    forward: &dyn Fn() -> *mut u8,
+    forward: impl FnOnce() -> *mut u8,
 ) -> *mut u8 {
     let size = layout.size();
     if !may_hold_pointers(layout) || size > MOST_CACHED_BYTES.min(WIPE_UP_TO.load(Relaxed)) {

@@ -59,7 +59,7 @@ impl Sums {
 pub struct Counters {
     /// Bytes allocated less bytes freed, since the last publishing.
     delta: Count,
-    /// The most that `delta` has been. Never above `ceiling`.
+    /// The most that `delta` has been.
     high: Count,
     floor: Count,
     /// When `sums.bytes` reaches this, an allocation needs more than counting.
@@ -75,12 +75,9 @@ impl Counters {
     #[must_use]
     pub fn rise(&self, bytes: i64) -> bool {
         let delta = self.delta.add(bytes);
-        if delta <= self.high.get() {
-            return false;
-        }
         let due = delta > self.ceiling.get();
         if !due {
-            self.high.set(delta);
+            self.high.set(delta.max(self.high.get()));
         }
         due
     }
@@ -99,10 +96,29 @@ impl Counters {
         if bytes < 0 { self.fall(bytes.wrapping_neg()) } else { self.rise(bytes) }
     }
 
+    /// Counts a new block, or with `old_size` a resized one.
     #[inline(always)]
-    pub fn count_block(&self, bytes: i64) {
+    pub fn count(&self, old_size: Option<usize>, size: usize) {
         self.sums.blocks.add(1);
-        self.sums.bytes.add(bytes);
+        self.sums.bytes.add(size as i64);
+        let due = match old_size {
+            None => self.rise(size as i64),
+            Some(old_size) => {
+                self.sums.reallocs.add(1);
+                self.shift(size as i64 - old_size as i64)
+            }
+        };
+        if due {
+            self.publish();
+        }
+    }
+
+    #[inline(always)]
+    pub fn count_free(&self, bytes: i64) {
+        self.sums.frees.add(1);
+        if self.fall(bytes) {
+            self.publish();
+        }
     }
 
     /// Counts a new block, unless it needs more than counting.
@@ -113,6 +129,18 @@ impl Counters {
         if is_plain {
             self.sums.bytes.set(total);
             self.sums.blocks.add(1);
+        }
+        is_plain
+    }
+
+    /// Counts a free, unless it would have to be published.
+    #[inline(always)]
+    pub fn try_count_free(&self, bytes: i64) -> bool {
+        let delta = self.delta.get().wrapping_sub(bytes);
+        let is_plain = delta >= self.floor.get();
+        if is_plain {
+            self.delta.set(delta);
+            self.sums.frees.add(1);
         }
         is_plain
     }

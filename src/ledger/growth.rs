@@ -6,7 +6,7 @@
 
 #![deny(unsafe_code)]
 
-use super::{accounts, config, sites, thread, totals};
+use super::{accounts, config, thread, totals};
 use crate::hash::{self, Map};
 use crate::sync::{Count, LockVisitor, SpinLock, figure};
 
@@ -109,7 +109,7 @@ pub fn step() {
     }
     let index = readings.count;
     readings.count += 1;
-    for (id, figures) in (0..).zip(sites::read_all(thread::tally_caches())) {
+    for (id, figures) in (0..).zip(thread::site_figures()) {
         if figures.live.bytes > 0 || readings.sites.contains_key(&id) {
             readings.sites.entry(id).or_default().add(index, figures.live.bytes);
         }

@@ -21,6 +21,7 @@ pub mod scope_stack;
 pub mod scopes;
 pub mod series;
 mod sharded;
+pub mod shares;
 pub mod sites;
 pub mod sizes;
 pub mod tally;

@@ -48,7 +48,7 @@ pub fn all() {
     }
     totals::reset_heap();
     thread::reset_names();
-    for (id, figures) in (0..).zip(sites::read_all(thread::tally_caches())) {
+    for (id, figures) in (0..).zip(thread::site_figures()) {
         sites::with_tally(id, |tally| tally.add_totals(figures, -1));
     }
     for (row, scope, _) in scopes::rows() {

@@ -7,10 +7,10 @@ use super::recent_sites;
 use super::sharded::Sharded;
 use super::tally::{Figures, Tally};
 use crate::hash::mix;
-use crate::own::{Table, granules, zeroable};
+use crate::own::{Table, granules};
 use crate::report::SiteRole;
 use crate::stack::Stack;
-use crate::sync::{Count, LockVisitor, Locked, SpinLock};
+use crate::sync::{LockVisitor, Locked, SpinLock};
 use crossbeam_utils::CachePadded;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -145,24 +145,14 @@ pub fn with_tally(id: u32, change: impl FnOnce(&Tally)) {
     }
 }
 
-/// The figures of each site, at its id, with the shares in `caches` added in.
-pub fn read_all(caches: impl Iterator<Item = &'static TallyCache>) -> Vec<Figures> {
+/// Runs `work` while no shared tally can change.
+pub(super) fn with_all_tallies<R>(work: impl FnOnce() -> R) -> R {
     let _guards: [_; STRIPES] = std::array::from_fn(|stripe| TALLY_LOCKS[stripe].lock());
-    let heap_epoch = HEAP.epoch.get();
-    let mut figures = vec![Figures::default()];
-    figures.reserve_exact(SITES.len());
-    figures.extend((1..=SITES.len() as u32).map(|id| read_shared(id, heap_epoch)));
-    for share in caches.flat_map(|cache| &cache.shares) {
-        if let Some(sum) =
-            figures.get_mut(share.site() as usize).filter(|_| share.site() != NO_SITE)
-        {
-            sum.add(&share.tally.read(heap_epoch));
-        }
-    }
-    figures
+    work()
 }
 
-fn read_shared(id: u32, heap_epoch: i64) -> Figures {
+/// A site's figures, but for threads' shares.
+pub(super) fn read_shared(id: u32, heap_epoch: i64) -> Figures {
     let read = |site: &Site| {
         let account = accounts::get(site.place()?.account)?;
         Some(site.tally.read(if account.id == HEAP.id { heap_epoch } else { account.epoch.get() }))
@@ -170,78 +160,7 @@ fn read_shared(id: u32, heap_epoch: i64) -> Figures {
     get(id).and_then(read).unwrap_or_default()
 }
 
-/// One site's live bytes, without a lock or an allocation.
-pub fn live_bytes(id: u32, caches: impl Iterator<Item = &'static TallyCache>) -> i64 {
-    let shares = caches.map(|cache| cache.place_of(id)).filter(|share| share.site() == id);
-    shares.fold(read_shared(id, 0).live.bytes, |sum, share| {
-        sum.wrapping_add(share.tally.read(0).live.bytes)
-    })
-}
-
 pub fn each_lock(visit: LockVisitor<'_>) {
     IDS.each_lock(visit);
     TALLY_LOCKS.iter().for_each(|lock| visit(&**lock));
-}
-
-zeroable! {
-    /// One thread's share of one heap site's tally.
-    #[repr(C)]
-    pub struct Share {
-        /// The site, and its scope above it.
-        key: Count,
-        pub tally: Tally,
-    }
-}
-
-impl Share {
-    #[inline(always)]
-    fn site(&self) -> u32 {
-        self.key.get() as u32
-    }
-
-    #[inline(always)]
-    pub fn scope(&self) -> u32 {
-        (self.key.get() >> 32) as u32
-    }
-
-    #[inline(never)]
-    fn reassign(&self, id: u32) {
-        with_tally(self.site(), |shared| {
-            let epoch = HEAP.epoch.get();
-            shared.absorb(epoch, self.tally.read(epoch));
-            self.tally.clear();
-        });
-        if self.site() == NO_SITE {
-            self.tally.clear();
-        }
-        let scope = get(id).and_then(Site::place).map_or(0, |place| place.scope);
-        // A reader must not take the new site's first figures for the old one's.
-        self.key.set(i64::from(scope) << 32 | i64::from(id));
-        std::sync::atomic::fence(Release);
-    }
-}
-
-zeroable! {
-    /// A thread's shares in the sites that it has lately used, so that threads at one site do not
-    /// fight over its tally.
-    pub struct TallyCache {
-        shares: [Share; 1024],
-    }
-}
-
-impl TallyCache {
-    #[inline(always)]
-    fn place_of(&self, id: u32) -> &Share {
-        &self.shares[id as usize % self.shares.len()]
-    }
-
-    /// For the cache's own thread.
-    #[inline(always)]
-    pub fn share(&self, id: u32) -> &Share {
-        let share = self.place_of(id);
-        if share.site() != id {
-            share.reassign(id);
-        }
-        share
-    }
 }

@@ -7,8 +7,9 @@ use super::config;
 use super::counters::{self, Counters};
 use super::scope_counts::ScopeCounts;
 use super::scope_stack::ScopeStack;
-use super::sites::TallyCache;
+use super::shares::{self, OwnShares, Shares};
 use super::sizes::Histogram;
+use super::tally::Figures;
 use super::thread_names::{self, Named};
 use crate::hash::{self, Map};
 use crate::own::{self, Table};
@@ -25,8 +26,7 @@ const MOST_GRAVES: usize = 4096;
 /// The part that other threads may read.
 pub struct Thread {
     pub counters: Counters,
-    pub buffer: &'static Buffer,
-    pub tallies: Box<TallyCache>,
+    shares: Shares,
     pub scopes: Box<ScopeCounts>,
     pub sizes: Histogram,
     /// Set while a block is between records, in the inner allocator's `realloc`.
@@ -65,12 +65,16 @@ impl Measuring {
 /// The part that only the thread itself uses.
 pub struct Private {
     pub thread: &'static Thread,
+    pub buffer: &'static Buffer,
+    pub shares: OwnShares,
     /// The innermost entry of `scope_stack`.
     pub scope: u32,
     /// How many closures that pause attribution it is inside.
     pub pauses: u32,
     /// Whether the thread that started it is still to be found.
     pub is_new: bool,
+    /// Whether it has seen that the tracker is out of memory.
+    pub is_degraded: bool,
     pub walker: Walker,
     pub scope_stack: ScopeStack,
     /// The count of bytes at which the next sample is due, and the sampler's random state.
@@ -96,8 +100,14 @@ pub fn all() -> impl Iterator<Item = &'static Thread> {
     THREADS.iter().filter_map(|(_, thread)| thread.get())
 }
 
-pub fn tally_caches() -> impl Iterator<Item = &'static TallyCache> {
-    all().map(|thread| &*thread.tallies)
+/// The figures of each site, at its id.
+pub fn site_figures() -> Vec<Figures> {
+    shares::read_all(all().map(|thread| &thread.shares))
+}
+
+/// One site's live bytes, without a lock or an allocation.
+pub fn live_bytes_of(site: u32) -> i64 {
+    shares::live_bytes(site, all().map(|thread| &thread.shares))
 }
 
 impl Thread {
@@ -157,9 +167,8 @@ fn create() -> Option<Box<Private>> {
     let walker = Walker::new(config::get().settings.max_depth.into())?;
     let thread = Box::new(Thread {
         counters: Counters::default(),
-        tallies: own::zeroed()?,
+        shares: Shares::new()?,
         scopes: own::zeroed()?,
-        buffer: blocks::new_buffer()?,
         sizes: Histogram::new(),
         reallocating: AtomicBool::new(false),
         maker: AtomicU32::new(0),
@@ -167,12 +176,17 @@ fn create() -> Option<Box<Private>> {
         inherited: Default::default(),
         stack: Default::default(),
     });
+    let buffer = blocks::new_buffer()?;
     let (index, row) = THREADS.push()?;
+    let thread = row.get_or_init(|| thread);
     Some(Box::new(Private {
-        thread: row.get_or_init(|| thread),
+        thread,
+        buffer,
+        shares: OwnShares::new(&thread.shares),
         scope: 0,
         pauses: 0,
         is_new: true,
+        is_degraded: false,
         walker,
         scope_stack: ScopeStack::default(),
         sample_at: None,

@@ -9,6 +9,7 @@ mod service;
 
 use crate::ledger::{accounts, book, config, locks};
 use crate::own::{self, Pool};
+use crate::report::Mode;
 use crate::sys;
 
 #[used]
@@ -33,6 +34,9 @@ extern "C" fn before_main() {
             // These are needed when an allocation fails, which is no time to make them.
             book::ensure(&accounts::HEAP);
             locks::create_all();
+        }
+        if config.tracks_heap() && config.mode() == Mode::Full {
+            sys::use_kernels_clock();
         }
         sys::keep_loaded();
     });

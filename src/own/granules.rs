@@ -3,7 +3,7 @@
 //! Memory is taken in aligned granules. A direct-mapped table holds the number of each, so one
 //! load tells whether an address is the tracker's. Nothing here takes a lock.
 
-use crate::sync::Count;
+use crate::sync::{Count, rarely};
 use crate::sys;
 use std::ptr::NonNull;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
@@ -55,7 +55,10 @@ fn tag(address: usize) -> u32 {
 #[inline(always)]
 pub fn owns(address: usize) -> bool {
     let entry = entry(address).load(Relaxed);
-    entry != 0 && entry >> 2 == tag(address)
+    entry != 0 && {
+        rarely();
+        entry >> 2 == tag(address)
+    }
 }
 
 pub fn use_of(address: usize) -> Option<Use> {
@@ -67,6 +70,10 @@ pub fn use_of(address: usize) -> Option<Use> {
 /// Limits the tracker's tables, so that under `ulimit -v` they leave the program its room.
 pub fn allow(bytes: usize) {
     ALLOWANCE_BYTES.set(bytes as i64);
+}
+
+pub fn is_rationed() -> bool {
+    ALLOWANCE_BYTES.get() != i64::MAX
 }
 
 /// Whether the tables have passed their allowance, or memory for them was refused.

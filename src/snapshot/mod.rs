@@ -90,7 +90,7 @@ pub fn full(verdict: Verdict, naming: Naming, suppressions: &[String]) -> Report
     if config::get().is_off() {
         return report;
     }
-    let list = SiteList::new(sites::read_all(thread::tally_caches()));
+    let list = SiteList::new(thread::site_figures());
     domains::add_details(&mut report.domains, &list);
     blocks::add(&mut report);
     timeline::add(&mut report);

@@ -32,18 +32,25 @@ impl Word {
 /// A frame of the last stack.
 #[derive(Clone, Copy, Default)]
 pub struct Frame {
-    /// Its return address, and where that was found.
-    pub pc: Word,
+    pub pc: usize,
     pub sp: usize,
     pub fp: usize,
     /// Of this frame and all outer ones: a polynomial, so that outer ones can be taken out again.
     pub hash: u64,
     /// Its number in the store, once it has been kept.
     pub node: u32,
-    /// How many saved frame pointers the way outwards from here depends on.
-    pub saved_fps: u16,
+    /// How many clues this frame and the outer ones have. The last is its `pc`.
+    pub clues: u16,
     /// Whether the way outwards from here depends on `fp`.
     pub needs_fp: bool,
+}
+
+impl Frame {
+    /// Whether a walk from these registers would go the same way outwards.
+    #[inline(always)]
+    pub fn is_at(&self, pc: usize, sp: usize, fp: usize) -> bool {
+        self.sp == sp && self.pc == pc && (!self.needs_fp || self.fp == fp)
+    }
 }
 
 /// A frame just walked through. Its fields are not in a [`Frame`]'s order, or the compiler would
@@ -86,13 +93,13 @@ pub enum Stop {
 }
 
 impl Cursor {
-    /// Steps outwards for as long as it can. It is a function of its own and calls nothing, so
-    /// that everything stays in registers.
+    /// Steps outwards for as long as it can. It calls nothing, so that everything stays in
+    /// registers.
     ///
     /// # Safety
     /// `known` is an index of `frames`, whose first is above every stack pointer. The addresses
     /// from `sp` to `top` are readable.
-    #[inline(never)]
+    #[inline(always)]
     pub unsafe fn climb(
         &mut self,
         frames: &[Frame],
@@ -113,7 +120,7 @@ impl Cursor {
             }
             // SAFETY: as above.
             let frame = unsafe { &*old };
-            if frame.sp == sp && frame.pc.value == pc.value && (!frame.needs_fp || frame.fp == fp) {
+            if frame.is_at(pc.value, sp, fp) {
                 break Stop::Met;
             }
             let Some(rule) = rules.plain_at_hand(Registers::plain(pc.value)) else {

@@ -49,22 +49,20 @@ impl Default for Rules {
 }
 
 impl Rules {
-    /// The rule of the frame that `pc` returns into, if it is plain and in the first place tried.
+    /// The rule of the frame that `pc` returns into, if it is plain and in the first places tried.
     #[inline(always)]
     pub fn plain_at_hand(self, pc: usize) -> Option<Rule> {
-        // SAFETY: `home` is less than the length.
-        let entry = unsafe { self.0.get_unchecked(self.home(pc as u64)) };
-        let rule = Rule(entry.rule.load(Acquire));
-        (entry.key.load(Relaxed) == pc as u64 && rule.is_plain()).then_some(rule)
-    }
-
-    #[inline(always)]
-    fn home(self, key: u64) -> usize {
-        (key.wrapping_mul(SPREAD) >> 40) as usize & self.0.len().wrapping_sub(1)
+        let at = |index: usize| {
+            // SAFETY: the length is a power of two.
+            let entry = unsafe { self.0.get_unchecked(index & self.0.len().wrapping_sub(1)) };
+            let rule = Rule(entry.rule.load(Acquire));
+            (entry.key.load(Relaxed) == pc as u64 && rule.is_plain()).then_some(rule)
+        };
+        at(home(pc as u64)).or_else(|| at(home(pc as u64) + 1))
     }
 
     fn probe(self, key: u64) -> impl Iterator<Item = &'static Entry> {
-        let home = self.home(key);
+        let home = home(key);
         (0..PROBES).map_while(move |step| self.0.get((home + step) & self.0.len().wrapping_sub(1)))
     }
 
@@ -123,6 +121,11 @@ impl Rules {
     }
 }
 
+#[inline(always)]
+fn home(key: u64) -> usize {
+    (key.wrapping_mul(SPREAD) >> 40) as usize
+}
+
 fn generation(index: usize) -> Option<&'static Generation> {
     let make = || {
         let mut entries = Vec::new();
@@ -137,11 +140,6 @@ fn tables_of(address: usize) -> Option<UnwindTables> {
     sys::unwind_tables(address, MAY_LOCK_LOADER.load(Relaxed))
 }
 
-/// Whether the module is the program, the C library or the one that this code is in.
 fn stays_loaded(tables: UnwindTables) -> bool {
-    // SAFETY: `getauxval` has no preconditions.
-    let program = unsafe { libc::getauxval(libc::AT_ENTRY) } as usize;
-    [stays_loaded as *const () as usize, program, libc::getauxval as *const () as usize]
-        .into_iter()
-        .any(|address| tables_of(address) == Some(tables))
+    sys::in_lasting_modules().into_iter().any(|address| tables_of(address) == Some(tables))
 }

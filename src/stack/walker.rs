@@ -25,19 +25,27 @@ enum End {
     Deeper,
 }
 
+/// A word that the last stack was worked out from.
+#[derive(Clone, Copy)]
+struct Clue {
+    word: Word,
+    /// How many frames stand if this is the first that has changed.
+    outer_frames: usize,
+}
+
 pub struct Walker {
     /// Outermost first. Index 0 stands for "no frame" and is above every stack pointer. The last
-    /// stack is `1..=depth`, and the entry after it has a word that counts as changed.
+    /// stack is `1..=depth`.
     frames: Box<[Frame]>,
     depth: usize,
-    /// The saved frame pointers that outer frames depend on, outermost first.
-    saved_fps: Box<[Word]>,
+    hash: u64,
+    /// The last stack's return addresses, and the saved frame pointers that outer frames depend
+    /// on: outermost first, and then one that counts as changed.
+    clues: Box<[Clue]>,
     steps: Box<[Step]>,
     end: End,
     rules: Rules,
     bounds: Range<usize>,
-    /// The innermost frame's `pc` is not on the stack, so its word is here.
-    start_pc: Box<usize>,
     max_depth: usize,
     /// What a hash is multiplied by over `max_depth` frames.
     window_factor: u64,
@@ -58,15 +66,14 @@ impl Walker {
         let pc = Word::changed();
         own::within(own::Pool::Tables, || {
             Some(Self {
-                frames: filled(Frame { pc, sp: usize::MAX, ..Frame::default() }, frames + 2)?
-                    .into(),
+                frames: filled(Frame { sp: usize::MAX, ..Frame::default() }, frames + 1)?.into(),
                 depth: 0,
-                saved_fps: filled(pc, frames)?.into(),
+                hash: 0,
+                clues: filled(Clue { word: pc, outer_frames: 0 }, 2 * frames + 1)?.into(),
                 steps: filled(Step::new(pc, 0, 0, Rule::ROOT), steps)?.into(),
                 end: End::Root,
                 rules: Rules::default(),
                 bounds: 0..0,
-                start_pc: Box::new(0),
                 max_depth,
                 window_factor: SPREAD.wrapping_pow(max_depth as u32),
             })
@@ -80,22 +87,16 @@ impl Walker {
     }
 
     fn forget(&mut self) {
-        self.append(0, 0);
+        self.start_over(0, End::Lost);
     }
 
-    /// Walks the stack, and returns its hash.
+    /// Walks the stack from the caller of the function that `start` is in, and returns its hash.
     #[inline(always)]
     pub fn walk(&mut self, start: Registers) -> u64 {
-        if !(self.bounds.contains(&start.sp) && self.update(start)) {
+        if !self.update(start) {
             self.walk_afresh(start);
         }
-        let hash_at = |depth: usize| self.frames.get(depth).map_or(0, |frame| frame.hash);
-        if self.is_cut() {
-            let outer = hash_at(self.depth.saturating_sub(self.max_depth));
-            !hash_at(self.depth).wrapping_sub(outer.wrapping_mul(self.window_factor))
-        } else {
-            hash_at(self.depth)
-        }
+        self.hash
     }
 
     #[inline(always)]
@@ -106,58 +107,64 @@ impl Walker {
     /// How many of the last stack's frames still have all their words. Some may have returned.
     #[inline(always)]
     fn standing(&self) -> usize {
-        let mut count = 0;
-        'search: loop {
-            // Written out by the compiler, so that each frame costs two loads and a comparison.
+        let mut next = self.clues.as_ptr();
+        loop {
+            // Written out by the compiler, so that each clue costs two loads and a comparison.
             for _ in 0..8 {
-                // SAFETY: the search stops at the entry after the last stack, if not before.
-                // The words before it were read from this thread's stack, which stays mapped.
-                if unsafe { self.frames.get_unchecked(count + 1).pc.has_changed() } {
-                    break 'search;
+                // SAFETY: the search stops at the last clue, if not before.
+                let clue = unsafe { &*next };
+                // SAFETY: it was read from this thread's stack, which stays mapped.
+                if unsafe { clue.word.has_changed() } {
+                    return clue.outer_frames;
                 }
-                count += 1;
+                next = next.wrapping_add(1);
             }
-        }
-        let saved_by =
-            |frames: usize| self.frames.get(frames).map_or(0, |frame| usize::from(frame.saved_fps));
-        let saved = self.saved_fps.get(..saved_by(count)).unwrap_or_default();
-        // SAFETY: as above.
-        match saved.iter().position(|word| unsafe { word.has_changed() }) {
-            Some(changed) => (0..count).rfind(|&frames| saved_by(frames) <= changed).unwrap_or(0),
-            None => count,
         }
     }
 
     /// Makes the last stack into the one at `start`. False if it cannot be done this way.
     #[inline(always)]
     fn update(&mut self, start: Registers) -> bool {
-        *self.start_pc = start.pc;
+        let rule = self.rules.plain_at_hand(start.pc).unwrap_or_else(|| self.rules.get(start.pc));
+        // SAFETY: the stack pointer is within the bounds.
+        let step = || unsafe { cursor::caller_of(start.sp, start.fp, rule, self.bounds.end) };
+        let Some((pc, sp, fp)) =
+            (rule.is_plain() && self.bounds.contains(&start.sp)).then(step).flatten()
+        else {
+            return false;
+        };
         let known = self.standing();
-        let is_unchanged =
-            |frame: &Frame| frame.sp == start.sp && (!frame.needs_fp || frame.fp == start.fp);
-        if known == self.depth && self.frames.get(known).is_some_and(is_unchanged) {
-            return true;
-        }
-        let pc = Word { address: (&raw const *self.start_pc).expose_provenance(), value: start.pc };
-        let mut at = Cursor { pc, sp: start.sp, fp: start.fp, known, taken: 0 };
-        loop {
+        let is_unchanged = |frame: &Frame| frame.is_at(pc.value, sp, fp);
+        known == self.depth && self.frames.get(known).is_some_and(is_unchanged)
             // SAFETY: `known` is within the last stack, and the stack pointer within the bounds.
+            || unsafe { self.advance(pc, sp, fp, known) }
+    }
+
+    /// Walks from a frame until it meets one of the `known` ones, and joins the two.
+    ///
+    /// # Safety
+    /// `known` is within the last stack, and `sp` is in use on this thread's stack.
+    #[inline(never)]
+    unsafe fn advance(&mut self, pc: Word, sp: usize, fp: usize, known: usize) -> bool {
+        let mut at = Cursor { pc, sp, fp, known, taken: 0 };
+        loop {
+            // SAFETY: the caller's promise.
             match unsafe { at.climb(&self.frames, &mut self.steps, self.rules, self.bounds.end) } {
                 Stop::Met => return self.join(at.pc, at.known, at.taken),
                 Stop::OutOfSteps => return self.start_over(at.taken, End::Deeper),
                 Stop::OffTheStack => return false,
-                Stop::NoRule => {
-                    if let ControlFlow::Break(done) = self.step_slowly(&mut at) {
-                        return done;
-                    }
-                }
+                Stop::NoRule => match self.step_slowly(at) {
+                    ControlFlow::Break(done) => return done,
+                    ControlFlow::Continue(next) => at = next,
+                },
             }
         }
     }
 
-    /// Takes one step by a rule that has to be looked for, or ends the walk as `update` would.
+    /// Takes one step by a rule that has to be looked for, or ends the walk as `advance` would.
+    #[cold]
     #[inline(never)]
-    fn step_slowly(&mut self, at: &mut Cursor) -> ControlFlow<bool> {
+    fn step_slowly(&mut self, mut at: Cursor) -> ControlFlow<bool, Cursor> {
         let rule = self.rules.get(Registers::plain(at.pc.value));
         let Some(step) = self.steps.get_mut(at.taken) else {
             return ControlFlow::Break(self.start_over(at.taken, End::Deeper));
@@ -177,17 +184,22 @@ impl Walker {
                 );
             }
         }
-        ControlFlow::Continue(())
+        ControlFlow::Continue(at)
     }
 
     /// Joins the steps to the frame that they met, whose return address is now the word `pc`.
     #[inline(always)]
     fn join(&mut self, pc: Word, known: usize, taken: usize) -> bool {
         let depth = known + taken;
-        let fits =
-            depth + 1 < self.frames.len() && (self.end != End::Deeper || depth > self.max_depth);
-        if let Some(met) = self.frames.get_mut(known).filter(|_| fits) {
-            met.pc.address = pc.address;
+        let fits = depth < self.frames.len() && (self.end != End::Deeper || depth > self.max_depth);
+        if fits {
+            // On x86-64 its place does not depend on the function that was called.
+            if !cfg!(target_arch = "x86_64")
+                && let Some(last) = self.frames.get(known).and_then(|met| met.clues.checked_sub(1))
+                && let Some(clue) = self.clues.get_mut(usize::from(last))
+            {
+                clue.word = pc;
+            }
             self.append(known, taken);
         }
         fits
@@ -202,30 +214,39 @@ impl Walker {
     }
 
     /// Puts the steps on top of the `known` frames that stand. There is room for them.
-    #[inline(never)]
+    #[inline(always)]
     fn append(&mut self, known: usize, taken: usize) {
-        let (Some([base, places @ .., after]), Some(steps)) =
-            (self.frames.get_mut(known..known + taken + 2), self.steps.get(..taken))
+        let (Some([base, places @ ..]), Some(steps)) =
+            (self.frames.get_mut(known..known + taken + 1), self.steps.get(..taken))
         else {
             return;
         };
-        self.depth = known + taken;
-        after.pc = Word::changed();
-        let Frame { mut hash, mut needs_fp, mut saved_fps, .. } = *base;
-        let mut caller = &*base;
+        let Frame { mut hash, mut needs_fp, mut sp, mut fp, .. } = *base;
+        let (mut clues, mut depth) = (usize::from(base.clues), known);
+        let mut add_clue = |word, outer_frames| {
+            if let Some(clue) = self.clues.get_mut(clues) {
+                *clue = Clue { word, outer_frames };
+            }
+            clues += 1;
+            clues as u16
+        };
         for (place, step) in places.iter_mut().zip(steps.iter().rev()) {
             if needs_fp & step.rule.saves_fp() {
-                if let Some(saved) = self.saved_fps.get_mut(usize::from(saved_fps)) {
-                    *saved = Word { address: step.rule.fp_slot(caller.sp), value: caller.fp };
-                }
-                (needs_fp, saved_fps) = (false, saved_fps + 1);
+                add_clue(Word { address: step.rule.fp_slot(sp), value: fp }, depth);
+                needs_fp = false;
             }
             needs_fp |= step.rule.uses_fp();
             hash = hash.wrapping_add(Registers::plain(step.pc) as u64).wrapping_mul(SPREAD);
-            let pc = Word { address: step.pc_address, value: step.pc };
-            *place =
-                Frame { pc, sp: step.sp, fp: step.fp, hash, node: NO_NODE, saved_fps, needs_fp };
-            caller = place;
+            let clues = add_clue(Word { address: step.pc_address, value: step.pc }, depth);
+            (sp, fp, depth) = (step.sp, step.fp, depth + 1);
+            *place = Frame { pc: step.pc, sp, fp, hash, node: NO_NODE, clues, needs_fp };
+        }
+        add_clue(Word::changed(), depth);
+        (self.depth, self.hash) = (depth, hash);
+        if self.is_cut() {
+            let outer = self.frames.get(depth.saturating_sub(self.max_depth));
+            let outer = outer.map_or(0, |frame| frame.hash);
+            self.hash = !hash.wrapping_sub(outer.wrapping_mul(self.window_factor));
         }
     }
 
@@ -235,23 +256,22 @@ impl Walker {
         // If the last stack was in the way, forgetting it is enough.
         let had_frames = self.standing() > 0;
         self.forget();
-        if had_frames && self.bounds.contains(&start.sp) && self.update(start) {
+        if had_frames && self.update(start) {
             return;
         }
         let mut reader = Reader::new(self.bounds.clone(), start);
-        let (mut frame, mut taken, mut end) = (start, 0, End::Deeper);
+        let mut caller_of = |frame: Registers| {
+            let rule = self.rules.get(frame.pc);
+            reader.step(frame, rule).ok_or(if rule == Rule::ROOT { End::Root } else { End::Lost })
+        };
+        let (mut next, mut taken) = (caller_of(start), 0);
         for step in self.steps.iter_mut().take(self.max_depth + 1) {
+            let Ok(frame) = next else { break };
             // Their words count as changed, so a later walk never builds on these frames.
             *step = Step::new(Word { value: frame.pc.max(1), ..Word::changed() }, 0, 0, Rule::ROOT);
-            taken += 1;
-            let rule = self.rules.get(frame.pc);
-            let Some(caller) = reader.step(frame, rule) else {
-                end = if rule == Rule::ROOT { End::Root } else { End::Lost };
-                break;
-            };
-            frame = caller;
+            (next, taken) = (caller_of(frame), taken + 1);
         }
-        self.start_over(taken, end);
+        self.start_over(taken, next.err().unwrap_or(End::Deeper));
     }
 
     /// Stores the stack of the last walk.
@@ -259,7 +279,7 @@ impl Walker {
         let mut innermost = NO_NODE;
         for frame in self.frames.get_mut(1..=self.depth)? {
             if frame.node == NO_NODE {
-                frame.node = store::add_node(Registers::plain(frame.pc.value) as u64, innermost)?;
+                frame.node = store::add_node(Registers::plain(frame.pc) as u64, innermost)?;
             }
             innermost = frame.node;
         }

@@ -1,6 +1,7 @@
 //! The system interface on Linux with glibc.
 
 pub mod callers;
+mod clock;
 pub mod maps;
 mod memory;
 mod modules;
@@ -13,11 +14,14 @@ pub mod stop;
 mod tasks;
 mod thread;
 
+pub use clock::{coarse_ms, monotonic_ns, use_kernels_clock};
 pub use memory::{has_room_for, map, page_bytes, prefault, prefer_huge_pages, unmap};
-pub use modules::{UnwindTables, keep_loaded, loaded_modules, offset_in_program, unwind_tables};
+pub use modules::{
+    UnwindTables, in_lasting_modules, keep_loaded, loaded_modules, offset_in_program, unwind_tables,
+};
 pub use process::{
-    address_space_limit, at_exit, break_address, coarse_ms, malloc_is_glibcs,
-    malloc_reserved_bytes, monotonic_ns, replace_zero_exit_status, resident_bytes, variable,
+    address_space_limit, at_exit, break_address, malloc_is_glibcs, malloc_reserved_bytes,
+    replace_zero_exit_status, resident_bytes, variable,
 };
 pub use side_stack::{on_roomy_stack, side_stacks};
 pub use thread::{at_thread_exit, stack_bounds, thread_name};

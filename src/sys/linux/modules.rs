@@ -6,6 +6,9 @@ use libc::{Elf64_Phdr, dl_phdr_info};
 use std::ffi::{CStr, c_int, c_void};
 use std::fmt::Write;
 use std::ops::{ControlFlow, Range};
+use std::ptr::NonNull;
+
+const VDSO: &CStr = c"linux-vdso.so.1";
 
 /// Where a module's unwind tables are.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -56,6 +59,13 @@ pub fn unwind_tables(address: usize, may_lock: bool) -> Option<UnwindTables> {
     }
     let index = found.eh_frame_hdr;
     (index != 0).then_some(UnwindTables { index, identity: index ^ found.end.rotate_left(24) })
+}
+
+/// An address in each module that is never unloaded: this code's, the program and the C library.
+pub fn in_lasting_modules() -> [usize; 3] {
+    // SAFETY: `getauxval` has no preconditions.
+    let program = unsafe { libc::getauxval(libc::AT_ENTRY) } as usize;
+    [in_lasting_modules as *const () as usize, program, libc::getauxval as *const () as usize]
 }
 
 type Visitor<'a> = &'a mut dyn FnMut(&dl_phdr_info, &[Elf64_Phdr]) -> ControlFlow<()>;
@@ -134,6 +144,27 @@ fn build_id(mut notes: &[u8], align: usize) -> Option<String> {
 weak_function!(
     DLOPEN = "dlopen" as unsafe extern "C" fn(*const libc::c_char, c_int) -> *mut c_void
 );
+
+weak_function!(
+    DLSYM = "dlsym" as unsafe extern "C" fn(*mut c_void, *const libc::c_char) -> *mut c_void
+);
+
+/// A function of the library that the kernel maps into each process. Takes the loader's lock.
+pub(super) fn kernel_function(name: &CStr) -> Option<NonNull<c_void>> {
+    // Asking for a library that is not there would search the disk, and leave an error behind.
+    let mut is_loaded = false;
+    each_module(&mut |info, _| {
+        // SAFETY: a name that is not null is a C string.
+        is_loaded |= !info.dlpi_name.is_null() && unsafe { CStr::from_ptr(info.dlpi_name) } == VDSO;
+        ControlFlow::Continue(())
+    });
+    let (dlopen, dlsym) = DLOPEN.zip(DLSYM).filter(|_| is_loaded)?;
+    // SAFETY: with `RTLD_NOLOAD`, no code is loaded or run.
+    let library =
+        NonNull::new(unsafe { dlopen(VDSO.as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD) })?;
+    // SAFETY: the library is open, and the name is a C string.
+    NonNull::new(unsafe { dlsym(library.as_ptr(), name.as_ptr()) })
+}
 
 /// If this code is in a library, keeps `dlclose` from unloading it: threads and `exit` will call it.
 pub fn keep_loaded() {

@@ -1,29 +1,8 @@
-//! Clocks, limits and figures of the whole process.
+//! Limits and figures of the whole process.
 
 use super::{proc_file, signals, unwind_tables, weak_function};
 use std::ffi::{CStr, OsStr, OsString, c_int, c_void};
 use std::os::unix::ffi::OsStrExt;
-
-#[inline(always)]
-fn clock(id: libc::clockid_t) -> (u64, u64) {
-    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
-    // SAFETY: the pointer is valid for the call.
-    unsafe { libc::clock_gettime(id, &mut time) };
-    (time.tv_sec as u64, time.tv_nsec as u64)
-}
-
-#[inline]
-pub fn monotonic_ns() -> u64 {
-    let (seconds, nanos) = clock(libc::CLOCK_MONOTONIC);
-    seconds.wrapping_mul(1_000_000_000).wrapping_add(nanos)
-}
-
-/// A cheap clock in milliseconds, which moves once a kernel tick and wraps.
-#[inline]
-pub fn coarse_ms() -> u32 {
-    let (seconds, nanos) = clock(libc::CLOCK_MONOTONIC_COARSE);
-    (seconds as u32).wrapping_mul(1000).wrapping_add(nanos as u32 / 1_000_000)
-}
 
 /// Reads the environment without std's lock, which the allocating caller may hold.
 pub fn variable(name: &CStr) -> Option<OsString> {
