@@ -111,10 +111,10 @@ fn leak_check(count: usize) {
         kept.swap(index, index.wrapping_mul(0x9e37_79b9_7f4a_7c15) % (index + 1))
     });
     assert!(kept[0].0.is_none());
-    memledger::snapshot();
+    drop(memledger::snapshot());
     let mut leaks = Default::default();
     let seconds = cpu_ns(1_000_000_000, || leaks = memledger::check_leaks().leaks);
-    println!("{seconds:.2} s, {:?}, {} bytes leaked", leaks.status, leaks.leaked_bytes());
+    println!("{seconds:.2} s, {:?}, {:?} bytes leaked", leaks.status, leaks.leaked_bytes());
 }
 
 fn threads(count: usize) {

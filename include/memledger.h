@@ -16,6 +16,9 @@
 extern "C" {
 #endif
 
+/* Rises when a release adds to this file. Nothing in it is ever changed or removed. */
+#define MEMLEDGER_API_VERSION 1
+
 /* A place that memory is in, or a pool inside one. A handle is valid until the process ends. */
 typedef uint32_t memledger_domain;
 
@@ -26,17 +29,18 @@ typedef uint32_t memledger_domain;
 /* For a gauge that is to stay as it was. */
 #define MEMLEDGER_UNKNOWN UINT64_MAX
 
-/* Kinds of memory. Any other value is reported as "other". */
+/* Kinds of memory. The values between are reserved. */
 enum {
     MEMLEDGER_HOST = 0,
     MEMLEDGER_DEVICE = 1,
     MEMLEDGER_PINNED = 2,
     MEMLEDGER_UNIFIED = 3,
     MEMLEDGER_MAPPED = 4,
-    MEMLEDGER_SHARED = 5
+    MEMLEDGER_SHARED = 5,
+    MEMLEDGER_OTHER = 255
 };
 
-/* Flags of a block. They can be or-ed together. */
+/* Flags of a block. They can be or-ed together. The other bits are reserved. */
 enum {
     MEMLEDGER_ESTIMATED = 1, /* its size is an estimate */
     MEMLEDGER_PERMANENT = 2, /* it is meant to stay until exit, and is never a leak */

@@ -14,11 +14,11 @@ pub fn mix(value: u64) -> u64 {
     (wide as u64) ^ (wide >> 64) as u64
 }
 
-/// Hashes `text` on top of `seed`.
+/// Hashes `bytes` on top of `seed`.
 #[inline]
-pub fn of_text(seed: u64, text: &str) -> u64 {
-    let (words, rest) = text.as_bytes().as_chunks::<8>();
-    let start = mix(seed).wrapping_add(text.len() as u64);
+pub fn of_bytes(seed: u64, bytes: impl AsRef<[u8]>) -> u64 {
+    let (words, rest) = bytes.as_ref().as_chunks::<8>();
+    let start = mix(seed).wrapping_add(bytes.as_ref().len() as u64);
     let hash = words.iter().fold(mix(start), |hash, word| mix(hash ^ u64::from_le_bytes(*word)));
     mix(hash ^ rest.iter().fold(0, |word, &byte| word << 8 | u64::from(byte)))
 }

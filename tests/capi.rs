@@ -32,7 +32,7 @@ fn assert_bad_input_was_harmless(report: &memledger::Report) {
     let names: Vec<_> = report.domains.iter().map(|domain| domain.name.as_str()).collect();
     assert_eq!(names, ["heap", "(unnamed)", "caf\u{fffd}", "caf\u{fffd}/(unnamed)"]);
     let row = &report.domains[1];
-    assert_eq!((row.kind, row.device_index, row.driver), (Kind::Other, None, None));
+    assert_eq!((row.kind, row.device_index, &row.driver), (Kind::Other, None, &None));
     assert_eq!((row.current_bytes, row.total_blocks, row.permanent_bytes), (10, 1, 0));
     assert!(report.domains.iter().all(|it| it.failures + it.misuse.unknown_frees == 0));
     assert!(report.blocks.iter().any(|it| it.label.as_deref() == Some("\u{fffd}\u{fffd}")));
@@ -46,7 +46,7 @@ fn every_hook_works_and_bad_input_is_harmless() {
     assert_eq!((gpu.kind, gpu.device_index), (Kind::Device, Some(2)));
     assert_eq!((gpu.current_bytes, gpu.peak_bytes, gpu.reallocs), (1320, 5_000_000_100, 1));
     assert_eq!([gpu.estimated_bytes, gpu.permanent_bytes, gpu.pending_bytes], [300, 300, 20]);
-    let driver = gpu.driver.unwrap();
+    let driver = gpu.driver.as_ref().unwrap();
     assert_eq!((driver.unattributed_bytes, driver.reserved_bytes), (Some(680), None));
     assert_eq!((driver.capacity_bytes, report.steps), (Some(2100), 1));
     assert_eq!((pool.reserved_bytes, pool.peak_reserved_bytes), (Some(1000), Some(1500)));
@@ -70,7 +70,7 @@ fn foreign_threads_share_a_domain_with_rust() {
 fn the_example_names_the_line_of_c_that_leaks() {
     let run = program("c_hooks").run().succeeded();
     assert_says(&run.stderr, &["3.0 MiB 3 blocks convolve at examples/c_hooks/backend.c:25"]);
-    assert_eq!(run.report().leaks.leaked_bytes(), 3 << 20);
+    assert_eq!(run.report().leaks.leaked_bytes().unwrap(), 3 << 20);
 }
 
 support::main! {

@@ -69,7 +69,7 @@ fn filters_keep_what_matches_and_recount_the_leaks() {
         device.domains.iter().map(|it| &*it.name).collect::<Vec<_>>(),
         ["cuda:0", "cuda:0/cache"]
     );
-    assert_eq!((device.leaks.leaked_bytes(), device.total), (512 * MIB, None));
+    assert_eq!((device.leaks.leaked_bytes().unwrap(), device.total), (512 * MIB, None));
     assert_says(
         &device.to_string(),
         &["only domain cuda:0", "held by a heap block from trainer::graph::link"],

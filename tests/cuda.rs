@@ -127,7 +127,11 @@ fn each_device_and_kind_has_its_own_books() {
             assert_eq!((row.current_bytes, row.peak_bytes), (0, peak), "{name}");
             assert_eq!((row.total_blocks, row.failures), (blocks, failures), "{name}");
         }
-        assert_eq!((report.domains.len(), report.leaks.leaked_bytes()), (5, 0), "{report}");
+        assert_eq!(
+            (report.domains.len(), report.leaks.leaked_bytes().unwrap()),
+            (5, 0),
+            "{report}"
+        );
     }
 }
 

@@ -107,6 +107,17 @@ fn the_trace_has_counters_with_their_spikes_in_microseconds() {
 }
 
 #[test]
+fn an_estimate_marks_a_timeline_though_its_block_is_gone() {
+    let mut report = trainer();
+    report.domains[3].ever_estimated = true;
+    let names = trace_events(&report, "C", &["/name"]).to_string();
+    assert!(names.contains(r#""~staging""#) && names.contains(r#""cuda:0""#), "{names}");
+    let table = text(&report, Format::Csv);
+    let marked: Vec<_> = table.lines().filter(|row| row.ends_with(",true")).collect();
+    assert!(matches!(marked[..], [row] if row.starts_with("staging,")), "{table}");
+}
+
+#[test]
 fn spans_share_a_track_only_if_they_nest() {
     let mut report = trainer();
     let spans = |report: &Report| trace_events(report, "X", &["/name", "/dur", "/tid"]);

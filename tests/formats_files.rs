@@ -2,9 +2,9 @@
 
 mod fixtures;
 
-use fixtures::{V1, assert_says, text, trainer};
+use fixtures::{V1, V1_EVERY_FIELD, assert_says, text, trainer};
 use memledger::{Format, Report};
-use serde_json::Value;
+use serde_json::{Value, json};
 use std::collections::BTreeMap;
 use std::fs;
 
@@ -24,20 +24,34 @@ fn version_1_opens_whole_and_saves_equal() {
             _ => assert_eq!(old, new, "{at}"),
         }
     }
-    let report = Report::read(V1.as_bytes()).unwrap();
-    let saved = text(&report, Format::Json);
-    assert_kept(&serde_json::from_str(V1).unwrap(), &serde_json::from_str(&saved).unwrap(), "");
-    assert_eq!(Report::read(saved.as_bytes()).unwrap(), report);
+    for file in [V1, V1_EVERY_FIELD] {
+        let report = Report::read(file.as_bytes()).unwrap();
+        let saved = text(&report, Format::Json);
+        let [old, new] = [file, &saved].map(|json| serde_json::from_str(json).unwrap());
+        assert_kept(&old, &new, "");
+        assert_eq!(Report::read(saved.as_bytes()).unwrap(), report);
+    }
 }
 
-/// The path of each field, and whether it has a value in any row.
+/// They stand for files that users have saved. A new field goes into a new fixture.
+#[test]
+fn the_fixtures_of_version_1_never_change() {
+    let fnv = |text: &str| {
+        let bytes = text.bytes().filter(|&byte| byte != b'\r');
+        bytes
+            .fold(0x811c_9dc5, |hash: u32, byte| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193))
+    };
+    assert_eq!([fnv(V1), fnv(V1_EVERY_FIELD)], [0xdbec_7527, 0x499e_637d]);
+}
+
+/// The path of each field, and whether any row has more in it than its default.
 fn fields_of(json: &str) -> BTreeMap<String, bool> {
     fn add(value: &Value, at: &str, found: &mut BTreeMap<String, bool>) {
         match value {
             Value::Object(fields) => {
                 for (name, value) in fields {
                     let path = format!("{at}.{name}");
-                    let is_empty = value.is_null() || value.as_array().is_some_and(Vec::is_empty);
+                    let is_empty = [json!(null), json!([]), json!(0), json!(false)].contains(value);
                     *found.entry(path.clone()).or_default() |= !is_empty;
                     add(value, &path, found);
                 }
@@ -51,19 +65,67 @@ fn fields_of(json: &str) -> BTreeMap<String, bool> {
     found
 }
 
-#[test]
-fn the_fixture_and_the_manual_have_every_field() {
-    let written = fields_of(&text(&Report::read(V1.as_bytes()).unwrap(), Format::Json));
-    let (fixture, manual) = (fields_of(V1), include_str!("../docs/json-format.md"));
-    for path in written.keys() {
-        assert!(fixture.contains_key(path), "the fixture lacks {path}");
+fn assert_in_the_manual(paths: impl Iterator<Item = String>) {
+    let manual = include_str!("../docs/json-format.md");
+    for path in paths {
         let name = path.rsplit('.').next().unwrap();
         let is_named = ["`", "[]`"].iter().any(|end| manual.contains(&format!("`{name}{end}")));
         assert!(is_named, "docs/json-format.md lacks {path}");
     }
-    // An empty section would hide its fields. These three are single values.
-    let empty: Vec<_> = fixture.iter().filter(|field| !field.1).map(|field| field.0).collect();
-    assert_eq!(empty, [".leaks.reason", ".process.sample_period_bytes", ".timeline.failures.key"]);
+}
+
+#[test]
+fn the_newest_fixture_and_the_manual_have_every_field() {
+    let written = fields_of(&text(&Report::read(V1_EVERY_FIELD.as_bytes()).unwrap(), Format::Json));
+    let fixture = fields_of(V1_EVERY_FIELD);
+    for path in written.keys() {
+        assert_eq!(fixture.get(path), Some(&true), "the fixture does not fill {path}");
+    }
+    assert_in_the_manual(written.into_keys());
+}
+
+#[test]
+fn a_diff_keeps_its_fields() {
+    let diff = serde_json::to_string(&trainer().diff(&Report::default())).unwrap();
+    let written = fields_of(&diff);
+    let common = "current_bytes total_bytes total_blocks";
+    for (section, names) in [
+        (".domains", format!("{common} name current_blocks peak_bytes peak_error_bytes")),
+        (".scopes", format!("{common} path domain peak_bytes estimated")),
+        (
+            ".sites",
+            format!("{common} domain scope role frames current_blocks at_peak_bytes estimated"),
+        ),
+        ("", "format_version".into()),
+    ] {
+        for name in names.split(' ') {
+            assert!(written.contains_key(&format!("{section}.{name}")), "{section}.{name}");
+        }
+    }
+    assert_in_the_manual(written.into_keys());
+}
+
+#[test]
+fn each_value_keeps_its_spelling_and_a_later_one_is_tolerated() {
+    fn check(pointer: &str, spellings: &str, unknown: Value) {
+        let read_back = |spelling: &str| {
+            let mut file: Value = serde_json::from_str(V1).unwrap();
+            *file.pointer_mut(pointer).unwrap() = spelling.into();
+            let saved = serde_json::to_value(fixtures::from_json(&file)).unwrap();
+            saved.pointer(pointer).unwrap().clone()
+        };
+        spellings.split(' ').for_each(|spelling| assert_eq!(read_back(spelling), spelling));
+        assert_eq!(read_back("of_a_later_release"), unknown, "{pointer}");
+    }
+    let classes = "lost indirect unfreed reachable suppressed unjudged";
+    check("/domains/0/kind", "host device pinned unified mapped shared other", json!("other"));
+    check("/domains/0/pressure", "low medium high critical", json!(null));
+    check("/process/mode", "full sampled counters off", json!("off"));
+    check("/leaks/status", "complete partial not_run", json!("not_run"));
+    check("/leaks/groups/0/class", classes, json!("unjudged"));
+    check("/sites/0/role", "stack paused overflow segments", json!("stack"));
+    check("/frames/0/origin", "user library runtime unknown", json!("unknown"));
+    check("/events/events/0/kind", "alloc free realloc failure other", json!("other"));
 }
 
 #[test]

@@ -32,7 +32,7 @@ proptest! {
     fn every_finite_float_round_trips(bits: u64) {
         prop_assume!(f64::from_bits(bits).is_finite());
         let mut report = trainer();
-        report.timeline.series[0].variance = f64::from_bits(bits);
+        report.timeline.series[0].variance_bytes_squared = f64::from_bits(bits);
         prop_assert_eq!(Report::read(&written(&report, Format::Json)[..]).unwrap(), report);
     }
 

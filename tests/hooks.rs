@@ -74,7 +74,7 @@ fn the_classes_add_up_in_every_mode() {
 
 fn segments_and_released_blocks_are_not_leaks() {
     let report = program("cleans_up").env("MEMLEDGER_EXIT_CODE", "9").run().succeeded().report();
-    assert_eq!((report.leaks.leaked_bytes(), hooked_total(&report)), (0, 64 * MIB));
+    assert_eq!((report.leaks.leaked_bytes().unwrap(), hooked_total(&report)), (0, 64 * MIB));
     assert_classes_add_up(&report);
 }
 
@@ -154,7 +154,7 @@ fn the_example_answers_all_five_questions() {
         assert_says(answer, facts);
         text = before;
     }
-    assert_eq!(run.report().leaks.leaked_bytes(), 0);
+    assert_eq!(run.report().leaks.leaked_bytes().unwrap(), 0);
 }
 
 hook_cases::main! {

@@ -209,6 +209,54 @@ fn stacks_in_signal_handlers() {
     }
 }
 
+fn reloads_a_library() {
+    let mut places = Vec::new();
+    for frame_bytes in [200, 1000] {
+        let source = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/native/reloaded.c");
+        let mut compiler = std::process::Command::new("cc");
+        compiler.args(["-O1", "-shared", "-fPIC", "-o", "libreloaded.so", source]);
+        assert!(compiler.arg(format!("-DFRAME_BYTES={frame_bytes}")).status().unwrap().success());
+        extern "C" fn callback() {
+            probe();
+            black_box(());
+        }
+        // SAFETY: the library runs nothing as it is loaded, and its function has this type.
+        unsafe {
+            let library = libloading::Library::new("./libreloaded.so").unwrap();
+            let call = library.get::<extern "C" fn(extern "C" fn())>(b"call").unwrap();
+            places.push(*call as usize);
+            call(callback);
+        }
+    }
+    assert_eq!(places[0], places[1]);
+    compare(|_| false);
+}
+
+fn a_library_in_anothers_place_gets_its_own_rules() {
+    program("reloads_a_library").run().succeeded();
+}
+
+/// Goes down through one of four functions for each digit of `path`.
+#[inline(never)]
+fn branch<const DIGIT: u8>(path: usize, digits: u32) {
+    let ways: [fn(usize, u32); 4] = [branch::<0>, branch::<1>, branch::<2>, branch::<3>];
+    match digits {
+        0 => drop(black_box(Vec::<u8>::with_capacity(77))),
+        _ => black_box(ways[path % 4])(path / 4, digits - 1),
+    }
+    black_box(DIGIT);
+}
+
+/// Three rounds are enough for the thread to change to its wide table of shares.
+fn many_sites_keep_their_own_figures() {
+    const SITES: usize = 5000;
+    (0..3 * SITES).for_each(|turn| branch::<0>(turn % SITES, 7));
+    let report = memledger::snapshot();
+    let figures = |site: &&Site| (site.total_bytes, site.total_blocks, site.current_bytes);
+    let found: Vec<_> = support::sites_in(&report, "branch").iter().map(figures).collect();
+    assert_eq!(found, [(3 * 77, 3, 0); SITES]);
+}
+
 fn recurses() {
     descend(&[0; 30]);
     descend(&[0; 31]);
@@ -225,12 +273,14 @@ fn the_depth_limit_is_a_setting_and_equal_cut_stacks_are_one_site() {
 }
 
 support::main! {
-    programs: [recurses],
+    programs: [recurses, reloads_a_library],
     tests: [the_depth_limit_is_a_setting_and_equal_cut_stacks_are_one_site],
     isolated: [
         stacks_that_share_outer_frames,
         stacks_past_the_limit_are_cut_and_marked,
         stacks_through_std_and_c_and_threads,
         stacks_in_signal_handlers,
+        many_sites_keep_their_own_figures,
     ],
+    ignored: [a_library_in_anothers_place_gets_its_own_rules = "needs cc"],
 }

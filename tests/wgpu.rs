@@ -233,7 +233,7 @@ fn wgpu_leak() {
 #[track_caller]
 fn passes_without_leaks(name: &str) {
     let run = program(name).run().succeeded();
-    assert_eq!(run.report().leaks.leaked_bytes(), 0, "{}", run.stderr);
+    assert_eq!(run.report().leaks.leaked_bytes().unwrap(), 0, "{}", run.stderr);
 }
 
 fn buffers_agree_with_wgpus_counters() {

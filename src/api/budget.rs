@@ -115,6 +115,7 @@ impl Domain {
     ///
     /// All callbacks run in order on one thread, which the first registration starts. They are
     /// never called inside the allocator or a hook, so they may allocate, print and take snapshots.
+    /// A callback stays until the process ends.
     ///
     /// # Errors
     /// If that thread cannot be started.

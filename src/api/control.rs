@@ -56,8 +56,18 @@ pub fn reset_peaks() {
     when_tracking(ledger::reset::peaks);
 }
 
-/// Sets peaks to their current figures and totals to zero, and starts the timeline anew. Live
-/// blocks stay in the books.
+/// Sets peaks to their current figures and totals to zero, and starts the timeline anew. Failures
+/// and misuse are forgotten too. Live blocks stay in the books.
+///
+/// ```
+/// use memledger::{Domain, Kind};
+///
+/// let _weights = Domain::new("cuda:0", Kind::Device).track(1000);
+/// memledger::reset();
+/// let report = memledger::counters();
+/// let gpu = report.domain("cuda:0").unwrap();
+/// assert_eq!((gpu.current_bytes, gpu.total_bytes), (1000, 0));
+/// ```
 pub fn reset() {
     when_tracking(ledger::reset::all);
 }

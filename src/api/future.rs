@@ -20,6 +20,12 @@ pub fn scoped<F: IntoFuture>(name: impl AsRef<str>, future: F) -> Scoped<F::Into
 
 impl ScopeHandle {
     /// Runs `future` in this scope, as for a task that it spawns. It counts as no call.
+    ///
+    /// ```
+    /// let _request = memledger::scope("request");
+    /// let task = memledger::current_scope().carry(async { vec![0u8; 100] });
+    /// // Wherever `task` is polled, its blocks count in "request".
+    /// ```
     pub fn carry<F: IntoFuture>(self, future: F) -> Scoped<F::IntoFuture> {
         Scoped { handle: self, call: None, future: Some(future.into_future()) }
     }

@@ -30,11 +30,13 @@ fn report_by(make: impl FnOnce() -> Report) -> Report {
 ///     println!("{report}");
 /// }
 /// ```
+#[must_use]
 pub fn snapshot() -> Report {
     report_by(unchecked)
 }
 
 /// A [`snapshot`] with a [label](Report::label).
+#[must_use]
 pub fn labeled_snapshot(label: impl AsRef<str>) -> Report {
     let label = label.as_ref();
     report_by(|| Report { label: Some(label.into()), ..unchecked() })
@@ -55,8 +57,13 @@ fn unchecked() -> Report {
 /// let _token = Domain::new("cuda:0", Kind::Device).track(4096);
 /// assert_eq!(memledger::counters().domain("cuda:0").unwrap().current_bytes, 4096);
 /// ```
+#[must_use]
 pub fn counters() -> Report {
-    report_by(snapshot::counters)
+    report_by(|| {
+        let mut report = snapshot::counters();
+        report.process.counters_only = true;
+        report
+    })
 }
 
 /// A [`snapshot`] with a leak verdict, as at exit. Then the program goes on.
@@ -69,11 +76,15 @@ pub fn counters() -> Report {
 ///
 /// fn main() {
 ///     let kept = vec![0u8; 1000];
-///     assert_eq!(memledger::check_leaks().leaks.leaked_bytes(), 0);
+///     match memledger::check_leaks().leaks.leaked_bytes() {
+///         Some(bytes) => assert_eq!(bytes, 0),
+///         None => println!("there is no leak check in this mode, or on this platform"),
+///     }
 ///     drop(kept);
 /// }
 /// ```
 #[inline(never)]
+#[must_use = "it prints nothing: the verdict is in the report"]
 pub fn check_leaks() -> Report {
     let marker = 0u8;
     check_from(&marker, None)

@@ -52,6 +52,7 @@ fn require_heap_tracking() {
 /// # Panics
 /// If the shim is not installed, or tracking is off.
 #[track_caller]
+#[must_use = "it checks nothing until the measurement is used"]
 pub fn measure<R>(work: impl FnOnce() -> R) -> (R, Measurement) {
     /// Ends the measurement if `work` panics.
     struct Unwinding;
@@ -232,9 +233,9 @@ fn require_no_leaks(thread_number: u32) {
         leaks.reason.as_deref().unwrap_or_default()
     );
     assert!(
-        leaks.leaked_bytes() == 0,
+        leaks.found_bytes().is_none(),
         "the closure leaked {} bytes\n{}",
-        leaks.leaked_bytes(),
+        leaks.found_bytes().unwrap_or(0),
         text::leaks(&report)
     );
 }
@@ -245,6 +246,6 @@ mod tests {
     #[test]
     #[should_panic = "add `memledger::install!();`"]
     fn measuring_without_the_shim_fails_and_says_what_to_add() {
-        super::measure(|| ());
+        let _ = super::measure(|| ());
     }
 }

@@ -3,7 +3,7 @@
 use super::allocation::{Allocation, CallerFrame, Flag};
 use crate::hash::{self, mix};
 use crate::ledger::accounts::{self, Account, HEAP_ID};
-use crate::ledger::book::{self, Block, BlockId, Book, Caller, GivenFrame, cookie};
+use crate::ledger::book::{self, Block, BlockId, Book, Caller, Extent, GivenFrame, cookie};
 use crate::ledger::inside::{self, Inside};
 use crate::ledger::sites::{self, Place};
 use crate::ledger::{config, counters, logs};
@@ -83,7 +83,7 @@ impl Call<'_> {
 fn given_site(place: Place, frames: &[CallerFrame<'_>]) -> u32 {
     let kept = &frames[..frames.len().min(config::get().settings.max_depth.into())];
     let hash_of = |frame: &CallerFrame<'_>| {
-        hash::of_text(hash::of_text(frame.line.into(), frame.function), frame.file)
+        hash::of_bytes(hash::of_bytes(frame.line.into(), frame.function), frame.file)
     };
     let cut = kept.len() < frames.len();
     sites::find_or_add(
@@ -261,9 +261,11 @@ pub fn reserve(what: &Allocation<'_>, key: u64) {
         let block = call.describe(what, SiteRole::Segments, start);
         call.book.lock().add(call.account, BlockId::Segment(what.domain, key), block, call.caller);
     });
-    call(what.domain, |call| {
-        call.book.lock().set_segment(key, Some(what.bytes.min(book::MOST_BYTES)))
-    });
+    let extent = Extent {
+        address: what.address.unwrap_or(key.get()),
+        size: what.bytes.min(book::MOST_BYTES),
+    };
+    call(what.domain, |call| call.book.lock().set_segment(key, Some(extent)));
 }
 
 pub fn unreserve(pool: u32, key: u64) {

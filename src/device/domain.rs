@@ -93,6 +93,9 @@ impl Domain {
                         account.kind
                     ));
                 }
+                Some(account) if account.standing != standing => logs::note(format_args!(
+                    "{name:?} was named by both `new` and `in_place`, and keeps the first meaning"
+                )),
                 Some(_) => {}
                 None => logs::note(format_args!(
                     "domains past the first {MOST_DOMAINS} are not tracked"

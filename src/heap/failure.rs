@@ -1,20 +1,16 @@
-//! A failed heap allocation, and the note that is written if it may be the program's last act.
+//! A failed heap allocation.
 
 #![deny(unsafe_code)]
 
-use crate::ledger::accounts::{self, HEAP, HEAP_ID};
+use super::oom_note;
+use crate::ledger::accounts::{HEAP, HEAP_ID};
 use crate::ledger::book::{Block, Book};
+use crate::ledger::config;
 use crate::ledger::inside::Inside;
-use crate::ledger::{config, scopes, sites, thread, totals};
 use crate::own::{self, Pool};
-use crate::report::{Mode, SiteRole};
+use crate::report::SiteRole;
 use crate::stack::Registers;
-use crate::sys;
-use std::fmt::{self, Write};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-
-const TOP_SITES: usize = 5;
-const FRAMES_SHOWN: usize = 24;
 
 #[cold]
 pub fn record_from(inside: &mut Inside, size: usize, start: &Registers) {
@@ -31,96 +27,6 @@ pub fn record(inside: &mut Inside, size: usize, site: u32) {
     own::within(Pool::Tables, || Book::fail(&HEAP, &wanted, true));
     let settings = &config::get().settings;
     if (settings.oom_note || settings.heap_limit > 0) && !NOTED.swap(true, Relaxed) {
-        let mut note = Note { text: [0; 512], length: 0 };
-        let _ = write_note(&mut note, size, site);
-        note.flush();
+        oom_note::write(size, site);
     }
-}
-
-/// Writes to standard error through a buffer on the stack.
-struct Note {
-    text: [u8; 512],
-    length: usize,
-}
-
-impl Note {
-    fn flush(&mut self) {
-        sys::write_stderr(
-            str::from_utf8(&self.text[..std::mem::take(&mut self.length)]).unwrap_or_default(),
-        );
-    }
-}
-
-impl Write for Note {
-    fn write_str(&mut self, text: &str) -> fmt::Result {
-        for character in text.chars() {
-            if self.length + character.len_utf8() > self.text.len() {
-                self.flush();
-            }
-            self.length += character.encode_utf8(&mut self.text[self.length..]).len();
-        }
-        Ok(())
-    }
-}
-
-/// Names need debug info to be read, which allocates. So frames are given as `addr2line` takes them.
-fn write_note(note: &mut Note, size: usize, asked_at: u32) -> fmt::Result {
-    let config = config::get();
-    write!(note, "memledger: an allocation of {size} bytes failed")?;
-    if config.settings.heap_limit > 0 {
-        write!(note, " (the heap limit is {} bytes)", config.settings.heap_limit)?;
-    }
-    for account in accounts::all() {
-        let usage = totals::of_account(account);
-        write!(
-            note,
-            "\n  {}: {} bytes live, peak {}",
-            account.name.escape_debug(),
-            usage.current_bytes,
-            usage.peak_bytes
-        )?;
-        if usage.peak_error_bytes > 0 {
-            write!(note, " ±{}", usage.peak_error_bytes)?;
-        }
-    }
-    let sums = totals::heap_sums();
-    write!(
-        note,
-        "\n  heap blocks: {} live, {} allocated, {} freed\n  asked for at",
-        sums.live_blocks, sums.blocks, sums.frees
-    )?;
-    write_site(note, asked_at)?;
-    let mut top = [(0, 0); TOP_SITES];
-    for id in (1..=sites::count() as u32).filter(|_| config.mode() != Mode::Counters) {
-        if sites::get(id)
-            .and_then(|site| site.place())
-            .is_some_and(|place| place.account == HEAP_ID)
-        {
-            top[TOP_SITES - 1] = top[TOP_SITES - 1].max((thread::live_bytes_of(id), id));
-            top.sort_unstable_by(|a, b| b.cmp(a));
-        }
-    }
-    for (bytes, id) in top.into_iter().filter(|&(bytes, _)| bytes > 0) {
-        write!(
-            note,
-            "  {}{bytes} bytes live from",
-            if config.mode() == Mode::Sampled { "~" } else { "" }
-        )?;
-        write_site(note, id)?;
-    }
-    writeln!(note, "  For names, run: addr2line -Cfip -e PROGRAM ADDRESS...")
-}
-
-fn write_site(note: &mut Note, id: u32) -> fmt::Result {
-    if let Some(site) = sites::get(id) {
-        let offsets = site
-            .stack()
-            .addresses()
-            .filter_map(|address| sys::offset_in_program(address.wrapping_sub(1) as usize));
-        offsets.take(FRAMES_SHOWN).try_for_each(|offset| write!(note, " {offset:#x}"))?;
-        if let Some(path) = site.place().and_then(|place| scopes::path_of(place.scope)) {
-            write!(note, " in scope {path:?}")?;
-        }
-    }
-    writeln!(note)
 }

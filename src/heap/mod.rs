@@ -8,6 +8,7 @@ mod counting;
 mod failure;
 mod full;
 mod limit;
+mod oom_note;
 mod sampler;
 mod shim;
 mod stray;

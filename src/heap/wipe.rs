@@ -1,10 +1,11 @@
 //! Zeroing what small blocks leave behind, while the leak check is on. A pointer that lingered in
 //! freed memory would make its target look reachable.
 
-use crate::ledger::config::Config;
+use crate::ledger::config::{Config, Inner};
+use crate::sys;
 use std::alloc::Layout;
 use std::mem::MaybeUninit;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
 const MOST_FREED_BYTES: usize = 4096;
 /// glibc keeps freed blocks up to about this size in caches, where a scan cannot tell them from
@@ -13,9 +14,21 @@ const MOST_CACHED_BYTES: usize = 1088;
 
 /// 0 while the check is off.
 static WIPE_UP_TO: AtomicUsize = AtomicUsize::new(0);
+static BLOCKS_ARE_CHUNKS: AtomicBool = AtomicBool::new(false);
 
 pub fn configure(config: &Config) {
-    WIPE_UP_TO.store(if config.checks_leaks() { MOST_FREED_BYTES } else { 0 }, Relaxed);
+    if config.checks_leaks() {
+        BLOCKS_ARE_CHUNKS
+            .store(config.shim == Some(Inner::System) && sys::malloc_gives_chunks(), Relaxed);
+        WIPE_UP_TO.store(MOST_FREED_BYTES, Relaxed);
+    }
+}
+
+/// The bytes to wipe of a block: with glibc, its padding too. That holds whatever an earlier block
+/// left there, and the scan reads all of a cached chunk.
+#[inline(always)]
+fn with_padding(size: usize) -> usize {
+    if BLOCKS_ARE_CHUNKS.load(Relaxed) { sys::chunk_bytes(size) } else { size }
 }
 
 /// A block that is less aligned than a pointer is a buffer of bytes, and is unlikely to hold one.
@@ -32,8 +45,8 @@ pub unsafe fn before_free(block: *mut u8, layout: Layout) {
     let size = layout.size();
     if size <= WIPE_UP_TO.load(Relaxed) && (size <= MOST_CACHED_BYTES || may_hold_pointers(layout))
     {
-        // SAFETY: the caller's promise.
-        unsafe { block.write_bytes(0, size) };
+        // SAFETY: the caller's promise. The padding is the block's to use.
+        unsafe { block.write_bytes(0, with_padding(size)) };
     }
 }
 
@@ -60,7 +73,7 @@ pub unsafe fn around_realloc(
     // SAFETY: the block is the caller's alone, and fits in `aside`.
     unsafe {
         block.copy_to_nonoverlapping(aside, size);
-        block.write_bytes(0, size);
+        block.write_bytes(0, with_padding(size));
     }
     let moved = forward();
     let (home, kept) = if moved.is_null() { (block, size) } else { (moved, size.min(new_size)) };

@@ -99,6 +99,10 @@ fn on_thread_exit() {
     if let Some(mut inside) = enter() {
         LOCAL.with(|local| local.ended_as.set(Some(inside.thread.maker())));
         inside.choose_route();
+        #[cfg(leak_scan)]
+        if config::get().checks_leaks() {
+            sys::wipe_dead_stack(inside.thread.stack());
+        }
     }
 }
 

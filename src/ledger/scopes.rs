@@ -107,7 +107,7 @@ pub fn path_of(id: u32) -> Option<&'static str> {
 
 #[inline(always)]
 pub fn key(parent: u32, name: &str) -> u64 {
-    hash::of_text(parent.into(), name)
+    hash::of_bytes(parent.into(), name)
 }
 
 /// The scope `name` inside `parent`, made if it is new. Without memory, it is `parent`.

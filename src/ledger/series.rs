@@ -95,7 +95,9 @@ impl Series {
         moments.advance(self.since_ns, now_ns);
         report::Series {
             mean_bytes: moments.mean,
-            variance: (moments.squares / (moments.at_ns - self.since_ns).max(1) as f64).max(0.0),
+            variance_bytes_squared: (moments.squares
+                / (moments.at_ns - self.since_ns).max(1) as f64)
+                .max(0.0),
             least_bytes: moments.least,
             greatest_bytes: moments.greatest,
             points: self.points.clone(),
@@ -120,7 +122,7 @@ mod tests {
         let mut series = Series::new(1000, 0);
         series.record(2000, 400, 400);
         let report = series.to_report(5000);
-        assert_eq!((report.mean_bytes, report.variance), (300.0, 30_000.0));
+        assert_eq!((report.mean_bytes, report.variance_bytes_squared), (300.0, 30_000.0));
         assert_eq!((report.least_bytes, report.greatest_bytes), (0, 400));
     }
 

@@ -6,10 +6,8 @@
 #![deny(unsafe_code)]
 
 use crate::own::zeroable;
+use crate::report::SHORT_LIFE_MS;
 use crate::sync::{Count, figure};
-
-/// A block freed within this time is short-lived.
-const SHORT_LIFE_MS: i64 = 10;
 
 /// What a recorded block stands for: itself, or all those that were not sampled too.
 #[derive(Clone, Copy, Default)]
@@ -109,11 +107,7 @@ impl Tally {
         self.freed_blocks.add(weight.blocks);
         if age_ms != 0 {
             self.lifetime_ms.add(weight.blocks.wrapping_mul(age_ms.into()));
-            self.long_lived_blocks.add(if i64::from(age_ms) > SHORT_LIFE_MS {
-                weight.blocks
-            } else {
-                0
-            });
+            self.long_lived_blocks.add(if age_ms > SHORT_LIFE_MS { weight.blocks } else { 0 });
         }
     }
 

@@ -8,7 +8,7 @@ use crate::leak::{self, Request, Start};
 use crate::ledger::{config, inside, locks};
 use crate::own::{self, Pool, Route, arena, route};
 use crate::report::{LeakStatus, Report};
-use crate::snapshot::{self, Naming};
+use crate::snapshot;
 use crate::sync::retry_while;
 use crate::sys;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
@@ -103,8 +103,7 @@ fn make_report(start: Start, is_child: bool) {
     };
     sys::on_roomy_stack(|| {
         let paths = outputs::paths();
-        let naming = if paths.is_empty() { Naming::ForSummary } else { Naming::All };
-        let mut report = snapshot::full(verdict, naming, outputs::suppressions());
+        let mut report = outputs::report_for(&paths, verdict);
         report.process.at_exit = true;
         for failure in paths.iter().filter_map(|path| outputs::save(&report, path).err()) {
             outputs::warn(&failure);
@@ -121,7 +120,7 @@ fn set_exit_status(report: &Report, status: u8) {
     if status == 0 {
         return;
     }
-    if leaks.leaked_bytes() > 0 || leaks.status == LeakStatus::Partial {
+    if leaks.found_bytes().is_some() || leaks.status == LeakStatus::Partial {
         if !sys::replace_zero_exit_status(status) {
             outputs::warn(
                 "MEMLEDGER_EXIT_CODE: the exit status cannot be changed on this platform",

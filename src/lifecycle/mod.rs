@@ -4,6 +4,7 @@ mod exit;
 #[cfg(has_fork)]
 mod fork;
 pub mod outputs;
+mod prepared;
 mod readiness;
 mod service;
 

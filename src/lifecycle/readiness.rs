@@ -1,8 +1,9 @@
 //! Whether a report that nobody called for should be made, and can be.
 
+#![deny(unsafe_code)]
+
 use crate::ledger::{accounts, config, scopes, sites};
 use crate::sys;
-use std::alloc::{GlobalAlloc, Layout, System};
 
 /// A program that only links the crate gets no report.
 pub fn is_used() -> bool {
@@ -18,14 +19,7 @@ pub fn has_memory(complain: impl FnOnce(&str)) -> bool {
     const BYTES_PER_SITE: usize = 2 << 10;
     let bytes = FIXED_BYTES + BYTES_PER_SITE * sites::count();
     // The system allocator also has what the program has freed.
-    let in_malloc = || {
-        // SAFETY: the size is not zero, and the block is freed with its layout.
-        Layout::array::<u8>(bytes).is_ok_and(|layout| unsafe {
-            let block = std::hint::black_box(System.alloc(layout));
-            (!block.is_null()).then(|| System.dealloc(block, layout)).is_some()
-        })
-    };
-    let fits = sys::has_room_for(bytes) || in_malloc();
+    let fits = sys::has_room_for(bytes) || sys::malloc_has_room_for(bytes);
     if !fits {
         complain("memledger: there is no memory for a report\n");
     }

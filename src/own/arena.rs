@@ -3,6 +3,7 @@
 //! A small block comes from a slab: one granule of blocks of one size class. A large one has
 //! granules to itself. Empty slabs go back to the system, so the tracker shrinks after a spike.
 
+use super::Route;
 use super::granules::{self, GRANULE_BYTES, Pool, Use};
 use crate::hash::mix;
 use crate::sync::{Count, LockVisitor, SpinLock};
@@ -92,7 +93,7 @@ fn with_heap<R>(index: usize, work: impl FnOnce(&mut Heap) -> R) -> Option<R> {
     let heap = HEAPS.get(index).filter(|_| !HOLDING.get())?;
     // Dropping a report gets here from outside the tracker. A signal handler must not then wait
     // for a lock whose holder waits for this one.
-    super::within(Pool::Tables, || {
+    super::on_route(Route::Busy, || {
         set_holding(true);
         let result = work(&mut heap.lock());
         set_holding(false);

@@ -24,6 +24,15 @@ use std::alloc::Layout;
 /// Runs `work` with its allocations served from `pool`.
 #[inline]
 pub fn within<R>(pool: Pool, work: impl FnOnce() -> R) -> R {
+    let route = match pool {
+        Pool::Tables => Route::Tables,
+        Pool::Reports => Route::Reports,
+    };
+    on_route(route, work)
+}
+
+#[inline]
+fn on_route<R>(route: Route, work: impl FnOnce() -> R) -> R {
     struct Restore(Route);
     impl Drop for Restore {
         #[inline]
@@ -35,10 +44,7 @@ pub fn within<R>(pool: Pool, work: impl FnOnce() -> R) -> R {
         }
     }
     let _restore = Restore(route::get());
-    route::set(match pool {
-        Pool::Tables => Route::Tables,
-        Pool::Reports => Route::Reports,
-    });
+    route::set(route);
     work()
 }
 

@@ -1,6 +1,6 @@
 //! What changed between two reports.
 
-use super::{Frame, HEAP, Mode, Origin, Report, ScopeFigures, Site, SiteRole};
+use super::{FORMAT_VERSION, Frame, HEAP, Mode, Origin, Report, ScopeFigures, Site, SiteRole};
 use std::cmp::Reverse;
 use std::collections::HashMap;
 use std::hash::Hash;
@@ -8,6 +8,8 @@ use std::hash::Hash;
 rows! {
     /// The later of two reports less the earlier: see [`Report::diff`]. It displays as a summary.
     pub struct Diff {
+        /// See [`FORMAT_VERSION`].
+        pub format_version: u32,
         /// Every domain of either report.
         pub domains: Vec<DomainChange>,
         /// The scopes whose bytes or blocks changed, by the rise in live bytes.
@@ -81,16 +83,23 @@ impl Report {
     /// What changed since `earlier`, which may be of another run or another build.
     ///
     /// Sites match by domain, scope and the names of their functions; by line as well, if both
-    /// reports are of one build. The heap's sites are compared only if both reports have them.
+    /// reports are of one build. A domain's sites are compared only if both reports have them.
     ///
     /// ```
     /// # let (before, after) = (memledger::Report::default(), memledger::Report::default());
     /// let diff = after.diff(&before);
     /// assert!(diff.domains.iter().all(|domain| domain.current_bytes <= 0), "{diff}");
     /// ```
+    #[must_use]
     pub fn diff(&self, earlier: &Report) -> Diff {
         let reports = [self, earlier];
-        Diff { domains: domains(reports), scopes: scopes(reports), sites: sites(reports) }
+        let has_sites = reports.iter().all(|report| !report.process.counters_only);
+        Diff {
+            format_version: FORMAT_VERSION,
+            domains: domains(reports),
+            scopes: scopes(reports),
+            sites: if has_sites { sites(reports) } else { Vec::new() },
+        }
     }
 }
 

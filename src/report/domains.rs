@@ -1,6 +1,7 @@
 //! Figures for domains, pools and kinds of memory.
 
 use super::Key;
+use serde::de::value::StrDeserializer;
 use serde::{Deserialize, Serialize};
 use std::fmt;
 
@@ -72,6 +73,18 @@ impl fmt::Display for Level {
     }
 }
 
+impl DomainFigures {
+    /// Whether its peak and its timeline rest on sizes that a caller could only estimate.
+    pub(crate) fn has_estimated_past(&self) -> bool {
+        self.ever_estimated || self.estimated_bytes > 0
+    }
+}
+
+fn known_level<'de, D: serde::Deserializer<'de>>(from: D) -> Result<Option<Level>, D::Error> {
+    let name = Option::<String>::deserialize(from)?;
+    Ok(name.and_then(|name| Level::deserialize(StrDeserializer::<D::Error>::new(&name)).ok()))
+}
+
 rows! {
     /// Bytes in use now, and the most that were in use at once.
     #[derive(Copy, Eq, Hash)]
@@ -117,7 +130,7 @@ rows! {
         /// The most by which the peak can be off, either way. 0 means exact.
         pub peak_error_bytes: u64,
         /// Blocks live at the moment that the sites' `at_peak_bytes` describe.
-        pub peak_blocks: Option<u64>,
+        pub at_peak_blocks: Option<u64>,
         /// That moment.
         pub peak_at_ns: Option<u64>,
         /// Bytes ever allocated. A realloc adds its new size.
@@ -158,12 +171,12 @@ rows! {
         pub sizes: Option<Sizes>,
         /// The budget, if one is set.
         pub budget_bytes: Option<u64>,
-        /// How full the budget is.
+        /// How full the budget is. A level that this release does not know reads as `None`.
+        #[serde(deserialize_with = "known_level")]
         pub pressure: Option<Level>,
     }
 
     /// Counts of hook calls that made no sense. None of them changes a total.
-    #[derive(Copy, Eq, Hash)]
     pub struct Misuse {
         /// Frees, resizes and marks of a key that was not live: never allocated, or freed twice.
         pub unknown_frees: u64,
@@ -172,7 +185,6 @@ rows! {
     }
 
     /// A driver's own figures for a domain.
-    #[derive(Copy, Eq, Hash)]
     pub struct DriverFigures {
         /// Bytes in use.
         pub in_use_bytes: Option<u64>,

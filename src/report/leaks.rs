@@ -119,10 +119,17 @@ rows! {
 }
 
 impl Leaks {
-    /// Lost, indirect and unfreed bytes together.
-    pub fn leaked_bytes(&self) -> u64 {
-        [self.lost_bytes.unwrap_or(0), self.indirect_bytes.unwrap_or(0), self.unfreed_bytes]
-            .into_iter()
-            .fold(0, u64::saturating_add)
+    /// Lost, indirect and unfreed bytes together. `None` if no scan ran and nothing was unfreed.
+    ///
+    /// Unless the [status](Self::status) is complete, more may be leaked.
+    pub fn leaked_bytes(&self) -> Option<u64> {
+        let classes = [self.lost_bytes, self.indirect_bytes, Some(self.unfreed_bytes)];
+        let known = classes.into_iter().flatten().fold(0, u64::saturating_add);
+        (known > 0 || self.status != LeakStatus::NotRun).then_some(known)
+    }
+
+    /// The leaked bytes, if there are any.
+    pub(crate) fn found_bytes(&self) -> Option<u64> {
+        self.leaked_bytes().filter(|&bytes| bytes > 0)
     }
 }

@@ -50,6 +50,9 @@ pub const FORMAT_VERSION: u32 = 1;
 /// The name of the domain that the allocator shim feeds.
 pub(crate) const HEAP: &str = "heap";
 
+/// A block freed within this time is short-lived.
+pub(crate) const SHORT_LIFE_MS: u32 = 10;
+
 rows! {
     /// The state of the ledger at one moment. It displays as the summary.
     ///

@@ -40,6 +40,8 @@ rows! {
         pub program: Option<String>,
         /// The mode in force when the report was made.
         pub mode: Mode,
+        /// Whether the report is from `counters()`, and so lists no sites or blocks.
+        pub counters_only: bool,
         /// The mean gap between samples, in `sampled` mode.
         pub sample_period_bytes: Option<u64>,
         /// Whether the shim is the global allocator. Without it the heap is not tracked.

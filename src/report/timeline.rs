@@ -47,8 +47,8 @@ rows! {
         pub error_bytes: u64,
         /// The mean, weighted by time.
         pub mean_bytes: f64,
-        /// The variance, weighted by time, in bytes squared.
-        pub variance: f64,
+        /// The variance, weighted by time.
+        pub variance_bytes_squared: f64,
         /// The least.
         pub least_bytes: u64,
         /// The greatest.

@@ -21,7 +21,7 @@ macro_rules! settings {
         /// memledger::install!(settings = Settings::new().mode(Mode::Sampled).summary(false));
         /// # fn main() {}
         /// ```
-        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        #[derive(Clone, Copy, Debug, PartialEq)]
         #[must_use]
         pub struct Settings {
             $(pub(crate) $name: $type,)*

@@ -58,7 +58,7 @@ fn add_book(row: &mut DomainFigures, book: &Book) {
     (row.total_bytes, row.total_blocks, row.current_blocks) =
         (totals.bytes, totals.blocks, book.blocks.len() as u64);
     (row.frees, row.reallocs, row.misuse, row.driver) =
-        (totals.frees, totals.reallocs, totals.misuse, book.driver);
+        (totals.frees, totals.reallocs, totals.misuse.clone(), book.driver.clone());
     (row.estimated_bytes, row.permanent_bytes, row.pending_bytes) =
         (book.estimated_bytes, book.permanent_bytes, book.pending_bytes);
     row.ever_estimated = book.ever_estimated;
@@ -89,7 +89,7 @@ pub fn add_details(rows: &mut [DomainFigures], sites: &SiteList) {
     let peak_blocks = sites.peak_blocks();
     for account in accounts::all() {
         let Some(row) = rows.iter_mut().find(|row| row.name == account.name) else { continue };
-        row.peak_blocks = peak_blocks.get(&account.id).copied();
+        row.at_peak_blocks = peak_blocks.get(&account.id).copied();
         if let Some(book) = book::of(account).map(|book| book.lock()) {
             (row.fragmentation, row.first_failure) =
                 (book.fragmentation(), book.totals.first_failure.clone());

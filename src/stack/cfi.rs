@@ -4,6 +4,7 @@
 //! gimli's own table needs more stack than a small thread has.
 
 use super::rule::Rule;
+use crate::hash;
 use gimli::{
     BaseAddresses, CallFrameInstruction, EhFrame, EndianSlice, NativeEndian, Register,
     UnwindSection,
@@ -25,6 +26,18 @@ pub unsafe fn rule_at(index: usize, address: usize) -> Rule {
     found
         .and_then(|(section, offset)| interpret(section, offset, address as u64))
         .unwrap_or(Rule::UNKNOWN)
+}
+
+/// A hash of what the rule at `address` is worked out from. It is much quicker than that work.
+///
+/// # Safety
+/// As for [`rule_at`].
+pub unsafe fn fingerprint(index: usize, address: usize) -> u64 {
+    // SAFETY: the caller's promise.
+    let found = unsafe { find_entry(index, address) };
+    found
+        .and_then(|(section, offset)| section.get(offset..))
+        .map_or(0, |entry| hash::of_bytes(index as u64, entry))
 }
 
 /// Returns `.eh_frame` as far as the end of the entry that may cover `address`, and its offset.

@@ -3,9 +3,9 @@
 //! Entries are only ever added. A table that is a quarter full is replaced by a larger, empty one.
 
 use super::{cfi, rule::Rule};
-use crate::hash::{SPREAD, mix};
+use crate::hash::SPREAD;
 use crate::own::{self, Pool};
-use crate::sys::{self, UnwindTables};
+use crate::sys;
 use once_cell::race::OnceBox;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
@@ -91,12 +91,13 @@ impl Rules {
             if !known_unloadable {
                 self.add(key, || Rule::UNLOADABLE);
             }
+            // SAFETY: the module has a frame on this thread's stack, so it is not being unloaded.
+            let fingerprint = unsafe { cfi::fingerprint(tables, pc - 1) };
             // The top bit keeps these keys apart from plain addresses.
-            key = (key ^ mix(tables.identity as u64)) | 1 << 63;
+            key = (key ^ fingerprint) | 1 << 63;
         }
         // SAFETY: the module has a frame on this thread's stack, so it is not being unloaded.
-        self.find(key)
-            .unwrap_or_else(|| self.add(key, || unsafe { cfi::rule_at(tables.index, pc - 1) }))
+        self.find(key).unwrap_or_else(|| self.add(key, || unsafe { cfi::rule_at(tables, pc - 1) }))
     }
 
     /// Moves to the newest table, and gets the rule from there or puts it there.
@@ -136,10 +137,10 @@ fn generation(index: usize) -> Option<&'static Generation> {
     GENERATIONS.get(index)?.get_or_try_init(|| own::within(Pool::Tables, make)).ok()
 }
 
-fn tables_of(address: usize) -> Option<UnwindTables> {
+fn tables_of(address: usize) -> Option<usize> {
     sys::unwind_tables(address, MAY_LOCK_LOADER.load(Relaxed))
 }
 
-fn stays_loaded(tables: UnwindTables) -> bool {
+fn stays_loaded(tables: usize) -> bool {
     sys::in_lasting_modules().into_iter().any(|address| tables_of(address) == Some(tables))
 }

@@ -21,6 +21,7 @@ pub mod signal;
 mod stderr;
 pub use stderr::{with_write_signals_ignored, write_stderr};
 
+use std::alloc::{GlobalAlloc, Layout, System};
 use std::ops::Range;
 
 /// The program, or a library that it has loaded.
@@ -65,6 +66,21 @@ pub fn is_privileged() -> bool {
     return unsafe { libc::getuid() != libc::geteuid() || libc::getgid() != libc::getegid() };
     #[cfg(not(unix))]
     return false;
+}
+
+/// The least that glibc's 64-bit `malloc` lets a small block of `size` use: 24, 40, 56 and so on.
+#[inline(always)]
+pub fn chunk_bytes(size: usize) -> usize {
+    (((size + 7) | 15) - 7).max(24)
+}
+
+/// Whether the system allocator could give a block of that many bytes.
+pub fn malloc_has_room_for(bytes: usize) -> bool {
+    // SAFETY: the size is not zero, and the block is freed with its layout.
+    Layout::array::<u8>(bytes.max(1)).is_ok_and(|layout| unsafe {
+        let block = std::hint::black_box(System.alloc(layout));
+        (!block.is_null()).then(|| System.dealloc(block, layout)).is_some()
+    })
 }
 
 /// Starts a thread without std, whose locks a forked child may find held.

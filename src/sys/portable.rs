@@ -42,6 +42,10 @@ pub fn resident_bytes() -> (Option<u64>, Option<u64>) {
     (None, None)
 }
 
+pub fn malloc_gives_chunks() -> bool {
+    false
+}
+
 pub fn malloc_reserved_bytes() -> Option<u64> {
     None
 }

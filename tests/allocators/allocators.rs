@@ -62,7 +62,7 @@ fn check(variables: support::Variables) {
     let report = support::program("loses_every_size").envs(variables).run().succeeded().report();
     let lost = 10 * SIZES.iter().sum::<usize>() as u64;
     assert!((lost / 10 * 11..lost / 10 * 11 + 4096).contains(&report.domains[0].current_bytes));
-    assert_eq!(report.leaks.leaked_bytes(), lost, "{report}");
+    assert_eq!(report.leaks.leaked_bytes().unwrap(), lost, "{report}");
     roots::check_roots(variables);
     roots::check_former_holders(variables);
 }

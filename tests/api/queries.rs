@@ -44,6 +44,7 @@ pub fn a_diff_shows_domains_scopes_and_sites() {
     };
     assert_eq!((change("grow_cache"), change("make_scratch")), (3000, -500));
     assert_eq!(after.diff(&after).sites, []);
+    assert_eq!(after.diff(&memledger::counters()).sites, []);
 }
 
 pub fn the_largest_blocks_and_top_lists_are_in_order() {

@@ -30,7 +30,7 @@ pub fn the_timeline_is_weighted_by_time() {
     let end = report.process.elapsed_ns as f64;
     assert!(((down - up) / end..=(down - up) / (down - up + 1e8)).contains(&share), "{series:?}");
     let variance = 4000.0 * 4000.0 * share * (1.0 - share);
-    assert!((series.variance - variance).abs() < 1.0, "{series:?}");
+    assert!((series.variance_bytes_squared - variance).abs() < 1.0, "{series:?}");
 }
 
 pub fn the_timeline_is_bounded_and_loses_no_spike() {

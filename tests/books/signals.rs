@@ -77,7 +77,14 @@ pub fn a_signal_handler_may_allocate_and_free() {
     for mode in ["full", "sampled", "counters"] {
         let program = program("is_interrupted").env("MEMLEDGER_SAMPLE_PERIOD", "100");
         assert_eq!(
-            program.env("MEMLEDGER_MODE", mode).run().succeeded().report().leaks.leaked_bytes(),
+            program
+                .env("MEMLEDGER_MODE", mode)
+                .run()
+                .succeeded()
+                .report()
+                .leaks
+                .leaked_bytes()
+                .unwrap_or(0),
             0
         );
     }
@@ -99,9 +106,14 @@ pub fn exits_from_a_handler() {
 
 /// The interrupted work may hold a lock for ever. Then there is a line in place of the report.
 pub fn a_signal_handler_may_exit() {
+    let mut reports = 0;
     for victim in (0..3).cycle().take(9) {
         let run = program("exits_from_a_handler").env("VICTIM", victim.to_string()).run();
         assert_eq!(run.status.code(), Some(7), "{}", run.stderr);
-        assert!(run.stderr.contains("no report") || run.report().process.at_exit);
+        if !run.stderr.contains("no report") {
+            assert!(run.report().process.at_exit);
+            reports += 1;
+        }
     }
+    assert!(reports > 0);
 }

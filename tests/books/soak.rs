@@ -43,7 +43,7 @@ pub fn soaks() {
         let spawn = |index| thread::spawn(move || work(rounds * THREADS + index));
         let threads: Vec<_> = (0..THREADS).map(spawn).collect();
         let report = memledger::check_leaks();
-        assert_eq!(report.leaks.leaked_bytes(), 0, "{report}");
+        assert_eq!(report.leaks.leaked_bytes().unwrap_or(0), 0, "{report}");
         threads.into_iter().for_each(|thread| thread.join().unwrap());
         (rounds, calls) = (rounds + 1, assert_books_agree());
     }

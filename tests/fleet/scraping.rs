@@ -47,7 +47,7 @@ pub fn the_example_counts_by_route() {
     assert_eq!((run.status.signal(), render.calls), (Some(libc::SIGTERM), PAGES));
     // The runtime may keep a little for the first task that yields on each thread.
     assert!((CACHED_BYTES..CACHED_BYTES + 4096).contains(&render.current_bytes.unwrap()));
-    assert_eq!(report.leaks.leaked_bytes(), 0, "{report}");
+    assert_eq!(report.leaks.leaked_bytes().unwrap(), 0, "{report}");
 }
 
 pub fn prometheus_scrapes_the_example() {

@@ -16,7 +16,10 @@ pub fn tokens_and_keys_feed_one_set_of_books() {
     let row = figures(gpu);
     assert_eq!((row.current_bytes, row.peak_bytes, row.peak_error_bytes), (3, 123, 0));
     assert_eq!((row.total_bytes, row.total_blocks, row.frees, row.current_blocks), (123, 3, 2, 1));
-    assert_eq!((row.peak_blocks, row.device_index, row.reserved_bytes), (Some(3), Some(3), None));
+    assert_eq!(
+        (row.at_peak_blocks, row.device_index, row.reserved_bytes),
+        (Some(3), Some(3), None)
+    );
     assert_eq!((levels(other), figures(other).device_index, misuse(gpu)), ((7, 7), None, (0, 0)));
 }
 
@@ -181,6 +184,9 @@ pub fn names_cannot_pose_as_the_heap_or_a_pool() {
     assert_eq!((hooked_total(&snapshot()), levels(gpu().pool("cache"))), (4 * MIB, (0, 0)));
     assert_eq!((Domain::new("gpu", Kind::Pinned), figures(gpu()).kind), (gpu(), Kind::Device));
     assert_says(&snapshot().to_string(), &["keeps its first kind, device"]);
+    assert!(!snapshot().to_string().contains("in_place"));
+    assert!(figures(Domain::in_place("gpu", Kind::Device)).counts_in_total);
+    assert_says(&snapshot().to_string(), &["named by both `new` and `in_place`"]);
 }
 
 pub fn domains_past_the_limit_are_harmless() {

@@ -36,7 +36,9 @@ pub fn hooked_total(report: &Report) -> u64 {
 #[track_caller]
 pub fn assert_classes_add_up(report: &Report) {
     let leaks = &report.leaks;
-    let judged = leaks.leaked_bytes() + leaks.reachable_bytes.unwrap_or(0) + leaks.suppressed_bytes;
+    let judged = leaks.leaked_bytes().unwrap_or(0)
+        + leaks.reachable_bytes.unwrap_or(0)
+        + leaks.suppressed_bytes;
     assert_eq!(judged + leaks.unjudged_bytes, report.total.unwrap().current_bytes, "{report}");
 }
 

@@ -70,7 +70,8 @@ fn pin_a_segment(pool: Domain) -> memledger::Token {
 pub fn fragmentation_comes_from_addresses() {
     let pool = gpu().pool("cache");
     // Segments that touch still have gaps of their own.
-    [(1000, 1000), (2000, 1000), (5000, 300)].into_iter().for_each(|(at, n)| pool.reserve(at, n));
+    [(1000, 1000), (2000, 1000)].into_iter().for_each(|(at, n)| pool.reserve(at, n));
+    pool.block(300).address(5000).reserve(1);
     pool.alloc(1000, 200);
     pool.block(100).address(1500).alloc(7);
     let _pin = pin_a_segment(pool);

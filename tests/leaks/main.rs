@@ -108,7 +108,7 @@ fn each_class_is_counted_once_on_the_heap_and_the_device() {
     );
     assert_eq!((leaks.unfreed_bytes, leaks.unjudged_bytes), (3 * MIB, 0));
     assert_eq!(
-        leaks.leaked_bytes() + leaks.reachable_bytes.unwrap(),
+        leaks.leaked_bytes().unwrap() + leaks.reachable_bytes.unwrap(),
         report.total.unwrap().current_bytes
     );
 
@@ -183,7 +183,7 @@ fn without_a_verdict_blocks_are_unjudged_and_the_reason_is_given() {
     ] {
         let run = program("leaks_of_each_class").env(variable, value).run().succeeded();
         let report = run.report();
-        assert_eq!((report.leaks.status, report.leaks.leaked_bytes()), (status, 3 * MIB));
+        assert_eq!((report.leaks.status, report.leaks.leaked_bytes().unwrap()), (status, 3 * MIB));
         assert!(
             report.leaks.unjudged_bytes > 619 * MIB + 5000 && run.stderr.contains(reason),
             "{}",
@@ -223,7 +223,7 @@ fn suppressions_hide_a_leak_with_what_it_holds_and_are_counted() {
         leaks.suppressions.iter().map(|pattern| (pattern.bytes, pattern.blocks)).collect();
     assert_eq!(hidden, [(2 * NODE_BYTES + 512 * MIB, 3), (3 * MIB, 1), (0, 0)]);
     assert_eq!(
-        (leaks.leaked_bytes(), leaks.suppressed_bytes),
+        (leaks.leaked_bytes().unwrap(), leaks.suppressed_bytes),
         (5000 + 7 * MIB, 2 * NODE_BYTES + 515 * MIB)
     );
     assert!(
@@ -231,7 +231,10 @@ fn suppressions_hide_a_leak_with_what_it_holds_and_are_counted() {
         "{}",
         run.stderr
     );
-    assert_eq!(suppressed("leak:tests/leaks/main.rs").succeeded().report().leaks.leaked_bytes(), 0);
+    assert_eq!(
+        suppressed("leak:tests/leaks/main.rs").succeeded().report().leaks.leaked_bytes().unwrap(),
+        0
+    );
 }
 
 fn the_threshold_hides_small_leaks_but_not_a_small_block_that_holds_much() {
@@ -248,12 +251,12 @@ fn the_threshold_hides_small_leaks_but_not_a_small_block_that_holds_much() {
 
 fn a_check_while_running_judges_no_key_and_the_program_goes_on() {
     let kept = black_box((vec![1u8; 7777], gpu().track(MIB)));
-    assert_eq!(memledger::check_leaks().leaks.leaked_bytes(), 0);
+    assert_eq!(memledger::check_leaks().leaks.leaked_bytes().unwrap(), 0);
     thread::spawn(|| (forget_bytes(5000), leave_keys())).join().unwrap();
     for _ in 0..3 {
         let leaks = memledger::check_leaks().leaks;
         assert_eq!(
-            (leaks.status, leaks.leaked_bytes(), leaks.unjudged_bytes),
+            (leaks.status, leaks.leaked_bytes().unwrap(), leaks.unjudged_bytes),
             (LeakStatus::Complete, 5000, 3 * MIB)
         );
     }
@@ -261,20 +264,26 @@ fn a_check_while_running_judges_no_key_and_the_program_goes_on() {
 }
 
 fn the_test_helper_blames_only_the_closure_that_leaked() {
+    /// Several, since a stale pointer on another thread's stack may hide one.
+    fn forget_blocks(bytes: usize) {
+        (0..8).for_each(|_| forget_bytes(bytes));
+    }
     let verdict = |work: fn() -> Vec<u8>| thread::spawn(move || assert_no_leaks(work));
     for _ in 0..5 {
         let clean = [(); 3].map(|()| verdict(|| black_box(vec![1; 100])));
         let leaky = [
-            verdict(|| (forget_bytes(1231), Vec::new()).1),
-            verdict(|| (thread::spawn(|| forget_bytes(1231)).join().unwrap(), Vec::new()).1),
+            (1231, verdict(|| (forget_blocks(1231), Vec::new()).1)),
+            (
+                1237,
+                verdict(|| (thread::spawn(|| forget_blocks(1237)).join().unwrap(), Vec::new()).1),
+            ),
         ];
         assert!(clean.into_iter().all(|test| test.join().is_ok_and(|kept| kept.len() == 100)));
-        for test in leaky {
+        for (bytes, test) in leaky {
             let message = test.join().unwrap_err().downcast::<String>().unwrap();
-            assert!(
-                message.contains("leaked 1231 bytes") && message.contains("forget_bytes"),
-                "{message}"
-            );
+            let says =
+                |blocks: usize| message.contains(&format!("leaked {} bytes", blocks * bytes));
+            assert!((1..=8).any(says) && message.contains("forget_bytes"), "{message}");
         }
     }
 }
@@ -315,8 +324,41 @@ fn the_scan_commits_no_page_and_survives_protected_ones() {
     }
     thread::spawn(|| forget_bytes(5000)).join().unwrap();
     let report = memledger::check_leaks();
-    assert_eq!((report.leaks.status, report.leaks.leaked_bytes()), (LeakStatus::Complete, 5000));
+    assert_eq!(
+        (report.leaks.status, report.leaks.leaked_bytes().unwrap()),
+        (LeakStatus::Complete, 5000)
+    );
     assert!(report.process.peak_resident_bytes.unwrap() < untouched.len() as u64 / 4);
+}
+
+/// The handler that would supply the pages is stopped, or here does not exist.
+#[cfg(leak_scan)]
+fn awaits_pages() {
+    const BYTES: usize = 16 << 10;
+    const USER_MODE_ONLY: i32 = 1;
+    const API: libc::Ioctl = 0xc018_aa3f;
+    const REGISTER: libc::Ioctl = 0xc020_aa00;
+    // SAFETY: the requests have the kernel's layouts, and the memory is never read or freed.
+    unsafe {
+        let open = |flags: i32| libc::syscall(libc::SYS_userfaultfd, flags) as i32;
+        let faults = [0, USER_MODE_ONLY].into_iter().map(open).find(|&faults| faults >= 0).unwrap();
+        assert_eq!(libc::ioctl(faults, API, &mut [0xaa_u64, 0, 0]), 0);
+        let block = std::alloc::alloc(std::alloc::Layout::from_size_align(BYTES, BYTES).unwrap());
+        let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
+        let mapping = libc::mmap(std::ptr::null_mut(), BYTES, 3, flags, -1, 0).cast::<u8>();
+        for memory in [block, mapping] {
+            libc::madvise(memory.cast(), BYTES, libc::MADV_DONTNEED);
+            memory.cast::<Vec<u8>>().write(vec![1; 100]);
+            assert_eq!(libc::ioctl(faults, REGISTER, &mut [memory as u64, BYTES as u64, 1, 0]), 0);
+        }
+        memledger::keep_forever(block);
+    }
+    thread::spawn(|| forget_bytes(5000)).join().unwrap();
+}
+
+fn native_the_scan_waits_for_no_userfaultfd() {
+    let leaks = program("awaits_pages").run().succeeded().report().leaks;
+    assert_eq!((leaks.status, leaks.leaked_bytes()), (LeakStatus::Complete, Some(5000)));
 }
 
 fn handles_every_signal_and_polls() {
@@ -401,7 +443,7 @@ support::main! {
 support::main! {
     programs: [
         holds_by_a_root, leaks_of_each_class, leaks_and_fails, is_clean, lost_structures,
-        asserts_no_leaks, shows_freed_bytes, handles_every_signal_and_polls, trains,
+        asserts_no_leaks, shows_freed_bytes, handles_every_signal_and_polls, trains, awaits_pages,
     ],
     tests: [
         each_root_keeps_a_block_that_is_lost_without_it,
@@ -418,6 +460,7 @@ support::main! {
         freed_blocks_are_wiped_only_while_the_check_is_on,
         the_check_at_exit_runs_no_handler_and_interrupts_no_wait,
         only_sites_that_keep_growing_are_reported,
+        native_the_scan_waits_for_no_userfaultfd,
     ],
     isolated: [
         a_check_while_running_judges_no_key_and_the_program_goes_on,

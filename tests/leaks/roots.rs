@@ -5,6 +5,7 @@ use memledger::report::LeakStatus;
 use memledger::{Domain, Kind};
 use std::cell::Cell;
 use std::hint::black_box;
+use std::mem::MaybeUninit;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::mpsc;
 use std::thread;
@@ -161,6 +162,22 @@ const FORMER_HOLDERS: &[(&str, fn())] = &[
     ("the stack of an ended thread", || {
         thread::spawn(|| _ = black_box([plant(); 100])).join().unwrap()
     }),
+    ("the stack of an ended thread, which another now has", || {
+        #[inline(never)]
+        fn park_on_unwritten_slots() {
+            let unwritten = MaybeUninit::<[usize; 1000]>::uninit();
+            park_with(black_box(&unwritten).as_ptr().addr());
+        }
+        thread::spawn(|| _ = black_box([plant(); 500])).join().unwrap();
+        thread::spawn(park_on_unwritten_slots);
+        thread::sleep(std::time::Duration::from_millis(200));
+    }),
+    ("the padding of later blocks", || {
+        let (freed, after) = (black_box(vec![plant(); 5000]), black_box(vec![0u8; 50_000]));
+        drop(freed);
+        drop(black_box((0..1000).map(|_| Box::new(1u8)).collect::<Vec<_>>()));
+        memledger::keep_forever(after);
+    }),
     ("below a live thread's stack pointer", || {
         #[inline(never)]
         fn deep_down() {
@@ -188,7 +205,7 @@ fn expect_lost(variables: Variables, root: &str, hold: bool, bytes: usize) {
     let program = program("holds_by_a_root").envs(variables).env("ROOT", root);
     let run = if hold { program.env("HOLD", "") } else { program }.run().succeeded();
     let leaks = run.report().leaks;
-    let found = (leaks.status, leaks.leaked_bytes(), leaks.unjudged_bytes);
+    let found = (leaks.status, leaks.leaked_bytes().unwrap(), leaks.unjudged_bytes);
     assert_eq!(
         found,
         (LeakStatus::Complete, bytes as u64, 0),

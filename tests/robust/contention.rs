@@ -1,6 +1,6 @@
 //! Programs that hold the locks which a tracker might want.
 
-use crate::load::{Load, SCANS, churn, start_a_thread};
+use crate::load::{Load, SCANS, assert_planted, churn, plant, start_a_thread};
 use crate::support::{program, sites_in};
 use dashmap::DashMap;
 use std::backtrace::Backtrace;
@@ -13,13 +13,14 @@ use std::time::Duration;
 fn look() {
     assert!(memledger::snapshot().domain("heap").is_some());
     let report = memledger::check_leaks();
-    assert_eq!(report.leaks.leaked_bytes(), 0, "{report}");
+    assert_eq!(report.leaks.leaked_bytes(), SCANS.then_some(0), "{report}");
     thread::sleep(Duration::from_millis(20));
 }
 
-fn assert_ends_clean(name: &str) {
-    let report = program(name).run().succeeded().report();
-    assert_eq!(report.leaks.lost_bytes, SCANS.then_some(0), "{report}");
+fn assert_ends_with_its_planted_leaks(name: &str) {
+    for _ in 0..3 {
+        assert_planted(&program(name).run().succeeded().report(), 1193);
+    }
 }
 
 /// parking_lot grows its table, under all of its locks, as ever more threads park at once.
@@ -47,12 +48,11 @@ pub fn contends_on_parking_locks() {
         assert_eq!([list.lock().len(), map.len()], [threads * ENTRIES_EACH; 2]);
     }
     looking.stop();
+    plant::<1193>();
 }
 
 pub fn parking_locks_and_dashmaps_never_deadlock() {
-    for _ in 0..3 {
-        assert_ends_clean("contends_on_parking_locks");
-    }
+    assert_ends_with_its_planted_leaks("contends_on_parking_locks");
 }
 
 /// Runs `work` while this thread holds the loader's lock.
@@ -88,10 +88,11 @@ pub fn unwinds_and_loads_libraries() {
         assert_eq!(unsafe { libc::dlclose(library) }, 0);
     }
     load.stop();
+    plant::<1193>();
 }
 
 pub fn backtraces_panics_and_libraries_never_deadlock() {
-    assert_ends_clean("unwinds_and_loads_libraries");
+    assert_ends_with_its_planted_leaks("unwinds_and_loads_libraries");
 }
 
 pub fn ten_thousand_threads_leave_nothing_behind() {

@@ -36,7 +36,7 @@ pub fn forks_under_load() {
     let counters = || _ = memledger::counters();
     let load = Load::start(&[churn, churn_on_a_device, counters, load::start_a_thread]);
     for round in 0..40 {
-        let reports = round % 10 == 9;
+        let reports = round % 4 == 3;
         let pid = in_a_child(reports, || {
             churn();
             churn_on_a_device();
@@ -54,7 +54,7 @@ pub fn native_a_forked_child_reports_only_its_own_leaks_to_its_own_file() {
     let run = program("forks_under_load").env("MEMLEDGER_OUT", "report.json,%p.json").run();
     let run = run.succeeded();
     assert_planted(&run.report(), 1193);
-    assert_eq!((summaries(&run.stderr), run.stdout.lines().count()), (1, 4), "{}", run.stderr);
+    assert_eq!((summaries(&run.stderr), run.stdout.lines().count()), (1, 10), "{}", run.stderr);
     for pid in run.stdout.lines() {
         let report = Report::load(run.folder.path().join(format!("{pid}.json"))).unwrap();
         assert_eq!(report.process.pid, pid.parse().ok());
@@ -100,7 +100,7 @@ pub fn other_fork_handlers_may_allocate() {
     let sites = sites_in(&report, "make_for_the_handlers");
     assert_eq!(sites.iter().map(|site| site.total_blocks).sum::<u64>(), 101);
     assert!(sites.iter().all(|site| site.current_blocks == 0), "{sites:?}");
-    assert_eq!(report.leaks.leaked_bytes(), 0);
+    assert_eq!(report.leaks.leaked_bytes(), load::SCANS.then_some(0));
 }
 
 pub fn forks_under_the_loaders_lock() {

@@ -6,7 +6,7 @@ use memledger::{Domain, Mode};
 use std::alloc::Layout;
 use std::hint::black_box;
 use std::os::unix::fs::PermissionsExt;
-use std::sync::OnceLock;
+use std::sync::{Barrier, OnceLock};
 
 const SMALL_BLOCKS: usize = 1_500_000;
 
@@ -23,16 +23,22 @@ pub fn outgrows_the_tracker() {
     let before = heap_bytes();
     let blocks: Vec<_> = (0..SMALL_BLOCKS).map(Box::new).collect();
     assert_eq!(heap_bytes() - before, 16 * SMALL_BLOCKS as u64);
+    // The records took 14 MiB by the time that they were given up.
+    assert!(memledger::counters().process.tracker_bytes.unwrap() < 4 << 20);
     drop(black_box(blocks));
     assert_eq!(heap_bytes(), before);
 }
 
 pub fn native_the_tracker_degrades_to_counters() {
-    let run = with_address_space(112, "outgrows_the_tracker").run().succeeded();
-    let report = run.report();
-    assert_eq!((report.process.mode, report.leaks.lost_bytes), (Mode::Counters, None));
-    assert!(report.domain("heap").unwrap().peak_bytes >= 16 * SMALL_BLOCKS as u64);
-    assert!(run.stderr.contains("ran out of memory for its own tables"), "{}", run.stderr);
+    // A heap limit sends every call down another path.
+    for limit in ["0", "1 GiB"] {
+        let program = with_address_space(112, "outgrows_the_tracker");
+        let run = program.env("MEMLEDGER_HEAP_LIMIT", limit).run().succeeded();
+        let report = run.report();
+        assert_eq!((report.process.mode, report.leaks.lost_bytes), (Mode::Counters, None));
+        assert!(report.domain("heap").unwrap().peak_bytes >= 16 * SMALL_BLOCKS as u64);
+        assert!(run.stderr.contains("ran out of memory for its own tables"), "{}", run.stderr);
+    }
 }
 
 /// Takes all the address space but `SPARE_KIB`.
@@ -80,6 +86,29 @@ pub fn untouched_memory_stays_untouched() {
         report.process.peak_resident_bytes.map(|bytes| bytes < 1 << 30),
         SCANS.then_some(true)
     );
+}
+
+pub fn endless_events_take_constant_memory() {
+    let mut live = vec![Vec::<u8>::new(); 3000];
+    let mut tracker_bytes_after = |events: usize| {
+        (0..events).for_each(|turn| live[turn % 2999] = Vec::with_capacity(8 + turn % 5 * 40));
+        memledger::counters().process.tracker_bytes.unwrap()
+    };
+    let [early, late] = [30_000, 300_000].map(&mut tracker_bytes_after);
+    assert!(late < early + (64 << 10), "the tracker grew from {early} to {late}");
+}
+
+pub fn a_thread_takes_under_256_kib() {
+    const THREADS: usize = 32;
+    let tracker_bytes = || memledger::counters().process.tracker_bytes.unwrap();
+    let (before, started) = (tracker_bytes(), Barrier::new(THREADS));
+    std::thread::scope(|scope| {
+        for _ in 0..THREADS {
+            scope.spawn(|| (black_box(vec![1u8; 64]), started.wait()));
+        }
+    });
+    let each = (tracker_bytes() - before) / THREADS as u64;
+    assert!((1..256 << 10).contains(&each), "{each}");
 }
 
 pub fn impossible_sizes_fail_softly() {

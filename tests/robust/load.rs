@@ -1,7 +1,7 @@
 //! What the programs under test have in common.
 
 use memledger::Report;
-use memledger::report::{LeakClass, LeakStatus};
+use memledger::report::{LeakClass, LeakStatus, Site};
 use std::hint::black_box;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Barrier};
@@ -78,10 +78,13 @@ pub fn plant<const BYTES: usize>() {
 }
 
 /// Checks that the leaks are those that [`plant`] made, and no others. Stale pointers to
-/// earlier blocks at the same addresses may hide some.
+/// earlier blocks at the same addresses may hide a few.
 #[track_caller]
 pub fn assert_planted(report: &Report, bytes: u64) {
     let leaks = &report.leaks;
+    let planted = (PLANTED_BLOCKS, PLANTED_BLOCKS * bytes);
+    let is_it = |site: &Site| (site.current_blocks, site.current_bytes) == planted;
+    assert!(report.sites.iter().any(is_it), "{report}");
     if !SCANS {
         assert_eq!((leaks.status, leaks.lost_bytes), (LeakStatus::NotRun, None));
         return assert!(leaks.unjudged_bytes >= PLANTED_BLOCKS * bytes);
@@ -89,8 +92,8 @@ pub fn assert_planted(report: &Report, bytes: u64) {
     assert_eq!(leaks.status, LeakStatus::Complete, "{:?}", leaks.reason);
     let lost = leaks.groups.iter().filter(|group| group.class == LeakClass::Lost);
     let blocks: u64 = lost.map(|group| group.blocks).sum();
-    assert!((1..=PLANTED_BLOCKS).contains(&blocks), "{report}");
-    assert_eq!(leaks.leaked_bytes(), blocks * bytes, "{report}");
+    assert!((PLANTED_BLOCKS / 2..=PLANTED_BLOCKS).contains(&blocks), "{report}");
+    assert_eq!(leaks.leaked_bytes().unwrap(), blocks * bytes, "{report}");
 }
 
 pub fn summaries(stderr: &str) -> usize {

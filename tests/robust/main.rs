@@ -67,6 +67,8 @@ support::main! {
         ten_thousand_threads_leave_nothing_behind,
         blocks_from_before_main_are_known,
         impossible_sizes_fail_softly,
+        endless_events_take_constant_memory,
+        a_thread_takes_under_256_kib,
     ],
     ignored: [native_a_setuid_program_ignores_the_variables = "needs root"],
 }

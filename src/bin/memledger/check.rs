@@ -122,7 +122,7 @@ impl Check {
 
 fn leaks(report: &Report, reason: &str) -> Option<Finding> {
     let leaks = &report.leaks;
-    match (leaks.leaked_bytes(), leaks.status) {
+    match (leaks.leaked_bytes().unwrap_or(0), leaks.status) {
         (leaked @ 1.., _) => Some(Finding(false, format!("leaked {}", exactly(leaked)))),
         (0, LeakStatus::Complete) if leaks.unjudged_bytes == 0 => {
             Some(Finding(true, "no leaks".into()))

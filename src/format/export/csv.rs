@@ -11,7 +11,7 @@ pub(in crate::format) fn timeline(report: &Report, out: &mut dyn Write) -> io::R
     table.write_record(["domain", "start_ns", "end_ns"].iter().chain(&figures)).map_err(into_io)?;
     for series in &report.timeline.series {
         let domain = cell(&series.domain);
-        let estimated = report.domain(&series.domain).is_some_and(|it| it.estimated_bytes > 0);
+        let estimated = report.domain(&series.domain).is_some_and(|it| it.has_estimated_past());
         for it in &series.points {
             let figures = [it.least_bytes, it.greatest_bytes, it.last_bytes, series.error_bytes];
             table

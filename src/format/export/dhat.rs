@@ -5,13 +5,12 @@
 use super::stacks::{self, Numbering};
 use crate::format::names;
 use crate::format::words::{printable, sum};
-use crate::report::{HEAP, Report, Site};
+use crate::report::{HEAP, Report, SHORT_LIFE_MS, Site};
 use serde::Serialize;
 use std::collections::BTreeMap;
 use std::io::{self, Write};
 
-/// The ledger's own threshold for a short life.
-const SHORT_LIFE_US: u64 = 10_000;
+const SHORT_LIFE_US: u64 = SHORT_LIFE_MS as u64 * 1000;
 
 #[derive(Serialize)]
 struct Profile {

@@ -18,7 +18,7 @@ pub(super) fn counted_heap(report: &Report) -> Option<Site> {
         current_bytes: heap.current_bytes,
         current_blocks: heap.current_blocks,
         at_peak_bytes: heap.peak_bytes,
-        at_peak_blocks: heap.peak_blocks.unwrap_or(0),
+        at_peak_blocks: heap.at_peak_blocks.unwrap_or(0),
         total_bytes: heap.total_bytes,
         total_blocks: heap.total_blocks,
         ..Site::default()

@@ -52,7 +52,7 @@ impl Trace<'_> {
     }
 
     fn counter(&mut self, report: &Report, series: &Series) -> io::Result<()> {
-        let estimated = report.domain(&series.domain).is_some_and(|it| it.estimated_bytes > 0);
+        let estimated = report.domain(&series.domain).is_some_and(|it| it.has_estimated_past());
         let mut name = marked(series.domain.clone(), estimated);
         if series.error_bytes > 0 {
             name += &format!(" (±{})", bytes(series.error_bytes));

@@ -64,7 +64,7 @@ fn table(page: &mut Page, report: &Report, shown: &[&DomainFigures]) {
             &marked(bytes(domain.current_bytes), estimated),
             &marked(
                 bytes_within(domain.peak_bytes, domain.peak_error_bytes),
-                peak_is_estimated(domain),
+                domain.has_estimated_past(),
             ),
             &bytes(domain.total_bytes),
             &number(domain.total_blocks),
@@ -83,16 +83,12 @@ fn table(page: &mut Page, report: &Report, shown: &[&DomainFigures]) {
         let estimated = report.domains.iter().any(|domain| domain.estimated_bytes > 0);
         let peak = marked(
             bytes_within(total.peak_bytes, total.peak_error_bytes),
-            report.domains.iter().any(peak_is_estimated),
+            report.domains.iter().any(DomainFigures::has_estimated_past),
         );
         rows.push(row(&["total", "", &marked(bytes(total.current_bytes), estimated), &peak]));
     }
     page.table(2, &rows);
     page.left_out(report.domains.len(), DOMAINS, "domain");
-}
-
-fn peak_is_estimated(domain: &DomainFigures) -> bool {
-    domain.ever_estimated || domain.estimated_bytes > 0
 }
 
 /// What qualifies a domain's figures, if anything does.

@@ -136,7 +136,7 @@ fn fullness(failure: &Failure) -> String {
     let wanted = failure.size_bytes;
     // The driver may have been asked long before, so its figure is carried forward.
     let since = failure.tracked_since_driver_bytes.unwrap_or(0);
-    let outside = failure.driver.and_then(|driver| {
+    let outside = failure.driver.as_ref().and_then(|driver| {
         let in_use = driver.in_use_bytes.map(|in_use| in_use.saturating_add_signed(since));
         Some(driver.capacity_bytes?.saturating_sub(driver.reserved_bytes.max(in_use)?))
     });

@@ -39,7 +39,7 @@ pub(super) fn peaks(page: &mut Page, report: &Report) {
     let mut domains: Vec<_> =
         report.domains.iter().filter(|domain| telling.contains(&domain.name)).collect();
     domains.sort_by_key(|domain| Reverse((domain.first_failure.is_some(), domain.peak_bytes)));
-    let limit = if domains.len() == 1 && report.leaks.leaked_bytes() == 0 { 8 } else { 3 };
+    let limit = if domains.len() == 1 && report.leaks.found_bytes().is_none() { 8 } else { 3 };
     page.gap();
     for domain in domains.iter().take(PEAK_DOMAINS) {
         let entries: Vec<_> = (report.sites.iter())

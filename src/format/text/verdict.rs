@@ -46,11 +46,15 @@ pub(super) fn write(page: &mut Page, report: &Report, list_reachable: bool) {
 fn headline(page: &mut Page, report: &Report) {
     let leaks = &report.leaks;
     let groups = || leaks.groups.iter().filter(|group| group.class.is_leak());
-    if leaks.leaked_bytes() > 0 || groups().next().is_some() {
+    if leaks.found_bytes().is_some() || groups().next().is_some() {
         let blocks = sum(groups().map(|group| group.blocks));
         let blocks =
             if blocks > 0 { format!("in {}", counted(blocks, "block")) } else { String::new() };
-        page.heading(page::BAD, &format!("Leaked {}", bytes(leaks.leaked_bytes())), &blocks);
+        page.heading(
+            page::BAD,
+            &format!("Leaked {}", bytes(leaks.found_bytes().unwrap_or(0))),
+            &blocks,
+        );
     } else if leaks.status == LeakStatus::Complete && leaks.unjudged_bytes == 0 {
         let but = if leaks.suppressed_bytes > 0 { "other than those suppressed" } else { "" };
         page.heading(page::GOOD, "Leak check: no leaks", but);

@@ -8,6 +8,7 @@ use super::Halt;
 use super::graph::Graph;
 use super::reader::{Reader, WORD};
 use crate::own::DirectVec;
+use crate::sys;
 use std::ops::Range;
 
 /// Threads' heaps start at multiples of this.
@@ -15,6 +16,8 @@ pub const HEAP_ALIGNMENT: usize = 64 << 20;
 /// Looking for more would touch ever more pages of a vast reservation.
 pub const MOST_HEAPS_IN_A_ROW: usize = 4096;
 const HEADER_BYTES: usize = 2 * WORD;
+/// glibc trims the top chunk before it grows past this.
+const MOST_TOP_BYTES: usize = 128 << 20;
 /// The size of `struct malloc_state`.
 const ARENA_BYTES: usize = 2200;
 
@@ -80,9 +83,18 @@ pub fn find_foreign_chunks(
 
 /// Whether `address`, at the end of `block`, could be the header of the chunk after it.
 pub fn may_be_next_header(block: Range<usize>, address: usize) -> bool {
-    address.is_multiple_of(HEADER_BYTES)
-        && address >= block.start + HEADER_BYTES
-        && address + WORD >= block.end
+    address >= block.start + HEADER_BYTES && address + WORD >= block.end
+}
+
+/// Whether the word at `address` is the main arena's `last_remainder`, which goes on pointing to a
+/// chunk that has long been merged. It follows the pointer to the top chunk, which ends at the break.
+pub fn is_last_remainder(reader: &mut Reader, address: usize, mapping: Range<usize>) -> bool {
+    let mut word = |at: usize| reader.word(at, at.saturating_add(WORD));
+    let near_break = sys::break_address().saturating_sub(MOST_TOP_BYTES)..sys::break_address();
+    let top = word(address - WORD)
+        .filter(|top| top.is_multiple_of(HEADER_BYTES) && near_break.contains(top));
+    let end = top.and_then(|top| top.checked_add(word(top.checked_add(WORD)?)? & !7));
+    end == Some(near_break.end) && is_in_arena(reader, address, mapping)
 }
 
 /// Whether `address` is in an arena, whose pointers to chunk headers are not the program's. An

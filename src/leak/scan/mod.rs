@@ -126,6 +126,7 @@ fn scan(
     } else if !stopped.listed_all {
         return Err(Halt::NoProc);
     }
+    reader.avoid_waiting_for_pages()?;
     let graph = graph.insert(
         Graph::new(&frozen, tokens, request, verdict.unstopped_threads == 0)
             .ok_or(Halt::NoMemory)?,

@@ -18,6 +18,8 @@ pub struct Reader {
     window: Window,
     deadline: Deadline,
     words_until_check: usize,
+    /// Whether a load from a mapped page is sure to end.
+    may_load: bool,
 }
 
 /// A copy of some memory, made by the kernel.
@@ -68,7 +70,22 @@ impl Reader {
         let words = DirectVec::filled(WINDOW_WORDS, || 0).ok_or(Halt::NoMemory)?;
         let window =
             Window { copier: peek::Copier::new().ok_or(Halt::NoProc)?, words, addresses: 0..0 };
-        Ok(Self { pages: peek::PageMap::new(), window, deadline, words_until_check: 0 })
+        Ok(Self {
+            pages: peek::PageMap::new(),
+            window,
+            deadline,
+            words_until_check: 0,
+            may_load: true,
+        })
+    }
+
+    /// Once threads are stopped: makes sure that no read waits for one of them to supply a page.
+    pub fn avoid_waiting_for_pages(&mut self) -> Result<(), Halt> {
+        if peek::has_userfaultfd() {
+            self.window.copier = peek::Copier::without_waiting().ok_or(Halt::NoProc)?;
+            self.may_load = false;
+        }
+        Ok(())
     }
 
     /// Looks at the clock once so many words have been read.
@@ -131,7 +148,7 @@ impl Reader {
     #[inline]
     pub fn each_word_of(&mut self, node: Node, mut visit: impl FnMut(usize)) -> Result<(), Halt> {
         let range = whole_words(node.start..node.end);
-        if !node.is_steady || range.len() >= LARGE_BYTES {
+        if !(node.is_steady && self.may_load) || range.len() >= LARGE_BYTES {
             return self.each_word(range, 0, |_, word| visit(word));
         }
         // SAFETY: a steady block is mapped and readable.

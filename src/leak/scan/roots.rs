@@ -226,6 +226,9 @@ impl Roots<'_> {
                 Some(Suspect::NextHeader) => {
                     glibc::is_in_arena(reader, source, mapping.range.clone())
                 }
+                Some(Suspect::FormerHeader) => {
+                    glibc::is_last_remainder(reader, source, mapping.range.clone())
+                }
                 Some(Suspect::ExtentAddress(size)) => {
                     arenas::is_extent_record(reader, source, size)
                 }
@@ -243,6 +246,7 @@ impl Roots<'_> {
 /// A way in which a word could be an allocator's pointer, and not the program's.
 enum Suspect {
     NextHeader,
+    FormerHeader,
     /// With the size of the block that it points to.
     ExtentAddress(usize),
     TreeKey,
@@ -257,6 +261,9 @@ fn suspect(graph: &Graph, source: usize, target: Target, mapping: &Mapping) -> O
     if mapping.unreserved && address == block.start && arenas::may_be_extent_address(source) {
         return Some(Suspect::ExtentAddress(block.len()));
     }
-    (mapping.backing == Backing::PrivateFile && glibc::may_be_next_header(block, address))
-        .then_some(Suspect::NextHeader)
+    if mapping.backing != Backing::PrivateFile || !address.is_multiple_of(2 * WORD) {
+        return None;
+    }
+    let is_at_end = glibc::may_be_next_header(block, address);
+    Some(if is_at_end { Suspect::NextHeader } else { Suspect::FormerHeader })
 }

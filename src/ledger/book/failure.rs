@@ -51,7 +51,7 @@ fn within(outer: &Account) -> impl Iterator<Item = &'static Account> {
 
 fn describe(account: &Account, wanted: &Block) -> Failure {
     let usage = totals::of_account(account);
-    let driver = owners(account).find_map(|owner| Some((owner, of(owner)?.lock().driver?)));
+    let driver = owners(account).find_map(|owner| Some((owner, of(owner)?.lock().driver.clone()?)));
     let mut failure = Failure {
         at_ns: config::now_ns(),
         size_bytes: wanted.size,
@@ -59,7 +59,7 @@ fn describe(account: &Account, wanted: &Block) -> Failure {
         site: Some(wanted.site),
         current_bytes: usage.current_bytes,
         peak_bytes: usage.peak_bytes,
-        driver: driver.map(|(_, figures)| figures),
+        driver: driver.as_ref().map(|(_, figures)| figures.clone()),
         tracked_since_driver_bytes: driver.and_then(|(owner, figures)| {
             let then = i64::try_from(figures.in_use_bytes?).ok()?;
             owner.meter.published().checked_sub(then.checked_sub(figures.unattributed_bytes?)?)

@@ -7,11 +7,11 @@ const MOST_SEGMENTS_LISTED: usize = 64;
 const MOST_BLOCKS_LISTED: usize = 256;
 
 impl Book {
-    /// `None` unless keys are addresses: no two segments or blocks overlap, and each block lies
+    /// `None` unless the addresses, or else the keys, make sense: no two segments or blocks overlap, and each block lies
     /// in a segment. Its site numbers are the ledger's.
     pub fn fragmentation(&self) -> Option<Fragmentation> {
         let mut spans: Vec<_> =
-            self.segments.iter().map(|(key, &size)| (key.get(), size)).collect();
+            self.segments.values().map(|extent| (extent.address, extent.size)).collect();
         spans.sort_unstable();
         let sized = self.blocks.iter().filter(|(_, block)| block.size > 0);
         let placed = sized

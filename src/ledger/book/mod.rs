@@ -58,6 +58,14 @@ pub struct Block {
     pub fork_generation: u32,
 }
 
+/// Where a segment lies.
+#[derive(Clone, Copy)]
+pub struct Extent {
+    /// Its key, unless an address was given.
+    pub address: u64,
+    pub size: u64,
+}
+
 /// Who makes a hook call.
 #[derive(Clone, Copy)]
 pub struct Caller {
@@ -109,8 +117,8 @@ pub struct Book {
     empties: Map<Key, u64>,
     /// Keys that were live when the whole domain was released. One late free of each is expected.
     released: Map<BlockId, u64>,
-    /// A pool's segments. Each is also a block in its parent's book.
-    pub segments: Map<Key, u64>,
+    /// A pool's segments by key. Each is also a block in its parent's book.
+    pub segments: Map<Key, Extent>,
     pub reserved: Gauge,
     pub requested: Gauge,
     pub estimated_bytes: u64,
@@ -333,12 +341,13 @@ impl Book {
     }
 
     /// Sets or, with `None`, removes one of a pool's segments.
-    pub fn set_segment(&mut self, key: Key, size: Option<u64>) {
-        let old = match size {
-            Some(size) => self.segments.insert(key, size),
+    pub fn set_segment(&mut self, key: Key, extent: Option<Extent>) {
+        let old = match extent {
+            Some(extent) => self.segments.insert(key, extent),
             None => self.segments.remove(&key),
         };
-        self.reserved.add(size.unwrap_or(0) as i64 - old.unwrap_or(0) as i64);
+        let [new, old] = [extent, old].map(|extent| extent.map_or(0, |extent| extent.size as i64));
+        self.reserved.add(new - old);
     }
 
     pub fn reset_peaks(&mut self) {

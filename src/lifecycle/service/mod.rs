@@ -14,7 +14,6 @@ use crate::leak::{self, Request};
 use crate::ledger::config;
 use crate::own::{self, Pool};
 use crate::report::Report;
-use crate::snapshot::{self, Naming};
 use crate::sync::{Locked, SpinLock, retry_while};
 use crate::sys;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -102,9 +101,8 @@ fn write(order: Option<&Order>, failures: &mut Vec<String>) {
         leak::unchecked()
     };
     let paths = outputs::paths();
-    let naming = if paths.is_empty() { Naming::ForSummary } else { Naming::All };
     sys::on_roomy_stack(|| {
-        let mut report = snapshot::full(verdict, naming, outputs::suppressions());
+        let mut report = outputs::report_for(&paths, verdict);
         report.process.at_exit = is_last;
         report.label = order.map(|(Order::Dump(name) | Order::Die(name))| format!("SIG{name}"));
         let known = std::mem::replace(failures, save(&report, &paths));

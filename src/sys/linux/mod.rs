@@ -17,14 +17,14 @@ mod thread;
 pub use clock::{coarse_ms, monotonic_ns, use_kernels_clock};
 pub use memory::{has_room_for, map, page_bytes, prefault, prefer_huge_pages, unmap};
 pub use modules::{
-    UnwindTables, in_lasting_modules, keep_loaded, loaded_modules, offset_in_program, unwind_tables,
+    in_lasting_modules, keep_loaded, loaded_modules, offset_in_program, unwind_tables,
 };
 pub use process::{
-    address_space_limit, at_exit, break_address, malloc_is_glibcs, malloc_reserved_bytes,
-    replace_zero_exit_status, resident_bytes, variable,
+    address_space_limit, at_exit, break_address, malloc_gives_chunks, malloc_is_glibcs,
+    malloc_reserved_bytes, replace_zero_exit_status, resident_bytes, variable,
 };
 pub use side_stack::{on_roomy_stack, side_stacks};
-pub use thread::{at_thread_exit, stack_bounds, thread_name};
+pub use thread::{at_thread_exit, stack_bounds, thread_name, wipe_dead_stack};
 
 /// Makes `static $slot: Option<$type>` hold a glibc function, or `None` if this glibc is older.
 macro_rules! weak_function {

@@ -10,15 +10,6 @@ use std::ptr::NonNull;
 
 const VDSO: &CStr = c"linux-vdso.so.1";
 
-/// Where a module's unwind tables are.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub struct UnwindTables {
-    /// The address of `.eh_frame_hdr`.
-    pub index: usize,
-    /// Tells this module from another that is later loaded in its place.
-    pub identity: usize,
-}
-
 /// glibc's `struct dl_find_object`.
 #[derive(Default)]
 #[repr(C)]
@@ -35,10 +26,10 @@ weak_function!(
     FIND_OBJECT = "_dl_find_object" as unsafe extern "C" fn(usize, *mut FoundObject) -> c_int
 );
 
-/// The tables of the module that holds `address`.
+/// The address of `.eh_frame_hdr` in the module that holds `address`.
 ///
 /// From glibc 2.35 this takes no lock. Before that it takes the loader's, if `may_lock`.
-pub fn unwind_tables(address: usize, may_lock: bool) -> Option<UnwindTables> {
+pub fn unwind_tables(address: usize, may_lock: bool) -> Option<usize> {
     let mut found = FoundObject::default();
     if let Some(find_object) = FIND_OBJECT {
         // SAFETY: the pointer is to a struct of the layout that glibc fills.
@@ -47,18 +38,15 @@ pub fn unwind_tables(address: usize, may_lock: bool) -> Option<UnwindTables> {
         }
     } else if may_lock {
         each_module(&mut |info, headers| {
-            let span = span(info, headers);
-            if !span.contains(&address) {
+            if !span(info, headers).contains(&address) {
                 return ControlFlow::Continue(());
             }
             let index = headers.iter().find(|header| header.p_type == libc::PT_GNU_EH_FRAME);
             found.eh_frame_hdr = index.map_or(0, |header| addresses(info, header).start);
-            found.end = span.end;
             ControlFlow::Break(())
         });
     }
-    let index = found.eh_frame_hdr;
-    (index != 0).then_some(UnwindTables { index, identity: index ^ found.end.rotate_left(24) })
+    Some(found.eh_frame_hdr).filter(|&index| index != 0)
 }
 
 /// An address in each module that is never unloaded: this code's, the program and the C library.

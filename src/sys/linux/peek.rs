@@ -4,6 +4,7 @@ use super::{errno, keeping_errno, memory::page_bytes, proc_file, thread::thread_
 use std::arch::asm;
 use std::fs::File;
 use std::ops::Range;
+use std::os::fd::AsRawFd;
 use std::os::unix::fs::FileExt;
 
 /// Loads a word out of the compiler's sight, so that whatever is there is a plain value.
@@ -37,22 +38,51 @@ pub fn is_readable(address: usize) -> bool {
     })
 }
 
+/// Whether one of the process's threads may be the one that supplies some of its pages.
+pub fn has_userfaultfd() -> bool {
+    const NAME: &[u8] = b"anon_inode:[userfaultfd]";
+    let Some(folder) = proc_file::open(c"/proc/thread-self/fd") else { return false };
+    let mut found = false;
+    proc_file::each_numbered(&folder, |_, name| {
+        let mut target = [0u8; NAME.len()];
+        // SAFETY: the name is a C string, and the kernel writes at most the given length.
+        unsafe {
+            libc::readlinkat(
+                folder.as_raw_fd(),
+                name.as_ptr(),
+                target.as_mut_ptr().cast(),
+                NAME.len(),
+            )
+        };
+        found |= target == NAME;
+    });
+    found
+}
+
 /// Copies this process's memory by way of the kernel, which answers a bad address with an error.
 pub struct Copier {
     thread: i32,
-    /// For systems that refuse `process_vm_readv`.
+    /// For systems that refuse `process_vm_readv`, and for memory that it would wait for.
     file: Option<File>,
 }
 
 impl Copier {
     /// `None` if the system offers no way.
     pub fn new() -> Option<Self> {
+        Some(Self { thread: thread_id(), file: None })
+            .filter(Self::works)
+            .or_else(Self::without_waiting)
+    }
+
+    /// A slower one, to which a page that awaits a `userfaultfd` handler is a bad address.
+    pub fn without_waiting() -> Option<Self> {
+        let file = proc_file::open(c"/proc/thread-self/mem")?;
+        Some(Self { thread: 0, file: Some(file) }).filter(Self::works)
+    }
+
+    fn works(&self) -> bool {
         let sample = [1usize];
-        let works = |copier: &Self| copier.copy(sample.as_ptr().addr(), &mut [0]) == 1;
-        Some(Self { thread: thread_id(), file: None }).filter(works).or_else(|| {
-            Some(Self { thread: 0, file: Some(proc_file::open(c"/proc/thread-self/mem")?) })
-                .filter(works)
-        })
+        self.copy(sample.as_ptr().expose_provenance(), &mut [0]) == 1
     }
 
     /// Fills `words` from `address` as far as it can, and returns how many it filled.

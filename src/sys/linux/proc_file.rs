@@ -3,7 +3,7 @@
 use std::ffi::CStr;
 use std::fs::File;
 use std::io::{ErrorKind, Read};
-use std::os::fd::FromRawFd;
+use std::os::fd::{AsRawFd, FromRawFd};
 
 pub fn open(path: &CStr) -> Option<File> {
     // SAFETY: the path is a C string.
@@ -30,6 +30,37 @@ pub fn each_line(path: &CStr, mut visit: impl FnMut(&[u8])) -> bool {
                 *place = byte;
                 length += 1;
             }
+        }
+    }
+}
+
+/// Shows `visit` each entry of a folder whose name is a number. False if they cannot be listed.
+pub fn each_numbered(folder: &File, mut visit: impl FnMut(i32, &CStr)) -> bool {
+    /// Where a `linux_dirent64` has its length and its name.
+    const LENGTH_AT: usize = 16;
+    const NAME_AT: usize = 19;
+    let mut buffer = [0u8; 4096];
+    loop {
+        // SAFETY: the kernel writes at most the given length.
+        let count = unsafe {
+            libc::syscall(
+                libc::SYS_getdents64,
+                folder.as_raw_fd(),
+                buffer.as_mut_ptr(),
+                buffer.len(),
+            )
+        };
+        if count <= 0 {
+            return count == 0;
+        }
+        let mut entries = &buffer[..count as usize];
+        while entries.len() > NAME_AT {
+            let length = u16::from_ne_bytes([entries[LENGTH_AT], entries[LENGTH_AT + 1]]);
+            let name = CStr::from_bytes_until_nul(&entries[NAME_AT..]).unwrap_or_default();
+            if let Some(id) = number(name.to_bytes(), 10) {
+                visit(id as i32, name);
+            }
+            entries = entries.get(usize::from(length).max(NAME_AT)..).unwrap_or_default();
         }
     }
 }

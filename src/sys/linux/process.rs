@@ -1,6 +1,7 @@
 //! Limits and figures of the whole process.
 
 use super::{proc_file, signals, unwind_tables, weak_function};
+use crate::sys::chunk_bytes;
 use std::ffi::{CStr, OsStr, OsString, c_int, c_void};
 use std::os::unix::ffi::OsStrExt;
 
@@ -49,6 +50,19 @@ pub fn malloc_is_glibcs() -> bool {
     malloc == __libc_malloc as *const ()
         && MI_MALLOC.is_none_or(|other| other as *const () != malloc)
         && module_of(malloc) == module_of(libc::gnu_get_libc_version as *const ())
+}
+
+/// Whether each block of `malloc` has [`chunk_bytes`] to use. Valgrind's and glibc's own checking
+/// allocators give no more than was asked for.
+pub fn malloc_gives_chunks() -> bool {
+    // SAFETY: the block is null or `malloc`'s, and is freed once.
+    malloc_is_glibcs()
+        && unsafe {
+            let block = std::hint::black_box(libc::malloc(1));
+            let usable = libc::malloc_usable_size(block);
+            libc::free(block);
+            usable >= chunk_bytes(1)
+        }
 }
 
 weak_function!(MALLINFO2 = "mallinfo2" as unsafe extern "C" fn() -> libc::mallinfo2);

@@ -1,40 +1,12 @@
 //! The process's threads, as `/proc` shows them. Nothing here allocates.
 
-use super::proc_file::{each_line, field, number, open, words};
+use super::proc_file::{each_line, each_numbered, field, number, open, words};
 use std::ffi::CStr;
 use std::io::Write;
-use std::os::fd::AsRawFd;
 
 /// Shows `visit` the id of each thread. False if they cannot be listed.
 pub fn each_thread(mut visit: impl FnMut(i32)) -> bool {
-    /// Where a `linux_dirent64` has its length and its name.
-    const LENGTH_AT: usize = 16;
-    const NAME_AT: usize = 19;
-    let Some(folder) = open(c"/proc/self/task") else { return false };
-    let mut buffer = [0u8; 4096];
-    loop {
-        // SAFETY: the kernel writes at most the given length.
-        let count = unsafe {
-            libc::syscall(
-                libc::SYS_getdents64,
-                folder.as_raw_fd(),
-                buffer.as_mut_ptr(),
-                buffer.len(),
-            )
-        };
-        if count <= 0 {
-            return count == 0;
-        }
-        let mut entries = &buffer[..count as usize];
-        while entries.len() > NAME_AT {
-            let length = u16::from_ne_bytes([entries[LENGTH_AT], entries[LENGTH_AT + 1]]);
-            let name = CStr::from_bytes_until_nul(&entries[NAME_AT..]).unwrap_or_default();
-            if let Some(id) = number(name.to_bytes(), 10) {
-                visit(id as i32);
-            }
-            entries = entries.get(usize::from(length).max(NAME_AT)..).unwrap_or_default();
-        }
-    }
+    open(c"/proc/self/task").is_some_and(|folder| each_numbered(&folder, |id, _| visit(id)))
 }
 
 fn each_line_of(thread: i32, file: &str, visit: impl FnMut(&[u8])) -> bool {

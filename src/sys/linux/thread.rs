@@ -57,6 +57,21 @@ fn pthread_stack() -> Option<Range<usize>> {
     Some(low.addr()..low.addr() + size)
 }
 
+/// For a thread that is ending: zeroes the frames that it has left. glibc gives their pages to the
+/// next thread as they are, where pointers in slots that are never written would hide leaks.
+pub fn wipe_dead_stack(stack: Range<usize>) {
+    /// On x86-64, glibc gives the pages below these back to the system.
+    const WIPED_BYTES: usize = 20 << 10;
+    #[inline(never)]
+    fn wipe() {
+        std::hint::black_box(&mut [0u8; WIPED_BYTES]);
+    }
+    let here = (&raw const stack).addr();
+    if stack.contains(&here) && here - stack.start > 3 * WIPED_BYTES {
+        wipe();
+    }
+}
+
 /// Has `handler` called when this thread ends, after Rust's thread-local destructors.
 ///
 /// A pthread key does this without the loader's lock, which a `thread_local!` destructor takes.

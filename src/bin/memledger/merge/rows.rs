@@ -68,7 +68,7 @@ pub fn kind(into: &mut KindUsage, from: KindUsage) {
 pub fn domain(into: &mut DomainFigures, from: DomainFigures) {
     add!(into, from: current_bytes current_blocks total_bytes total_blocks frees reallocs failures);
     add!(into, from: estimated_bytes permanent_bytes pending_bytes reserved_bytes requested_bytes);
-    highest!(into, from: peak_bytes peak_error_bytes peak_blocks peak_at_ns);
+    highest!(into, from: peak_bytes peak_error_bytes at_peak_blocks peak_at_ns);
     highest!(into, from: peak_reserved_bytes);
     highest!(into, from: peak_requested_bytes);
     into.misuse.unknown_frees.add(from.misuse.unknown_frees);

@@ -46,7 +46,7 @@ function lane(data, series, index, { x, from, to, right }) {
     "g",
     { class: `series-${index % 4}` },
     svg("text", { class: "name", x: 0, y: base - 22 }, clipped(series.domain, GUTTER - 10)),
-    svg("text", { x: 0, y: base - 6 }, `peak ${marked(peak, Boolean(domain?.estimated_bytes))}`),
+    svg("text", { x: 0, y: base - 6 }, `peak ${marked(peak, Boolean(domain?.ever_estimated))}`),
     svg("path", { class: "use", d: `M${GUTTER},${base}${steps.join("")}H${right}V${base}` }),
   );
   if (peakAt !== undefined && peakAt >= from && peakAt <= to) {
