@@ -123,7 +123,7 @@ fn each_device_and_kind_has_its_own_books() {
             ("cuda:1", Kind::Device, 1, 77, 1, 0),
         ] {
             let row = report.domain(name).unwrap();
-            assert_eq!((row.kind, row.device_index, row.driver), (kind, Some(index), None));
+            assert_eq!((row.kind, row.device_index, &row.driver), (kind, Some(index), &None));
             assert_eq!((row.current_bytes, row.peak_bytes), (0, peak), "{name}");
             assert_eq!((row.total_blocks, row.failures), (blocks, failures), "{name}");
         }

@@ -150,7 +150,8 @@ fn reconciling() {
     let (device, queue) = open();
     let unattributed = || {
         let found = device.reconcile().unwrap();
-        let bytes = snapshot().domain("gpu").unwrap().driver.unwrap().unattributed_bytes.unwrap();
+        let bytes =
+            snapshot().domain("gpu").unwrap().driver.as_ref().unwrap().unattributed_bytes.unwrap();
         // Unlike its counters, wgpu's report includes the gaps that align its buffers.
         assert!((0..1024).contains(&(found.allocated_bytes - counted(&device))));
         assert_eq!(found.tracked_bytes, tracked());

@@ -180,7 +180,7 @@ pub fn must_keep(block: *mut u8) -> bool {
 /// # Safety
 /// As for `GlobalAlloc::dealloc`.
 #[inline(never)]
-pub unsafe fn freeing(block: *mut u8, layout: Layout) -> bool {
+pub unsafe fn freeing(block: *mut u8, layout: Layout, inner: Inner) -> bool {
     if let Some(own_block) = NonNull::new(block).filter(|_| granules::owns(block.addr())) {
         // SAFETY: the caller's promise, and the block is the arena's.
         unsafe { arena::free(own_block, layout) };
@@ -193,7 +193,7 @@ pub unsafe fn freeing(block: *mut u8, layout: Layout) -> bool {
     }
     limit::release(layout.size());
     // SAFETY: the caller's promise.
-    unsafe { wipe::before_free(block, layout) };
+    unsafe { wipe::before_free(block, layout, inner) };
     true
 }
 
@@ -204,6 +204,7 @@ pub unsafe fn reallocate(
     block: *mut u8,
     layout: Layout,
     new_size: usize,
+    inner: Inner,
     start: &Registers,
     forward: Forward<'_>,
 ) -> *mut u8 {
@@ -218,7 +219,7 @@ pub unsafe fn reallocate(
     });
     // SAFETY: the caller's promise.
     let moved = limit::admit(layout.size(), new_size, || unsafe {
-        wipe::around_realloc(block, layout, new_size, forward)
+        wipe::around_realloc(block, layout, new_size, inner, forward)
     });
     match (taken, inside::enter()) {
         (Some((_, old)), Some(mut inside)) if !moved.is_null() => {

@@ -11,7 +11,7 @@ use crate::ledger::sites::NO_SITE;
 use crate::ledger::tally::Weight;
 use crate::ledger::thread::Thread;
 use crate::ledger::{config, thread_names, totals};
-use crate::own::{Route, granules};
+use crate::own::{Route, granules, route};
 use crate::report::SiteRole;
 use crate::stack::Registers;
 use crate::sys;
@@ -26,11 +26,17 @@ pub fn site(start: Registers) -> u32 {
     inside.site(HEAP_ID, SiteRole::Stack, start)
 }
 
+/// For the second half of a call. If a signal handler forked during the first, tracking is now off.
+#[inline(always)]
+fn enter_again() -> Option<Inside> {
+    if route::get() == Route::Full { inside::enter_from(Route::Full) } else { None }
+}
+
 /// Records a block that the inner allocator has just made, or failed to. Returns it.
 #[cfg_attr(not(debug_assertions), inline(always))]
 #[cfg_attr(debug_assertions, inline(never))]
 pub fn allocated(block: *mut u8, size: usize, site: u32) -> *mut u8 {
-    match inside::enter_from(Route::Full) {
+    match enter_again() {
         Some(mut inside) if block.is_null() => failure::record(&mut inside, size, site),
         Some(mut inside) => {
             attribute(&mut inside, block.addr(), size, site);
@@ -79,7 +85,7 @@ pub fn moving(address: usize, size: usize, start: Registers) -> Moving {
 #[cfg_attr(not(debug_assertions), inline(always))]
 #[cfg_attr(debug_assertions, inline(never))]
 pub fn moved(old: Moving, block: *mut u8, size: usize) -> *mut u8 {
-    let Some(mut inside) = inside::enter_from(Route::Full) else {
+    let Some(mut inside) = enter_again() else {
         stray::allocated(block, Some(old.size), size);
         return block;
     };

@@ -166,7 +166,7 @@ impl<A: GlobalAlloc> Tracker<A> {
         full::freeing(block.addr(), layout.size());
         // SAFETY: the caller's promise.
         unsafe {
-            wipe::before_free(block, layout);
+            wipe::before_free(block, layout, self.kind());
             self.inner.dealloc(block, layout);
         }
     }
@@ -180,7 +180,7 @@ impl<A: GlobalAlloc> Tracker<A> {
         unsafe {
             if careful::must_keep(block) {
                 self.free_later(block, layout);
-            } else if careful::freeing(block, layout) {
+            } else if careful::freeing(block, layout, self.kind()) {
                 self.inner.dealloc(block, layout);
             }
         }
@@ -221,7 +221,7 @@ impl<A: GlobalAlloc> Tracker<A> {
         // SAFETY: the caller's promise.
         let forward = || unsafe { self.inner.realloc(block, layout, new_size) };
         // SAFETY: the caller's promise.
-        let moved = unsafe { wipe::around_realloc(block, layout, new_size, forward) };
+        let moved = unsafe { wipe::around_realloc(block, layout, new_size, self.kind(), forward) };
         full::moved(old, moved, new_size)
     }
 
@@ -237,7 +237,8 @@ impl<A: GlobalAlloc> Tracker<A> {
         let forward = || unsafe { self.inner.realloc(block, layout, new_size) };
         let start = Registers::here();
         // SAFETY: the caller's promise.
-        let moved = unsafe { careful::reallocate(block, layout, new_size, &start, &forward) };
+        let moved =
+            unsafe { careful::reallocate(block, layout, new_size, self.kind(), &start, &forward) };
         std::hint::black_box(&start);
         moved
     }
@@ -259,6 +260,7 @@ impl<A: GlobalAlloc> Tracker<A> {
         }
     }
 
+    #[inline(always)]
     fn kind(&self) -> Inner {
         if std::any::type_name::<A>() == std::any::type_name::<System>() {
             Inner::System

@@ -14,21 +14,22 @@ const MOST_CACHED_BYTES: usize = 1088;
 
 /// 0 while the check is off.
 static WIPE_UP_TO: AtomicUsize = AtomicUsize::new(0);
-static BLOCKS_ARE_CHUNKS: AtomicBool = AtomicBool::new(false);
+static MALLOC_GIVES_CHUNKS: AtomicBool = AtomicBool::new(false);
 
 pub fn configure(config: &Config) {
     if config.checks_leaks() {
-        BLOCKS_ARE_CHUNKS
-            .store(config.shim == Some(Inner::System) && sys::malloc_gives_chunks(), Relaxed);
+        MALLOC_GIVES_CHUNKS.store(sys::malloc_gives_chunks(), Relaxed);
         WIPE_UP_TO.store(MOST_FREED_BYTES, Relaxed);
     }
 }
 
-/// The bytes to wipe of a block: with glibc, its padding too. That holds whatever an earlier block
-/// left there, and the scan reads all of a cached chunk.
+/// The bytes to wipe of a block: for one that glibc caches, its padding too. That holds whatever an
+/// earlier block left there, and the scan reads all of a cached chunk.
 #[inline(always)]
-fn with_padding(size: usize) -> usize {
-    if BLOCKS_ARE_CHUNKS.load(Relaxed) { sys::chunk_bytes(size) } else { size }
+fn with_padding(size: usize, inner: Inner) -> usize {
+    let is_padded =
+        inner == Inner::System && size <= MOST_CACHED_BYTES && MALLOC_GIVES_CHUNKS.load(Relaxed);
+    if is_padded { sys::chunk_bytes(size) } else { size }
 }
 
 /// A block that is less aligned than a pointer is a buffer of bytes, and is unlikely to hold one.
@@ -38,15 +39,15 @@ fn may_hold_pointers(layout: Layout) -> bool {
 }
 
 /// # Safety
-/// The block has this layout, and its owner is done with it.
+/// The block is `inner`'s and has this layout, and its owner is done with it.
 #[cfg_attr(not(debug_assertions), inline(always))]
 #[cfg_attr(debug_assertions, inline(never))]
-pub unsafe fn before_free(block: *mut u8, layout: Layout) {
+pub unsafe fn before_free(block: *mut u8, layout: Layout, inner: Inner) {
     let size = layout.size();
     if size <= WIPE_UP_TO.load(Relaxed) && (size <= MOST_CACHED_BYTES || may_hold_pointers(layout))
     {
         // SAFETY: the caller's promise. The padding is the block's to use.
-        unsafe { block.write_bytes(0, with_padding(size)) };
+        unsafe { block.write_bytes(0, with_padding(size, inner)) };
     }
 }
 
@@ -62,6 +63,7 @@ pub unsafe fn around_realloc(
     block: *mut u8,
     layout: Layout,
     new_size: usize,
+    inner: Inner,
     forward: impl FnOnce() -> *mut u8,
 ) -> *mut u8 {
     let size = layout.size();
@@ -73,7 +75,7 @@ pub unsafe fn around_realloc(
     // SAFETY: the block is the caller's alone, and fits in `aside`.
     unsafe {
         block.copy_to_nonoverlapping(aside, size);
-        block.write_bytes(0, with_padding(size));
+        block.write_bytes(0, with_padding(size, inner));
     }
     let moved = forward();
     let (home, kept) = if moved.is_null() { (block, size) } else { (moved, size.min(new_size)) };

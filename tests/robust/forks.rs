@@ -7,8 +7,10 @@ use memledger::Report;
 use std::hint::black_box;
 use std::path::Path;
 use std::process::Command;
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::SeqCst};
 use std::sync::{Barrier, Mutex};
 use std::thread;
+use std::time::Duration;
 
 const CHILD_STATUS: i32 = 7;
 /// A child that takes longer has hung. It is less than a second exit waits for a report.
@@ -100,6 +102,52 @@ pub fn other_fork_handlers_may_allocate() {
     let sites = sites_in(&report, "make_for_the_handlers");
     assert_eq!(sites.iter().map(|site| site.total_blocks).sum::<u64>(), 101);
     assert!(sites.iter().all(|site| site.current_blocks == 0), "{sites:?}");
+    assert_eq!(report.leaks.leaked_bytes(), load::SCANS.then_some(0));
+}
+
+/// The forking thread's blocks stay in glibc's cache, so the handler never interrupts a lock of glibc's.
+pub fn forks_in_a_signal_handler() {
+    static IS_CHILD: AtomicBool = AtomicBool::new(false);
+    static ENDED: AtomicUsize = AtomicUsize::new(0);
+    extern "C" fn fork_and_go_on(_: i32) {
+        let mut status = 0;
+        // SAFETY: these are async-signal-safe, and the pointer is valid for the call.
+        unsafe {
+            match libc::fork() {
+                0 => return IS_CHILD.store(libc::alarm(CHILD_SECONDS) == 0, SeqCst),
+                child => libc::waitpid(child, &mut status, 0),
+            }
+        };
+        assert_eq!(status, CHILD_STATUS << 8);
+        ENDED.fetch_add(1, SeqCst);
+    }
+    fn allocate() {
+        black_box(Vec::<u8>::with_capacity(40));
+        if IS_CHILD.load(SeqCst) {
+            churn();
+            // SAFETY: this has no preconditions.
+            unsafe { libc::_exit(CHILD_STATUS) };
+        }
+    }
+    static THREAD: AtomicU64 = AtomicU64::new(0);
+    // SAFETY: the handler is a function, and `pthread_self` has no preconditions.
+    let load = unsafe {
+        libc::signal(libc::SIGUSR1, fork_and_go_on as *const () as usize);
+        Load::start(&[churn, || (THREAD.store(libc::pthread_self(), SeqCst), allocate()).1])
+    };
+    for round in 0..100 {
+        thread::sleep(Duration::from_micros(500));
+        // SAFETY: the thread runs until the load is stopped.
+        unsafe { libc::pthread_kill(THREAD.load(SeqCst), libc::SIGUSR1) };
+        while ENDED.load(SeqCst) == round {
+            thread::sleep(Duration::from_micros(100));
+        }
+    }
+    load.stop();
+}
+
+pub fn native_a_child_of_a_signal_handler_goes_on() {
+    let report = program("forks_in_a_signal_handler").run().succeeded().report();
     assert_eq!(report.leaks.leaked_bytes(), load::SCANS.then_some(0));
 }
 

@@ -8,7 +8,6 @@ use super::Halt;
 use super::graph::Graph;
 use super::reader::{Reader, WORD};
 use crate::own::DirectVec;
-use crate::sys;
 use std::ops::Range;
 
 /// Threads' heaps start at multiples of this.
@@ -88,13 +87,22 @@ pub fn may_be_next_header(block: Range<usize>, address: usize) -> bool {
 
 /// Whether the word at `address` is the main arena's `last_remainder`, which goes on pointing to a
 /// chunk that has long been merged. It follows the pointer to the top chunk, which ends at the break.
-pub fn is_last_remainder(reader: &mut Reader, address: usize, mapping: Range<usize>) -> bool {
-    let mut word = |at: usize| reader.word(at, at.saturating_add(WORD));
-    let near_break = sys::break_address().saturating_sub(MOST_TOP_BYTES)..sys::break_address();
-    let top = word(address - WORD)
-        .filter(|top| top.is_multiple_of(HEADER_BYTES) && near_break.contains(top));
-    let end = top.and_then(|top| top.checked_add(word(top.checked_add(WORD)?)? & !7));
-    end == Some(near_break.end) && is_in_arena(reader, address, mapping)
+pub fn is_last_remainder(
+    reader: &mut Reader,
+    graph: &Graph,
+    address: usize,
+    mapping: Range<usize>,
+    heap_end: usize,
+) -> bool {
+    let may_be_top = |&top: &usize| {
+        (1..MOST_TOP_BYTES).contains(&heap_end.wrapping_sub(top))
+            && top.is_multiple_of(HEADER_BYTES)
+            && !graph.is_in_a_block(top + WORD)
+    };
+    reader.word(address - WORD, mapping.end).filter(may_be_top).is_some_and(|top| {
+        reader.word(top + WORD, top + HEADER_BYTES).is_some_and(|size| size & !7 == heap_end - top)
+            && is_in_arena(reader, address, mapping)
+    })
 }
 
 /// Whether `address` is in an arena, whose pointers to chunk headers are not the program's. An

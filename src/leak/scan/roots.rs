@@ -34,8 +34,13 @@ pub fn mark(
         .try_for_each(|range| excluded.push(range))
         .ok_or(Halt::NoMemory)?;
 
-    let mut roots =
-        Roots { marker: Marker::new(graph)?, reader, excluded, suspects: DirectVec::default() };
+    let mut roots = Roots {
+        marker: Marker::new(graph)?,
+        reader,
+        excluded,
+        suspects: DirectVec::default(),
+        heap_end: sys::break_address(),
+    };
     for word in around
         .caller
         .iter()
@@ -134,6 +139,8 @@ struct Roots<'a> {
     excluded: Ranges,
     /// Words that may be an allocator's own, and where they are.
     suspects: DirectVec<(usize, Target)>,
+    /// Of the heap that `brk` grows.
+    heap_end: usize,
 }
 
 impl Roots<'_> {
@@ -153,7 +160,7 @@ impl Roots<'_> {
                 .flatten()
                 .filter(|first| (start..end).contains(first))
             {
-                if self.scan_chunks(first..sys::break_address().min(end), mapping)? {
+                if self.scan_chunks(first..self.heap_end.min(end), mapping)? {
                     return self.scan(start..first, mapping);
                 }
             }
@@ -204,7 +211,7 @@ impl Roots<'_> {
     }
 
     fn scan_words(&mut self, range: Range<usize>, mapping: &Mapping) -> Result<(), Halt> {
-        let Self { marker, reader, suspects, .. } = self;
+        let Self { marker, reader, suspects, heap_end, .. } = self;
         let visit = |source: usize, word: usize| match marker.target(word) {
             // The scan's own lists can land where a mapping was when the mappings were read.
             Some(_) if marker.graph.is_in_a_block(source) || is_table(source) => {}
@@ -221,14 +228,19 @@ impl Roots<'_> {
             Backing::PrivateFile => reader.each_used_word(range, false, visit)?,
             _ => reader.each_word(range, mapping.range.end, visit)?,
         }
-        while let Some((source, target)) = suspects.pop() {
+        for &(source, target) in suspects.iter() {
+            reader.spend(0)?;
             let is_bookkeeping = match suspect(marker.graph, source, target, mapping) {
                 Some(Suspect::NextHeader) => {
                     glibc::is_in_arena(reader, source, mapping.range.clone())
                 }
-                Some(Suspect::FormerHeader) => {
-                    glibc::is_last_remainder(reader, source, mapping.range.clone())
-                }
+                Some(Suspect::FormerHeader) => glibc::is_last_remainder(
+                    reader,
+                    marker.graph,
+                    source,
+                    mapping.range.clone(),
+                    *heap_end,
+                ),
                 Some(Suspect::ExtentAddress(size)) => {
                     arenas::is_extent_record(reader, source, size)
                 }
@@ -239,6 +251,7 @@ impl Roots<'_> {
                 marker.mark(target);
             }
         }
+        while suspects.pop().is_some() {}
         Ok(())
     }
 }

@@ -61,7 +61,7 @@ pub fn malloc_gives_chunks() -> bool {
             let block = std::hint::black_box(libc::malloc(1));
             let usable = libc::malloc_usable_size(block);
             libc::free(block);
-            usable >= chunk_bytes(1)
+            usable == chunk_bytes(1)
         }
 }
 
