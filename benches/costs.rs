@@ -24,7 +24,6 @@ const MEASUREMENTS: &[Measurement] = &[
     ("short_threads", short_threads, &[1000, 100_000]),
     ("stacks", stacks, &[10_000, 100_000, 700_000]),
     ("events", events, &[1_000_000, 100_000_000]),
-    ("start_up", start_up, &[200]),
 ];
 
 /// CPU nanoseconds, of all threads, for each of `count` operations.
@@ -207,23 +206,6 @@ fn events(count: usize) {
     let each =
         cpu_ns(count, || (0..count / 2).for_each(|turn| live[turn % 997] = sites[turn % 10]()));
     println!("{each:.0} ns an event; own memory {} KiB", own_kib());
-}
-
-fn start_up(count: usize) {
-    let best_ms = |mode| {
-        let once = |_| {
-            let (mut command, start) =
-                (Command::new(std::env::current_exe().unwrap()), Instant::now());
-            command.env("MEMLEDGER_MODE", mode).env_remove("MEMLEDGER_SUMMARY").output().unwrap();
-            start.elapsed().as_secs_f64() * 1000.0
-        };
-        (0..count).map(once).fold(f64::MAX, f64::min)
-    };
-    println!(
-        "an empty program takes {:.2} ms in full mode, {:.2} ms when off",
-        best_ms("full"),
-        best_ms("off")
-    );
 }
 
 fn main() {

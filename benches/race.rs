@@ -4,34 +4,57 @@
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::time::Instant;
 
-const WORKLOADS: [&str; 9] =
-    ["churn", "mixed", "retain", "handoff", "churn2", "churn16", "json", "syn", "regex"];
-const ROUNDS: usize = 3;
+const WORKLOADS: [&str; 10] =
+    ["churn", "mixed", "retain", "handoff", "churn2", "churn16", "json", "syn", "regex", "server"];
+const THREADED: [&str; 4] = ["handoff", "churn2", "churn16", "server"];
+const ROUNDS: usize = 5;
+const SYSTEM: &str = "System (ns)";
+const JEMALLOC: &str = "jemalloc (ns)";
 
 struct Contestant {
     name: &'static str,
     program: &'static str,
-    mode: &'static str,
+    variable: Option<(&'static str, &'static str)>,
     wrapper: Option<&'static str>,
+    /// The contestant that its figures are ratios to.
+    baseline: &'static str,
     /// Slow contestants do this much less work.
     divisor: u32,
 }
 
-const fn plain(name: &'static str, program: &'static str, mode: &'static str) -> Contestant {
-    Contestant { name, program, mode, wrapper: None, divisor: 1 }
+const fn peer(name: &'static str, divisor: u32) -> Contestant {
+    Contestant { name, program: name, variable: None, wrapper: None, baseline: SYSTEM, divisor }
 }
 
-const CONTESTANTS: [Contestant; 9] = [
-    plain("System (ns)", "system", ""),
-    plain("memledger off", "memledger", "off"),
-    plain("memledger counters", "memledger", "counters"),
-    plain("memledger sampled", "memledger", "sampled"),
-    plain("memledger full", "memledger", "full"),
-    plain("stats_alloc", "stats_alloc", ""),
-    plain("peak_alloc", "peak_alloc", ""),
-    Contestant { wrapper: Some("heaptrack"), divisor: 32, ..plain("heaptrack", "system", "") },
-    Contestant { divisor: 32, ..plain("dhat", "dhat", "") },
+const fn memledger(name: &'static str, mode: &'static str) -> Contestant {
+    Contestant { name, variable: Some(("MEMLEDGER_MODE", mode)), ..peer("memledger", 1) }
+}
+
+const fn jemalloc(name: &'static str, options: &'static str, divisor: u32) -> Contestant {
+    let variable = Some(("_RJEM_MALLOC_CONF", options));
+    Contestant { name, variable, baseline: JEMALLOC, ..peer("jemalloc", divisor) }
+}
+
+const CONTESTANTS: [Contestant; 17] = [
+    Contestant { name: SYSTEM, ..peer("system", 1) },
+    memledger("memledger off", "off"),
+    memledger("memledger counters", "counters"),
+    peer("stats_alloc", 1),
+    peer("peak_alloc", 1),
+    peer("cap", 1),
+    peer("tracking_allocator", 1),
+    memledger("memledger sampled", "sampled"),
+    peer("re_memory", 8),
+    memledger("memledger full", "full"),
+    Contestant { name: "heaptrack", wrapper: Some("heaptrack"), ..peer("system", 32) },
+    peer("dhat", 32),
+    peer("alloc_track", 128),
+    peer("leaktracer", 1024),
+    jemalloc(JEMALLOC, "abort_conf:true,prof:false", 1),
+    jemalloc("jemalloc sampled", "abort_conf:true,prof:true", 1),
+    jemalloc("jemalloc, every block", "abort_conf:true,prof:true,lg_prof_sample:0", 64),
 ];
 
 fn build() -> PathBuf {
@@ -51,10 +74,7 @@ fn run(folder: &Path, contestant: &Contestant, workload: &str) -> Option<(f64, f
     command
         .args(contestant.wrapper.map(|_| &program))
         .args([workload, &contestant.divisor.to_string()]);
-    command
-        .env("MEMLEDGER_MODE", contestant.mode)
-        .env("MEMLEDGER_SUMMARY", "off")
-        .current_dir(&scratch);
+    command.envs(contestant.variable).env("MEMLEDGER_SUMMARY", "off").current_dir(&scratch);
     let output = String::from_utf8(command.output().ok()?.stdout).unwrap();
     let result = output.lines().find_map(|line| line.strip_prefix("result ")?.split_once(' '));
     let (time, bytes) =
@@ -71,12 +91,19 @@ fn measure(folder: &Path, workload: &str) -> Vec<Option<(f64, f64)>> {
     let pick = |index: usize| {
         let mut results = rounds.iter().map(|round| round[index]).collect::<Option<Vec<_>>>()?;
         results.sort_by(|a, b| a.0.total_cmp(&b.0));
-        Some(
-            results
-                [if matches!(workload, "handoff" | "churn2" | "churn16") { ROUNDS / 2 } else { 0 }],
-        )
+        Some(results[if THREADED.contains(&workload) { ROUNDS / 2 } else { 0 }])
     };
     (0..CONTESTANTS.len()).map(pick).collect()
+}
+
+/// The least wall time of a program that does nothing, with its leak check and summary if it has them.
+fn empty_program_ms(program: &Path) -> f64 {
+    let once = |_| {
+        let start = Instant::now();
+        assert!(Command::new(program).output().unwrap().status.success());
+        start.elapsed().as_secs_f64() * 1000.0
+    };
+    (0..200).map(once).fold(f64::MAX, f64::min)
 }
 
 fn main() {
@@ -97,15 +124,16 @@ fn main() {
         "|---".repeat(workloads.len() + 2)
     );
     for (index, contestant) in CONTESTANTS.iter().enumerate() {
+        let base = CONTESTANTS.iter().position(|each| each.name == contestant.baseline).unwrap();
         let cell = |column: &Vec<Option<(f64, f64)>>| {
-            let figure = column[index]?.0 / if index == 0 { 1.0 } else { column[0]?.0 };
+            let figure = column[index]?.0 / if index == base { 1.0 } else { column[base]?.0 };
             Some(format!("{figure:.*}", if figure < 10.0 { 2 } else { 0 }))
         };
         let cells: Vec<_> =
             columns.iter().map(|column| cell(column).unwrap_or("-".into())).collect();
         let extra = retain
-            .filter(|_| index > 0 && contestant.divisor == 1)
-            .and_then(|column| Some(column[index]?.1 - column[0]?.1));
+            .filter(|_| index != base && contestant.divisor == 1)
+            .and_then(|column| Some(column[index]?.1 - column[base]?.1));
         println!(
             "| {} | {} | {} |",
             contestant.name,
@@ -113,4 +141,8 @@ fn main() {
             extra.map_or("-".into(), |bytes| format!("{:.0}", bytes.max(0.0)))
         );
     }
+    let [without, with] = ["system", "memledger"].map(|name| empty_program_ms(&folder.join(name)));
+    println!(
+        "\nAn empty program takes {without:.1} ms without memledger, and {with:.1} ms with it."
+    );
 }

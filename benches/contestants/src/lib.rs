@@ -1,11 +1,16 @@
 //! Runs the workload that is named on the command line, and prints `result`, the CPU nanoseconds
-//! for each operation, and the process's peak resident bytes for each.
+//! for each operation, and the process's peak resident bytes for each. With no arguments it does
+//! nothing.
 
 mod inputs;
+mod server;
 mod workloads;
 
 pub fn main() {
     let arguments: Vec<_> = std::env::args().skip(1).collect();
+    if arguments.is_empty() {
+        return;
+    }
     let [name, divisor] = &arguments[..] else { panic!("usage: WORKLOAD DIVISOR") };
     let (operations, work) = workloads::prepare(name, divisor.parse().expect("a whole divisor"));
     let (before, _) = usage();

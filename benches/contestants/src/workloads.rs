@@ -10,7 +10,8 @@ type Work = Box<dyn FnOnce()>;
 /// The number of operations, and the timed part. `divisor` shrinks it for slow contestants.
 pub fn prepare(name: &str, divisor: usize) -> (usize, Work) {
     let job = |count: usize, work: fn(usize)| {
-        (count / divisor, Box::new(move || work(count / divisor)) as Work)
+        let count = count.div_ceil(divisor);
+        (count, Box::new(move || work(count)) as Work)
     };
     // Lets a tracker set itself up outside the timed part.
     churn(10);
@@ -21,6 +22,7 @@ pub fn prepare(name: &str, divisor: usize) -> (usize, Work) {
         "mixed" => job(1_500_000, mixed),
         "retain" => job(2_000_000, retain),
         "handoff" => job(2_048_000, handoff),
+        "server" => job(32_000, crate::server::serve),
         "json" => {
             let text = inputs::json(5_000_000 / divisor);
             let parse =
