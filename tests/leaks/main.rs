@@ -1,4 +1,7 @@
 //! The leak verdict, over the system allocator.
+//!
+//! Tests named `native_*` need the kernel to see the threads and memory as they are, which it does
+//! not under qemu-user or Valgrind.
 #![cfg_attr(not(leak_scan), allow(unused))]
 
 #[cfg(leak_scan)]
@@ -373,7 +376,7 @@ fn handles_every_signal_and_polls() {
     thread::sleep(std::time::Duration::from_millis(100));
 }
 
-fn the_check_at_exit_runs_no_handler_and_interrupts_no_wait() {
+fn native_the_check_at_exit_runs_no_handler_and_interrupts_no_wait() {
     assert_eq!(
         program("handles_every_signal_and_polls").run().succeeded().report().leaks.status,
         LeakStatus::Complete
@@ -458,7 +461,7 @@ support::main! {
         the_threshold_hides_small_leaks_but_not_a_small_block_that_holds_much,
         the_test_helper_fails_when_it_cannot_judge,
         freed_blocks_are_wiped_only_while_the_check_is_on,
-        the_check_at_exit_runs_no_handler_and_interrupts_no_wait,
+        native_the_check_at_exit_runs_no_handler_and_interrupts_no_wait,
         only_sites_that_keep_growing_are_reported,
         native_the_scan_waits_for_no_userfaultfd,
     ],

@@ -21,7 +21,8 @@ pub fn mark(
     stopped: &Stopped<'_>,
     around: &Surroundings,
 ) -> Result<(), Halt> {
-    let mappings = read_mappings(arenas::can_be_skipped())?;
+    let heap_end = sys::break_address();
+    let mappings = read_mappings(arenas::can_be_skipped(), heap_end)?;
     distrust_unreadable(graph, &mappings);
     let mut excluded = dead_stacks(reader, stopped, around, &mappings).ok_or(Halt::NoMemory)?;
     let large = graph
@@ -39,7 +40,7 @@ pub fn mark(
         reader,
         excluded,
         suspects: DirectVec::default(),
-        heap_end: sys::break_address(),
+        heap_end,
     };
     for word in around
         .caller
@@ -71,7 +72,7 @@ pub fn mark(
     roots.marker.follow(roots.reader)
 }
 
-fn read_mappings(with_flags: bool) -> Result<DirectVec<Mapping>, Halt> {
+fn read_mappings(with_flags: bool, heap_end: usize) -> Result<DirectVec<Mapping>, Halt> {
     let (mut mappings, mut fits) = (DirectVec::<Mapping>::default(), true);
     // Growing it while the list is read would change the list.
     mappings.reserve(1 << 16).ok_or(Halt::NoMemory)?;
@@ -87,6 +88,11 @@ fn read_mappings(with_flags: bool) -> Result<DirectVec<Mapping>, Halt> {
         }
         _ => fits &= mappings.push(mapping).is_some(),
     });
+    // Emulators do not name it.
+    let is_heap = |mapping: &&mut Mapping| {
+        mapping.backing == Backing::Anonymous && mapping.range.contains(&heap_end.wrapping_sub(1))
+    };
+    mappings.iter_mut().filter(is_heap).for_each(|mapping| mapping.backing = Backing::Break);
     if !whole { Err(Halt::NoProc) } else { fits.then_some(mappings).ok_or(Halt::NoMemory) }
 }
 
