@@ -12,20 +12,20 @@ pub struct Word {
     pub value: usize,
 }
 
-static ZERO: usize = 0;
-
 impl Word {
     /// One that counts as changed.
     pub fn changed() -> Self {
-        Self { address: (&raw const ZERO).expose_provenance(), value: 1 }
+        Self { address: 0, value: 0 }
     }
 
+    /// One that is below the stack pointer `sp` counts as changed, since its frame has returned.
+    ///
     /// # Safety
-    /// Its address is readable.
+    /// It is [`Word::changed`], or was read from the stack that `sp` is in.
     #[inline(always)]
-    pub unsafe fn has_changed(self) -> bool {
-        // SAFETY: the caller's promise.
-        unsafe { peek::word(self.address) != self.value }
+    pub unsafe fn has_changed(self, sp: usize) -> bool {
+        // SAFETY: the stack is in use from `sp` up.
+        self.address < sp || unsafe { peek::word(self.address) != self.value }
     }
 }
 

@@ -105,16 +105,19 @@ impl Walker {
     }
 
     /// How many of the last stack's frames still have all their words. Some may have returned.
+    ///
+    /// # Safety
+    /// `sp` is within the bounds.
     #[inline(always)]
-    fn standing(&self) -> usize {
+    unsafe fn standing(&self, sp: usize) -> usize {
         let mut next = self.clues.as_ptr();
         loop {
-            // Written out by the compiler, so that each clue costs two loads and a comparison.
+            // Written out by the compiler, so that each clue costs a few loads and comparisons.
             for _ in 0..8 {
                 // SAFETY: the search stops at the last clue, if not before.
                 let clue = unsafe { &*next };
-                // SAFETY: it was read from this thread's stack, which stays mapped.
-                if unsafe { clue.word.has_changed() } {
+                // SAFETY: it was read from this thread's stack.
+                if unsafe { clue.word.has_changed(sp) } {
                     return clue.outer_frames;
                 }
                 next = next.wrapping_add(1);
@@ -133,7 +136,8 @@ impl Walker {
         else {
             return false;
         };
-        let known = self.standing();
+        // SAFETY: the stack pointer is within the bounds.
+        let known = unsafe { self.standing(start.sp) };
         let is_unchanged = |frame: &Frame| frame.is_at(pc.value, sp, fp);
         known == self.depth && self.frames.get(known).is_some_and(is_unchanged)
             // SAFETY: `known` is within the last stack, and the stack pointer within the bounds.
@@ -254,7 +258,7 @@ impl Walker {
     #[inline(never)]
     fn walk_afresh(&mut self, start: Registers) {
         // If the last stack was in the way, forgetting it is enough.
-        let had_frames = self.standing() > 0;
+        let had_frames = self.clues.first().is_some_and(|clue| clue.word.address != 0);
         self.forget();
         if had_frames && self.update(start) {
             return;
