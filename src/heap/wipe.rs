@@ -47,7 +47,26 @@ pub unsafe fn before_free(block: *mut u8, layout: Layout, inner: Inner) {
     if size <= WIPE_UP_TO.load(Relaxed) && (size <= MOST_CACHED_BYTES || may_hold_pointers(layout))
     {
         // SAFETY: the caller's promise. The padding is the block's to use.
-        unsafe { block.write_bytes(0, with_padding(size, inner)) };
+        unsafe { zero(block, with_padding(size, inner)) };
+    }
+}
+
+/// The commonest sizes take four stores that may overlap, in place of a call and its branches.
+///
+/// # Safety
+/// That many bytes at `start` can be written.
+#[inline(always)]
+unsafe fn zero(start: *mut u8, bytes: usize) {
+    if (16..=64).contains(&bytes) {
+        for offset in [0, 16, 32, 48] {
+            // SAFETY: the store ends within `bytes`.
+            unsafe { start.add(offset.min(bytes - 16)).write_bytes(0, 16) };
+        }
+        // Or the compiler would drop stores to memory that is about to be freed.
+        std::hint::black_box(start);
+    } else {
+        // SAFETY: the caller's promise.
+        unsafe { start.write_bytes(0, bytes) };
     }
 }
 
