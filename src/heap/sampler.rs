@@ -58,5 +58,5 @@ pub fn is_due(private: &mut Private, before: i64, after: i64) -> bool {
 fn next_gap(private: &mut Private) -> i64 {
     private.random = private.random.wrapping_add(SPREAD);
     let uniform = ((mix(mix(private.random)) >> 11) + 1) as f64 / (1u64 << 53) as f64;
-    ((-uniform.ln() * config::get().settings.sample_period as f64).ceil() as i64).max(1)
+    ((-libm::log(uniform) * config::get().settings.sample_period as f64).ceil() as i64).max(1)
 }

@@ -32,7 +32,7 @@ impl Weight {
 
     /// A block of `size` is sampled with probability `1 - exp(-size / period)`.
     pub fn sampled(size: u64, period: u64) -> Self {
-        let blocks = -1.0 / (-(size.max(1) as f64) / period as f64).exp_m1();
+        let blocks = -1.0 / libm::expm1(-(size.max(1) as f64) / period as f64);
         Self {
             bytes: (blocks * size as f64).round() as i64,
             blocks: (blocks * Self::BLOCK_PARTS as f64).round() as i64,

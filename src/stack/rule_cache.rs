@@ -27,7 +27,7 @@ static GENERATIONS: [OnceBox<Generation>; 6] = [const { OnceBox::new() }; 6];
 static NEWEST: AtomicUsize = AtomicUsize::new(0);
 static MAY_LOCK_LOADER: AtomicBool = AtomicBool::new(true);
 
-const FIRST_ENTRIES: usize = 8192;
+const FIRST_ENTRIES: usize = 4096;
 const PROBES: usize = 32;
 
 /// For a forked child, in which the loader's lock may be held for ever.

@@ -46,7 +46,7 @@ impl Load {
 /// Allocates, grows and frees more blocks than a thread's buffer holds. Some are unmapped on free.
 pub fn churn() {
     let size = |index: usize| if index.is_multiple_of(499) { 40 << 20 } else { 1 + index % 300 };
-    let mut blocks: Vec<Vec<u8>> = (0..1500).map(|index| Vec::with_capacity(size(index))).collect();
+    let mut blocks: Vec<Vec<u8>> = (0..2100).map(|index| Vec::with_capacity(size(index))).collect();
     blocks.iter_mut().step_by(7).for_each(|block| block.reserve(2000));
     black_box(blocks);
 }

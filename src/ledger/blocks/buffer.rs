@@ -5,7 +5,7 @@ use crate::own::zeroable;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU64, fence};
 
-const SLOTS: usize = 1024;
+const SLOTS: usize = 2048;
 
 zeroable! {
     pub struct Slot {
@@ -36,7 +36,7 @@ impl Buffer {
 
     #[inline(always)]
     pub(super) fn slot(&self, address: usize) -> &Slot {
-        &self.slots[(address >> 4 ^ address >> 14) % SLOTS]
+        &self.slots[(address >> 4 ^ address >> 15) % SLOTS]
     }
 
     /// Its blocks. Any thread may ask; a slot that changes meanwhile is left out.
