@@ -1,6 +1,7 @@
 //! CPU time over the plain system allocator, for each mode and for the peers that build on stable.
 //!
-//! `cargo bench --bench race [WORKLOAD...]`. heaptrack takes part if it is installed.
+//! `cargo bench --bench race [WORKLOAD...]`. heaptrack takes part if it is installed. jemalloc needs
+//! `make` and a C compiler.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -60,7 +61,7 @@ const CONTESTANTS: [Contestant; 17] = [
 fn build() -> PathBuf {
     let target = Path::new(env!("CARGO_TARGET_TMPDIR")).join("contestants");
     let mut cargo = Command::new(env!("CARGO"));
-    cargo.args(["build", "--release", "--examples", "--target-dir"]).arg(&target);
+    cargo.args(["build", "--release", "--examples", "--all-features", "--target-dir"]).arg(&target);
     let status =
         cargo.current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/benches/contestants")).status();
     assert!(status.unwrap().success(), "the contestants did not build");
