@@ -49,7 +49,8 @@ fn hooked_mib(report: &Report, class: LeakClass) -> u64 {
 fn each_block_gets_its_class_and_the_classes_add_up() {
     let run = program("leaves_one_of_each").env("MEMLEDGER_EXIT_CODE", "9").run();
     let report = run.report();
-    assert_eq!((report.leaks.unfreed_bytes, run.status.code()), ((8 + 16) * MIB, Some(9)));
+    let status = if cfg!(linux_sys) { 9 } else { 0 };
+    assert_eq!((report.leaks.unfreed_bytes, run.status.code()), ((8 + 16) * MIB, Some(status)));
     assert_classes_add_up(&report);
     if cfg!(leak_scan) {
         let classes = [LeakClass::Lost, LeakClass::Indirect, LeakClass::Unjudged];
@@ -72,9 +73,12 @@ fn the_classes_add_up_in_every_mode() {
     assert_eq!((off.stderr.as_str(), off.report().total), ("", None));
 }
 
+/// Without a scan, a clean program gets no verdict.
+const NO_LEAKS: Option<u64> = if cfg!(leak_scan) { Some(0) } else { None };
+
 fn segments_and_released_blocks_are_not_leaks() {
     let report = program("cleans_up").env("MEMLEDGER_EXIT_CODE", "9").run().succeeded().report();
-    assert_eq!((report.leaks.leaked_bytes().unwrap(), hooked_total(&report)), (0, 64 * MIB));
+    assert_eq!((report.leaks.leaked_bytes(), hooked_total(&report)), (NO_LEAKS, 64 * MIB));
     assert_classes_add_up(&report);
 }
 
@@ -144,7 +148,12 @@ fn the_example_answers_all_five_questions() {
         ),
         (
             "A leak or a spike?",
-            &["A leak:", "::compute_loss at", "3.0 MiB a step, to 36.0 MiB", "had not lost it"],
+            &[
+                "A leak:",
+                "::compute_loss at",
+                "3.0 MiB a step, to 36.0 MiB",
+                if cfg!(leak_scan) { "had not lost it" } else { "The last step" },
+            ],
         ),
         ("What can't the tracker see?", &["64.0 MiB is unattributed: the driver's own"]),
     ];
@@ -154,7 +163,7 @@ fn the_example_answers_all_five_questions() {
         assert_says(answer, facts);
         text = before;
     }
-    assert_eq!(run.report().leaks.leaked_bytes().unwrap(), 0);
+    assert_eq!(run.report().leaks.leaked_bytes(), NO_LEAKS);
 }
 
 hook_cases::main! {

@@ -44,12 +44,13 @@ pub fn summarise(
         reason: verdict.reason.clone(),
         lost_bytes: scanned.then(|| sum(LeakClass::Lost)),
         indirect_bytes: scanned.then(|| sum(LeakClass::Indirect)),
-        reachable_bytes: scanned.then(|| sum(LeakClass::Reachable) + verdict.spare_bytes),
+        reachable_bytes: scanned
+            .then(|| sum(LeakClass::Reachable).saturating_add(verdict.spare_bytes)),
         unfreed_bytes: sum(LeakClass::Unfreed),
         suppressed_bytes: sum(LeakClass::Suppressed),
         unjudged_bytes: sum(LeakClass::Unjudged)
-            + unrecorded
-            + if scanned { 0 } else { verdict.spare_bytes },
+            .saturating_add(unrecorded)
+            .saturating_add(if scanned { 0 } else { verdict.spare_bytes }),
         unstopped_threads: verdict.unstopped_threads,
         groups: group(&findings, report.sites.len()),
         suppressions,
@@ -76,11 +77,14 @@ fn suppress(report: &Report, findings: &mut [Finding], patterns: &[String]) -> V
     let mut blamed: Map<u32, u64> = Map::default();
     for finding in findings.iter_mut().filter(|finding| finding.fate.class.is_leak()) {
         if let Some(index) = pattern_for(head_of(finding)).or_else(|| pattern_for(finding.site)) {
-            (counts[index].bytes, counts[index].blocks) =
-                (counts[index].bytes + finding.bytes, counts[index].blocks + finding.blocks);
+            (counts[index].bytes, counts[index].blocks) = (
+                counts[index].bytes.saturating_add(finding.bytes),
+                counts[index].blocks + finding.blocks,
+            );
             finding.fate.class = LeakClass::Suppressed;
         } else {
-            *blamed.entry(head_of(finding)).or_default() += finding.bytes;
+            let bytes = blamed.entry(head_of(finding)).or_default();
+            *bytes = bytes.saturating_add(finding.bytes);
         }
     }
     for finding in findings.iter_mut().filter(|finding| finding.fate.class.is_leak()) {
@@ -124,7 +128,7 @@ fn group(findings: &[Finding], site_count: usize) -> Vec<Leak> {
     }
     for finding in findings.iter().filter(|finding| finding.fate.class == LeakClass::Indirect) {
         if let Some(root) = groups.get_mut(&(LeakClass::Lost, finding.fate.root_site)) {
-            root.retained_bytes += finding.bytes;
+            root.retained_bytes = root.retained_bytes.saturating_add(finding.bytes);
         }
     }
     let mut groups: Vec<_> = groups.into_values().collect();

@@ -67,7 +67,7 @@ pub fn the_largest_blocks_and_top_lists_are_in_order() {
     let sizes: Vec<_> = report.blocks.iter().map(|block| block.size_bytes).collect();
     assert_eq!(sizes, (100_200..100_300).rev().chain([5]).collect::<Vec<_>>());
     let largest = &report.blocks[0];
-    assert_eq!(largest.thread.as_deref(), Some("main"));
+    assert_eq!(largest.thread.as_deref(), Some(crate::support::thread_called("main")));
     assert_eq!(report.sites[largest.site.unwrap() as usize].scope.as_deref(), Some("live"));
     assert_eq!(report.blocks[100].label.as_deref(), Some("weights"));
     for (by, name) in [

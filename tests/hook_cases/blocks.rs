@@ -54,7 +54,7 @@ pub fn blocks_have_their_callers_stack_label_and_scope() {
     let report = snapshot();
     let block = report.blocks.iter().find(|block| block.domain == "gpu").unwrap();
     assert_eq!((block.size_bytes, block.label.as_deref()), (MIB, Some("wei\"ghts\n")));
-    assert_eq!(block.thread.as_deref(), Some("loader"));
+    assert_eq!(block.thread.as_deref(), Some(crate::support::thread_called("loader")));
     let site = &report.sites[block.site.unwrap() as usize];
     assert!(sites_in(&report, "upload_weights").contains(&site));
     assert_eq!((report.lead_frame(site).unwrap().line, site.at_peak_bytes), (Some(line), MIB));

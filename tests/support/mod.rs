@@ -172,6 +172,11 @@ pub fn sites_in<'a>(report: &'a Report, function: &str) -> Vec<&'a memledger::re
     report.sites.iter().filter(|site| report.stack(site).any(is_it)).collect()
 }
 
+/// What a report calls a thread of that name. The portable code cannot tell.
+pub fn thread_called(name: &str) -> &str {
+    if cfg!(linux_sys) { name } else { "unnamed" }
+}
+
 /// Fails unless `text` has each phrase, however its lines are wrapped and padded.
 #[track_caller]
 pub fn assert_says(text: &str, phrases: &[&str]) {
