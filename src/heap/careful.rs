@@ -126,9 +126,9 @@ fn sample_or_count(
 }
 
 /// Takes a block's record, if it has one.
-fn take(inside: &mut Inside, address: usize) -> Option<Record> {
+fn take(inside: &mut Inside, address: usize, size: usize) -> Option<Record> {
     match config::get().mode() {
-        Mode::Full => full::take(inside, address),
+        Mode::Full => full::take(inside, address, size),
         Mode::Sampled => sampler::take(address),
         _ => None,
     }
@@ -152,7 +152,7 @@ fn credit(inside: &mut Inside, record: Option<Record>, size: usize) -> u32 {
 }
 
 pub fn record_free(inside: &mut Inside, address: usize, size: usize) {
-    let (thread, record) = (inside.thread, take(inside, address));
+    let (thread, record) = (inside.thread, take(inside, address, size));
     let site = credit(inside, record, size);
     thread.counters.count_free(size as i64);
     inside.measuring.iter_mut().for_each(|closure| closure.net_bytes -= size as i64);
@@ -215,7 +215,7 @@ pub unsafe fn reallocate(
     // The record goes first: once the block has moved, another thread may be given its address.
     let taken = inside::enter().map(|mut inside| {
         inside.thread.reallocating.store(true, Relaxed);
-        (inside.thread, take(&mut inside, block.addr()))
+        (inside.thread, take(&mut inside, block.addr(), layout.size()))
     });
     // SAFETY: the caller's promise.
     let moved = limit::admit(layout.size(), new_size, || unsafe {

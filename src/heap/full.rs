@@ -53,7 +53,7 @@ pub fn allocated(block: *mut u8, size: usize, site: u32) -> *mut u8 {
 #[cfg_attr(debug_assertions, inline(never))]
 pub fn freeing(address: usize, size: usize) {
     if let Some(mut inside) = inside::enter_from(Route::Full) {
-        let record = take(&mut inside, address);
+        let record = take(&mut inside, address, size);
         credit_whole(&mut inside, record, size);
         inside.thread.counters.count_free(size as i64);
     } else {
@@ -78,7 +78,7 @@ pub fn moving(address: usize, size: usize, start: Registers) -> Moving {
     };
     let site = inside.site(HEAP_ID, SiteRole::Stack, start);
     inside.thread.reallocating.store(true, Relaxed);
-    Moving { address, size, record: take(&mut inside, address), site }
+    Moving { address, size, record: take(&mut inside, address, size), site }
 }
 
 /// Records how a realloc ended. Returns `block`.
@@ -134,8 +134,12 @@ pub fn new_record(thread: &Thread, size: usize, site: u32) -> Record {
 }
 
 #[inline(always)]
-pub fn take(inside: &mut Inside, address: usize) -> Option<Record> {
+pub fn take(inside: &mut Inside, address: usize, size: usize) -> Option<Record> {
     blocks::take_from(inside.buffer, address).or_else(|| {
+        // An old block is cold. The inner allocator will want both its ends, which can load
+        // while the map does.
+        sys::prefetch(address.wrapping_sub(size_of::<usize>()));
+        sys::prefetch(address.wrapping_add(size));
         let record = blocks::take(address)?;
         // The first thing that a thread of std's frees is the box that its parent started it with.
         if std::mem::take(&mut inside.is_new) {

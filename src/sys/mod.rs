@@ -74,6 +74,19 @@ pub fn chunk_bytes(size: usize) -> usize {
     (((size + 7) | 15) - 7).max(24)
 }
 
+/// Asks the processor to start loading `address`, which need not be mapped.
+#[inline(always)]
+pub fn prefetch(address: usize) {
+    #[cfg(target_arch = "x86_64")]
+    {
+        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+        // SAFETY: it is only a hint, and every x86-64 processor has SSE.
+        unsafe { _mm_prefetch::<_MM_HINT_T0>(std::ptr::without_provenance(address)) };
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    let _ = address;
+}
+
 /// Whether the system allocator could give a block of that many bytes.
 pub fn malloc_has_room_for(bytes: usize) -> bool {
     // SAFETY: the size is not zero, and the block is freed with its layout.
