@@ -62,12 +62,12 @@ unsafe fn zero(start: *mut u8, bytes: usize) {
             // SAFETY: the store ends within `bytes`.
             unsafe { start.add(offset.min(bytes - 16)).write_bytes(0, 16) };
         }
-        // Or the compiler would drop stores to memory that is about to be freed.
-        std::hint::black_box(start);
     } else {
         // SAFETY: the caller's promise.
         unsafe { start.write_bytes(0, bytes) };
     }
+    // Or the compiler would drop stores to memory that is about to be freed.
+    std::hint::black_box(start);
 }
 
 /// Runs `forward`, a realloc of `block`, so that a move leaves no pointers at the old place.
@@ -94,15 +94,14 @@ pub unsafe fn around_realloc(
     // SAFETY: the block is the caller's alone, and fits in `aside`.
     unsafe {
         block.copy_to_nonoverlapping(aside, size);
-        block.write_bytes(0, with_padding(size, inner));
+        zero(block, with_padding(size, inner));
     }
     let moved = forward();
     let (home, kept) = if moved.is_null() { (block, size) } else { (moved, size.min(new_size)) };
     // SAFETY: `home` is live and at least that large.
     unsafe {
         aside.copy_to_nonoverlapping(home, kept);
-        aside.write_bytes(0, size);
+        zero(aside, size);
     }
-    std::hint::black_box(aside);
     moved
 }

@@ -103,6 +103,11 @@ fn from_c(words: usize) -> *mut usize {
 
 const ROOTS: &[(&str, fn())] = &[
     ("a static", || ANCHOR.store(plant(), SeqCst)),
+    // The scan looks at the word before, for glibc's sake. With a low heap, -16 wraps to just under it.
+    ("a static after a number", || {
+        static PAIR: [AtomicUsize; 2] = [AtomicUsize::new(-16isize as usize), AtomicUsize::new(0)];
+        black_box(&PAIR)[1].store(plant(), SeqCst);
+    }),
     ("a thread-local", || LOCAL.set(plant())),
     ("another thread's thread-local", || on_a_thread(|| (LOCAL.set(plant()), 0).1, park_with)),
     ("another thread's stack", || on_a_thread(plant, park_with)),

@@ -95,7 +95,7 @@ pub fn is_last_remainder(
     heap_end: usize,
 ) -> bool {
     let may_be_top = |&top: &usize| {
-        (1..MOST_TOP_BYTES).contains(&heap_end.wrapping_sub(top))
+        heap_end.checked_sub(top).is_some_and(|bytes| (1..MOST_TOP_BYTES).contains(&bytes))
             && top.is_multiple_of(HEADER_BYTES)
             && !graph.is_in_a_block(top + WORD)
     };

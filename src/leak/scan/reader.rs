@@ -102,7 +102,7 @@ impl Reader {
     /// One word. Reads ahead, but not past `limit`.
     #[inline]
     pub fn word(&mut self, address: usize, limit: usize) -> Option<usize> {
-        self.window.from(address, limit.min(address + AHEAD_BYTES)).first().copied()
+        self.window.from(address, limit.min(address.saturating_add(AHEAD_BYTES))).first().copied()
     }
 
     /// Shows `visit` the address and value of each word in `range`. Reads ahead up to `limit`.

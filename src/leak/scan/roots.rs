@@ -166,7 +166,10 @@ impl Roots<'_> {
                 .flatten()
                 .filter(|first| (start..end).contains(first))
             {
-                if self.scan_chunks(first..self.heap_end.min(end), mapping)? {
+                let last = self.heap_end.min(end);
+                if self.scan_chunks(first..last, mapping)? {
+                    // An emulator may list the next mapping as part of this one.
+                    self.scan(last.next_multiple_of(sys::page_bytes()).min(end)..end, mapping)?;
                     return self.scan(start..first, mapping);
                 }
             }
