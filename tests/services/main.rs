@@ -58,7 +58,7 @@ fn footprint(program: Program) -> (u64, Vec<i32>) {
     (field("Threads:").parse().unwrap(), signals.filter(|n| caught >> (n - 1) & 1 == 1).collect())
 }
 
-fn no_thread_or_handler_comes_unasked() {
+fn native_no_thread_or_handler_comes_unasked() {
     assert_eq!(footprint(program("serves")), (1, vec![]));
     assert_eq!(footprint(program("serves").env("MEMLEDGER_INTERVAL", "1h")), (2, vec![]));
     let dumping = program("serves").env("MEMLEDGER_DUMP_SIGNAL", "usr2");
@@ -234,7 +234,7 @@ support::main! {
     ],
     tests: [
         a_report_that_hangs_does_not_save_the_process,
-        no_thread_or_handler_comes_unasked,
+        native_no_thread_or_handler_comes_unasked,
         sigkill_leaves_a_whole_and_recent_report,
         the_final_report_is_the_one_that_stays,
         the_service_thread_changes_no_figure,
