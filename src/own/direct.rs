@@ -62,6 +62,10 @@ impl<T> DirectVec<T> {
     pub fn pop(&mut self) -> Option<T> {
         self.0.pop()
     }
+
+    pub fn truncate(&mut self, length: usize) {
+        self.0.truncate(length);
+    }
 }
 
 impl<T> std::ops::Deref for DirectVec<T> {

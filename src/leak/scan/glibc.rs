@@ -74,9 +74,7 @@ pub fn find_foreign_chunks(
         chunk += size;
         reader.spend(0)?;
     }
-    while foreign.len() > known {
-        foreign.pop();
-    }
+    foreign.truncate(known);
     Ok(false)
 }
 

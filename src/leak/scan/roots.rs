@@ -260,7 +260,7 @@ impl Roots<'_> {
                 marker.mark(target);
             }
         }
-        while suspects.pop().is_some() {}
+        suspects.truncate(0);
         Ok(())
     }
 }
