@@ -40,6 +40,8 @@ fn main() {
         // The program can define the C library's symbols, and find the library's own at run time.
         ("can_capture", linux && library == "gnu" && is_dynamic && without.is_empty()),
         ("has_fork", env::var_os("CARGO_CFG_UNIX").is_some()),
+        // This crate is optimised, and so the program probably is.
+        ("optimised", var("OPT_LEVEL") != "0"),
         // There is no clock, process, file or exit.
         ("bare_wasm", processor.starts_with("wasm") && os == "unknown"),
     ];

@@ -9,7 +9,7 @@ use crate::sync::Count;
 use crate::sys;
 use once_cell::race::OnceBox;
 use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, Ordering::Relaxed};
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 /// The most heap bytes, up or down, that a thread counts privately before it publishes.
 const DRIFT_BYTES: i64 = 64 << 10;
@@ -36,6 +36,8 @@ static STARTED_NS: Count = Count::new(0);
 static PAUSED: AtomicBool = AtomicBool::new(false);
 static ABANDONED: AtomicBool = AtomicBool::new(false);
 static CAPTURED: AtomicU8 = AtomicU8::new(0);
+#[cfg(any(has_fork, leak_scan))]
+static HAS_LOST_THREADS: AtomicBool = AtomicBool::new(false);
 static FORKS: AtomicU32 = AtomicU32::new(0);
 
 /// Starts tracking if it has not started. Racing threads all get the same `Config`.
@@ -108,6 +110,20 @@ impl Config {
         !self.settings.in_sandbox && sys::is_self_sandboxed()
     }
 
+    /// How long a scan may take. The default is many times what the slowest known heaps need.
+    pub fn leak_time_limit(&self) -> Duration {
+        self.settings.leak_timeout.unwrap_or_else(|| {
+            let resident_mib = sys::resident_bytes().0.unwrap_or(0) >> 20;
+            let slowness = if cfg!(debug_assertions) { 4 } else { 1 };
+            Duration::from_secs((10 + resident_mib * 60 / 1024) * slowness)
+        })
+    }
+
+    /// Whether the user has ruled the leak check out. No other cause lets a gate pass without one.
+    pub fn is_leak_check_turned_off(&self) -> bool {
+        !self.settings.leak_check || self.settings.mode != Mode::Full
+    }
+
     /// Whether the leak check is asked for and possible here.
     pub fn checks_leaks(&self) -> bool {
         cfg!(leak_scan) && self.settings.leak_check && self.mode() == Mode::Full
@@ -136,8 +152,15 @@ pub fn fork_generation() -> u32 {
     FORKS.load(Relaxed)
 }
 
+/// Whether a fork has left other threads behind, which may have been inside the allocator.
+#[cfg(leak_scan)]
+pub fn has_lost_threads() -> bool {
+    HAS_LOST_THREADS.load(Relaxed)
+}
+
 #[cfg(has_fork)]
-pub fn count_fork() {
+pub fn count_fork(had_other_threads: bool) {
+    HAS_LOST_THREADS.fetch_or(had_other_threads, Relaxed);
     FORKS.fetch_add(1, Relaxed);
     internal::stamp::advance();
 }

@@ -3,7 +3,7 @@
 use crate::internal::{self, ArenaKind};
 use crate::ledger::threads::guard;
 use crate::ledger::{self, growth, logs};
-use crate::{config, leak};
+use crate::{config, leak, sys};
 use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
 
 fn when_tracking(work: impl FnOnce()) {
@@ -35,7 +35,7 @@ pub fn step() {
     when_tracking(growth::step);
     if config::get().settings.holders {
         guard::visit(ArenaKind::Scanned, || {
-            leak::watch_for_peak(|| super::queries::start_at(&marker))
+            sys::without_cancellation(|| leak::watch_for_peak(|| super::queries::start_at(&marker)))
         });
     }
 }

@@ -6,11 +6,11 @@ use crate::ledger::threads::guard;
 use crate::lifecycle::outputs;
 use crate::report::{FORMAT_VERSION, Report};
 use crate::snapshot::{self, Naming};
-use crate::{config, debuginfo, sys};
+use crate::{debuginfo, sys};
 
 /// A signal handler that has interrupted the tracker gets an empty report: it can take no lock.
 fn report_by(make: impl FnOnce() -> Report) -> Report {
-    guard::visit(ArenaKind::Scanned, make)
+    guard::visit(ArenaKind::Scanned, || sys::without_cancellation(make))
         .unwrap_or_else(|| Report { format_version: FORMAT_VERSION, ..Report::default() })
 }
 
@@ -43,7 +43,7 @@ pub fn labeled_snapshot(label: impl AsRef<str>) -> Report {
 }
 
 fn unchecked() -> Report {
-    let verdict = if config::get().is_off() { Default::default() } else { leak::unchecked() };
+    let verdict = leak::unchecked();
     sys::on_side_stack(|| snapshot::full(verdict, Naming::All, &[]))
 }
 
@@ -87,7 +87,7 @@ pub fn counters() -> Report {
 #[must_use = "it prints nothing: the verdict is in the report"]
 pub fn check_leaks() -> Report {
     let marker = 0u8;
-    check_from(&marker, None)
+    scan_from(&marker, Request::default()).0
 }
 
 /// A [`check_leaks`] that also tells what holds the memory now, in [`Report::roots`].
@@ -110,7 +110,7 @@ pub fn check_leaks() -> Report {
 #[must_use = "it prints nothing: the holders are in the report"]
 pub fn holders() -> Report {
     let marker = 0u8;
-    scan_from(&marker, Request { purpose: Purpose::Both, ..Request::default() })
+    scan_from(&marker, Request { purpose: Purpose::Both, ..Request::default() }).0
 }
 
 /// The program's frame on this thread's stack, which is the caller of the one that holds `marker`.
@@ -119,17 +119,14 @@ pub(super) fn start_at(marker: &u8) -> Start {
 }
 
 /// Checks for leaks. This thread's stack is scanned from the caller of the frame holding `marker`.
-pub(super) fn check_from(marker: &u8, only_thread: Option<u32>) -> Report {
-    scan_from(marker, Request { only_thread, ..Request::default() })
-}
-
-fn scan_from(marker: &u8, request: Request) -> Report {
-    report_by(|| {
-        if config::get().is_off() {
-            return unchecked();
-        }
+/// Also returns the verdict's [`unclear_bytes`](leak::Verdict::unclear_bytes).
+pub(super) fn scan_from(marker: &u8, request: Request) -> (Report, u64) {
+    let mut unclear_bytes = 0;
+    let report = report_by(|| {
         let verdict = leak::check(Request { start: start_at(marker), ..request });
-        let naming = if request.only_thread.is_some() { Naming::LeaksOnly } else { Naming::All };
+        unclear_bytes = verdict.unclear_bytes;
+        let naming = if request.only.is_some() { Naming::LeaksOnly } else { Naming::All };
         sys::on_side_stack(|| snapshot::full(verdict, naming, outputs::suppressions()))
-    })
+    });
+    (report, unclear_bytes)
 }

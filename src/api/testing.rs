@@ -19,13 +19,19 @@
 use super::queries;
 use crate::format::text;
 use crate::internal::{self, ArenaKind};
+use crate::leak::Request;
 use crate::ledger::ids::ThreadTag;
-use crate::ledger::threads::{ClosureStats, ancestry, guard};
+use crate::ledger::threads::ancestry::{self, Selection};
+use crate::ledger::threads::{self, ClosureStats, guard};
+use crate::lifecycle::outputs;
 use crate::order::OrderBy;
 use crate::report::LeakStatus;
 use crate::sync::clamp_to_u64;
 use crate::{config, snapshot, sys};
 use std::fmt::{self, Write};
+use std::panic::Location;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
 
 const SITES_SHOWN: usize = 5;
 
@@ -62,11 +68,37 @@ pub fn measure<R>(work: impl FnOnce() -> R) -> (R, Measurement) {
         }
     }
     require_heap_tracking();
+    let by_helpers = allocations_by_helpers();
     assert!(begin_measuring().is_some(), "memledger has no memory to measure with");
     let unwinding = Unwinding;
     let result = std::hint::black_box(work());
     std::mem::forget(unwinding);
-    (result, Measurement(end_measuring().unwrap_or_default()))
+    let measured = end_measuring().unwrap_or_default();
+    if allocations_by_helpers() > by_helpers {
+        note_helpers(Location::caller());
+    }
+    (result, Measurement(measured))
+}
+
+/// How many allocations the live threads that this one started have made.
+fn allocations_by_helpers() -> i64 {
+    let Some(own) = guard::current_thread().map(|thread| thread.tag().number()) else { return 0 };
+    let is_helper = |number| number != own && ancestry::descends_from(number, own);
+    let live = threads::all().filter(|thread| thread.is_attached());
+    live.filter(|it| is_helper(it.tag().number())).map(|it| it.counters.sums.blocks.get()).sum()
+}
+
+fn note_helpers(place: &Location<'_>) {
+    static IS_NOTED: AtomicBool = AtomicBool::new(false);
+    if !IS_NOTED.swap(true, Relaxed) {
+        // The text is the tracker's, so that an outer measurement does not count it.
+        internal::with_arena(ArenaKind::Unscanned, || {
+            outputs::warn(&format!(
+                "measure at {place} counts only its own thread, and threads that this one started \
+                 also allocated meanwhile"
+            ));
+        });
+    }
 }
 
 fn begin_measuring() -> Option<()> {
@@ -176,8 +208,9 @@ impl fmt::Debug for Measurement {
 
 /// Runs `work`, and panics if a heap block or a token that it made is then lost.
 ///
-/// Blocks of threads that it starts count too; those of other tests do not. What it returns, or
-/// puts where the program can reach it, is no leak. Suppressions apply.
+/// Blocks that other threads make meanwhile count too, if it or its caller started them, or C did.
+/// Those of other tests do not. What it returns, or puts where the program can reach it, is no leak.
+/// Suppressions apply.
 ///
 /// ```no_run
 /// memledger::install!();
@@ -188,7 +221,8 @@ impl fmt::Debug for Measurement {
 /// ```
 ///
 /// # Panics
-/// On a leak, and also if there can be no verdict: without the shim, or outside `full` mode.
+/// If a block is lost or possibly lost, and also if there is no complete verdict, as without the
+/// shim or outside `full` mode.
 #[track_caller]
 pub fn assert_no_leaks<R>(work: impl FnOnce() -> R) -> R {
     /// Restores the thread's original number on drop.
@@ -204,14 +238,26 @@ pub fn assert_no_leaks<R>(work: impl FnOnce() -> R) -> R {
     }
 
     require_heap_tracking();
+    let from_ms = next_tick();
     // A fresh thread number distinguishes the closure's blocks from all others.
     let (renumbered, number) = guard::enter()
         .map(|mut guard| (Renumbered(guard.thread.tag()), renumber(&mut guard)))
         .unzip();
     let result = run_apart(work);
+    let caller = renumbered.as_ref().map_or(0, |old| old.0.number());
     drop(renumbered);
-    require_no_leaks(number.unwrap_or(0));
+    let during_ms = [from_ms, sys::coarse_ms()];
+    require_no_leaks(Selection { closure: number.unwrap_or(0), caller, during_ms });
     std::hint::black_box(result)
+}
+
+/// Waits until the clock of blocks' ages moves, so that no earlier block has the time it returns.
+fn next_tick() -> u32 {
+    let before = sys::coarse_ms();
+    while cfg!(leak_scan) && sys::coarse_ms() == before {
+        sys::sleep(Duration::from_micros(200));
+    }
+    before.wrapping_add(1)
 }
 
 fn renumber(state: &mut crate::ledger::threads::ThreadLocalState) -> u32 {
@@ -224,21 +270,29 @@ fn renumber(state: &mut crate::ledger::threads::ThreadLocalState) -> u32 {
 
 #[inline(never)]
 #[track_caller]
-fn require_no_leaks(thread_number: u32) {
+fn require_no_leaks(only: Selection) {
     let marker = 0u8;
-    let report = queries::check_from(&marker, Some(thread_number));
-    let leaks = &report.leaks;
+    let (report, unclear_bytes) =
+        queries::scan_from(&marker, Request { only: Some(only), ..Request::default() });
+    let (leaks, place) = (&report.leaks, Location::caller());
+    if let Some(bytes) = leaks.found_bytes() {
+        panic!("the closure leaked {bytes} bytes\n{}", text::leaks(&report));
+    }
     assert!(
         leaks.status == LeakStatus::Complete,
-        "no leak verdict: {}",
-        leaks.reason.as_deref().unwrap_or_default()
-    );
-    assert!(
-        leaks.found_bytes().is_none(),
-        "the closure leaked {} bytes\n{}",
-        leaks.found_bytes().unwrap_or(0),
+        "no leak verdict: {}\n{}",
+        leaks.reason.as_deref().unwrap_or_default(),
         text::leaks(&report)
     );
+    if let bytes @ 1.. = leaks.suspect_bytes() {
+        panic!("the closure possibly leaked {bytes} bytes\n{}", text::leaks(&report));
+    }
+    if unclear_bytes > 0 {
+        outputs::warn(&format!(
+            "assert_no_leaks at {place} does not count {unclear_bytes} bytes that were lost \
+             meanwhile on threads which other code started, such as a shared pool's"
+        ));
+    }
 }
 
 #[cfg(test)]

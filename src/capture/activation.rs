@@ -1,32 +1,15 @@
 //! Turning capture on, at the first captured call that can be recorded.
 
-use super::{libc, note_missing, wanted};
+use super::{imports, libc, note_missing, room, wanted};
 use crate::config;
 use crate::internal::route::{self, InnerCall};
 use crate::internal::{self, ArenaKind};
-use crate::ledger::system_code::{self, Owner};
+use crate::ledger::system_code;
 use crate::ledger::{domains, hook_blocks};
 use crate::settings::sources::Source;
 use crate::sys::{self, symbols};
+use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU64};
-
-/// Libraries whose memory is a GPU driver's own, by a part of their file's name.
-const DRIVERS: [&str; 13] = [
-    "libvulkan",
-    "libVkLayer",
-    "libvk_swiftshader",
-    "amdvlk",
-    "libcuda.so",
-    "libnvidia-",
-    "libEGL",
-    "libGLX",
-    "libGL.so",
-    "libGLdispatch",
-    "libgallium",
-    "_dri.so",
-    "libdrm",
-];
 
 static HAS_STARTED: AtomicBool = AtomicBool::new(false);
 
@@ -49,7 +32,7 @@ pub fn start() {
     if HAS_STARTED.swap(true, Relaxed) {
         return;
     }
-    if Source::Malloc.is_in(config::get().settings.installed_sources) {
+    if Source::Malloc.is_in(config::get().settings.installed_sources) && symbols::has_loader() {
         libc::cpp::find_operators();
     }
     let _uncaptured = InnerCall::begin();
@@ -57,6 +40,8 @@ pub fn start() {
         let mut set = wanted();
         if set == 0 {
             return;
+        } else if !symbols::has_loader() {
+            return note_missing(set, "that needs Linux with glibc, linked dynamically");
         } else if sys::offset_in_program(start as *const () as usize).is_none() {
             return note_missing(set, "that works only in an executable, and this is a library");
         }
@@ -67,29 +52,9 @@ pub fn start() {
         if Source::Malloc.is_in(set) {
             hook_blocks::ensure(&domains::MALLOC);
         }
-        find_system_code();
+        system_code::set_allocator(libc::next::MALLOC.address().addr());
+        room::prepare();
         config::set_captured(set);
+        imports::redirect_new();
     });
-}
-
-/// Brings the list of drivers and the like up to date. The thread must be inside the tracker.
-pub fn find_system_code() {
-    static LOADS_SEEN: AtomicU64 = AtomicU64::new(0);
-    let loads = sys::modules_ever_loaded();
-    if LOADS_SEEN.swap(loads, Relaxed) == loads {
-        return;
-    }
-    let allocator = libc::next::MALLOC.address().addr();
-    for module in sys::loaded_modules().into_iter().skip(1) {
-        let name = module.path.rsplit('/').next().unwrap_or_default();
-        let owner = match name {
-            _ if DRIVERS.iter().any(|driver| name.contains(driver)) => Owner::Driver,
-            _ if name.starts_with("ld-linux") || name.starts_with("ld-2.") => Owner::Loader,
-            _ if module.addresses.contains(&allocator) && !name.starts_with("libc.") => {
-                Owner::Allocator
-            }
-            _ => continue,
-        };
-        system_code::add(module.addresses, owner);
-    }
 }

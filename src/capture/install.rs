@@ -53,6 +53,8 @@ macro_rules! __install {
                 $crate::Tracker::wrap($crate::__private::Uncaptured($inner))
                     .with_settings($settings)
                     .capturing(0 $(| $crate::__source!($source) as u8)+);
+            // This crate may have been compiled for a dynamic link, and only the program for a static one.
+            #[cfg(not(target_feature = "crt-static"))]
             mod memledger_symbols {
                 $crate::__define_symbols!(dlsym);
                 $($crate::__define_symbols!($source);)+

@@ -2,16 +2,23 @@
 //!
 //! `install!(capture = ..)` defines those functions' symbols in the executable, where the dynamic
 //! loader finds them first. Each jumps to a function here, which calls the real one and records it.
+//! The calls that go past those symbols are redirected by `imports`, or at their lookup.
 
 #[cfg(can_capture)]
 mod activation;
 #[cfg(can_capture)]
+pub mod blind_spots;
+#[cfg(can_capture)]
 pub mod gpu;
+#[cfg(can_capture)]
+mod imports;
 mod install;
 #[cfg(can_capture)]
 pub mod libc;
 #[cfg(can_capture)]
 mod recorder;
+#[cfg(can_capture)]
+mod room;
 #[cfg(can_capture)]
 mod symbols;
 #[cfg(any(can_capture, feature = "wgpu", feature = "cudarc"))]

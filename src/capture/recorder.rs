@@ -2,23 +2,25 @@
 
 #![deny(unsafe_code)]
 
+use super::room;
 use crate::internal::{self, ArenaKind, allowance, route};
 use crate::ledger::device_objects::BlockRef;
 use crate::ledger::domains::{DomainState, Rollup};
-use crate::ledger::hook_blocks::{self, Block, BlockId, Caller, Captured, HookBlocks, MAX_BYTES};
+use crate::ledger::hook_blocks::{
+    self, Block, BlockId, Caller, Captured, HookBlocks, MAX_BYTES, Outcome,
+};
 use crate::ledger::ids::{NO_SCOPE, SiteId};
 use crate::ledger::sites::{self, Place};
 use crate::ledger::threads::guard::{self, TrackerGuard};
 use crate::ledger::threads::local_heap;
 use crate::report::{Kind, SiteRole};
-use crate::stack::Registers;
-use crate::sync::Count;
+use crate::stack::{Registers, Stack};
 use crate::{config, sys};
 
 /// One captured call's access to the ledger.
 pub struct Recorder<'a> {
-    /// The thread's state and the hash of its stack, if the call can make blocks.
-    stack: Option<(&'a mut TrackerGuard, u64)>,
+    /// The thread's state, and its stack with the hash of that, if the call can make blocks.
+    stack: Option<(&'a mut TrackerGuard, (u64, Option<Stack>))>,
     pub caller: Caller,
 }
 
@@ -28,13 +30,23 @@ pub fn record<R>(
     start: Option<&Registers>,
     work: impl FnOnce(&mut Recorder<'_>) -> R,
 ) -> Option<R> {
-    if route::get().is_inside() || allowance::exhausted() {
+    /// The stack in which a call can leave the addresses of mappings and device blocks.
+    const WIPED_BYTES: usize = if cfg!(optimised) { 3 << 10 } else { 12 << 10 };
+    // Another thread may have held a lock when a child was made without the fork handlers.
+    if route::get().is_inside() || allowance::exhausted() || sys::is_unannounced_child() {
         return None;
     }
-    Some(sys::keeping_errno(|| {
+    Some(room::with_room::<WIPED_BYTES, _>(|| enter(start, work)))
+}
+
+fn enter<R>(start: Option<&Registers>, work: impl FnOnce(&mut Recorder<'_>) -> R) -> R {
+    sys::keeping_errno(|| {
         let mut guard = start.and_then(|_| guard::enter());
-        // Before `work` takes a lock, since a walk may take the loader's.
-        let hash = guard.as_mut().zip(start).map(|(guard, start)| guard.walker.walk(*start));
+        // The stack is walked and stored before `work` takes a lock, since both may take the loader's.
+        let walked = guard.as_mut().zip(start).map(|(guard, start)| {
+            let hash = guard.walker.walk(*start);
+            (hash, (sites::count() < sites::MAX_SITES).then(|| guard.walker.keep()).flatten())
+        });
         internal::with_arena(ArenaKind::Unscanned, || {
             let thread = guard::current_thread();
             let error_bound = thread.map_or_else(
@@ -44,15 +56,9 @@ pub fn record<R>(
             thread.inspect(|thread| thread.heaps().iter().for_each(|it| it.publish_if_changed()));
             let caller =
                 Caller { thread_tag: thread.map(|it| it.tag()).unwrap_or_default(), error_bound };
-            work(&mut Recorder { stack: guard.as_mut().zip(hash), caller })
+            work(&mut Recorder { stack: guard.as_mut().zip(walked), caller })
         })
-    }))
-}
-
-/// The top bit keeps these apart from tokens' serial numbers.
-pub fn next_serial() -> u64 {
-    static LAST: Count = Count::new(0);
-    LAST.add_shared(1) as u64 | 1 << 63
+    })
 }
 
 pub fn open(
@@ -78,8 +84,8 @@ impl Recorder<'_> {
             Some((guard, _)) if guard.is_paused() => {
                 sites::without_stack(place(NO_SCOPE, SiteRole::Paused))
             }
-            Some((guard, hash)) => {
-                sites::find_or_add(place(guard.scope, role), *hash, || guard.walker.keep())
+            Some((guard, (hash, stack))) => {
+                sites::find_or_add(place(guard.scope, role), *hash, || *stack)
             }
             None => sites::without_stack(place(NO_SCOPE, SiteRole::Overflow)),
         }
@@ -103,7 +109,7 @@ impl Recorder<'_> {
             thread_tag: self.caller.thread_tag,
             born_ms: sys::coarse_ms(),
             fork_generation: config::fork_generation(),
-            captured: Some(Captured { serial: next_serial(), ..captured }),
+            captured: Some(Captured { serial: hook_blocks::next_captured_serial(), ..captured }),
             ..Block::default()
         }
     }
@@ -131,9 +137,16 @@ impl Recorder<'_> {
         });
     }
 
-    pub fn fail(&mut self, domain: &DomainState, bytes: u64, label: Option<&str>, is_final: bool) {
+    pub fn fail(
+        &mut self,
+        domain: &DomainState,
+        bytes: u64,
+        label: Option<&str>,
+        will_retry: bool,
+    ) {
         let site = self.site(domain, SiteRole::Stack);
         let wanted = Block { size: bytes, ..self.describe(site, 0, label, Captured::default()) };
-        HookBlocks::fail(domain, &wanted, is_final);
+        let outcome = if will_retry { Outcome::WillRetry } else { Outcome::Unknown };
+        HookBlocks::fail(domain, &wanted, outcome);
     }
 }

@@ -119,23 +119,6 @@ macro_rules! __define_symbols {
     (mmap) => {
         $crate::__define_symbols!(@plain mmap: mmap mmap64 munmap mremap mprotect);
     };
-    (cuda) => {
-        $crate::__define_symbols!(@shared lookup linked: cuGetProcAddress cuGetProcAddress_v2
-            cuMemAlloc_v2 cuMemAllocPitch_v2 cuMemAllocManaged cuMemAllocHost_v2 cuMemHostAlloc
-            cuMemAllocAsync cuMemAllocAsync_ptsz cuMemAllocFromPoolAsync cuMemAllocFromPoolAsync_ptsz
-            cuMemFree_v2 cuMemFreeAsync cuMemFreeAsync_ptsz cuMemFreeHost
-            cuMemHostRegister cuMemHostRegister_v2 cuMemHostUnregister
-            cuMemCreate cuMemRelease cuMemRetainAllocationHandle cuMemMap cuMemUnmap
-            cuMemAddressReserve cuMemAddressFree cuMemPoolCreate cuDeviceGetDefaultMemPool
-            cuDeviceGetMemPool cuCtxDestroy cuCtxDestroy_v2 cuDevicePrimaryCtxRetain
-            cuDevicePrimaryCtxRelease cuDevicePrimaryCtxRelease_v2 cuDevicePrimaryCtxReset
-            cuDevicePrimaryCtxReset_v2);
-    };
-    (vulkan) => {
-        $crate::__define_symbols!(@shared lookup linked: vkGetInstanceProcAddr vkGetDeviceProcAddr
-            vkCreateDevice vkDestroyDevice vkAllocateMemory vkFreeMemory vkBindBufferMemory
-            vkBindBufferMemory2 vkBindImageMemory vkBindImageMemory2 vkDestroyBuffer vkDestroyImage);
-    };
-    // `__source!` has complained of it.
+    // The drivers' functions get no symbols: a linker would drop a library whose only imports those were.
     ($other:ident) => {};
 }

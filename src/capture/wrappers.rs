@@ -52,3 +52,13 @@ pub fn label_cuda_block(address: u64, label: &str) {
 pub fn sees_vulkan() -> bool {
     crate::config::captures(crate::settings::sources::Source::Vulkan)
 }
+
+/// For a wrapper that counts by itself, and so sees only the calls that are made through it.
+#[cfg(any(feature = "wgpu", feature = "cudarc"))]
+pub fn note_uncaptured(wrapper: &str) {
+    if !crate::config::get().is_off() {
+        crate::ledger::logs::note(format_args!(
+            "of the GPU's memory, only what was made through a `{wrapper}` or given to one is counted"
+        ));
+    }
+}

@@ -4,7 +4,9 @@ use super::allocation::{Allocation, CallerFrame, Flag};
 use crate::hash::{self, mix};
 use crate::internal::{self, ArenaKind, deferred, route};
 use crate::ledger::domains::{self, DomainState};
-use crate::ledger::hook_blocks::{self, Block, BlockId, Caller, Extent, HookBlocks, token_value};
+use crate::ledger::hook_blocks::{
+    self, Block, BlockId, Caller, Extent, HookBlocks, Outcome, token_value,
+};
 use crate::ledger::ids::{DomainId, HEAP_ID, NO_SCOPE, SiteId};
 use crate::ledger::logs;
 use crate::ledger::sites::{self, Place};
@@ -302,7 +304,8 @@ pub fn fail(what: &Allocation<'_>, is_final: bool) {
         let start = Registers::here();
         call(what.domain, |call| {
             let wanted = call.describe(&Allocation { bytes: 0, ..*what }, SiteRole::Stack, start);
-            HookBlocks::fail(call.domain, &Block { size: what.bytes, ..wanted }, is_final);
+            let outcome = if is_final { Outcome::Final } else { Outcome::WillRetry };
+            HookBlocks::fail(call.domain, &Block { size: what.bytes, ..wanted }, outcome);
         });
     }
 }

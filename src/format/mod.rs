@@ -15,7 +15,7 @@ mod load;
 mod names;
 mod save;
 pub(crate) mod text;
-mod words;
+pub(crate) mod words;
 
 pub use ending::Format;
 pub use error::Error;

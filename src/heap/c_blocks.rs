@@ -4,17 +4,16 @@
 
 #![deny(unsafe_code)]
 
+use super::unseen::{self, count_in_c_scopes, weight_of};
 use super::{record, sampler};
 use crate::internal::{self, ArenaKind, Route, allowance, route};
 use crate::ledger::blocks::{self, Record};
 use crate::ledger::domains::MALLOC;
-use crate::ledger::hook_blocks::{self, Block, HookBlocks};
-use crate::ledger::ids::{MALLOC_ID, NO_SCOPE, ScopeId, SiteId};
+use crate::ledger::hook_blocks::{Block, HookBlocks, Outcome};
+use crate::ledger::ids::{MALLOC_ID, SiteId};
 use crate::ledger::sites::{self, Place, Site, UNSAMPLED};
-use crate::ledger::stats::peak_meter::Change;
-use crate::ledger::stats::site_stats::Weight;
+use crate::ledger::threads::ThreadShared;
 use crate::ledger::threads::guard::{self, TrackerGuard};
-use crate::ledger::threads::{ThreadShared, local_heap};
 use crate::ledger::{aggregate, logs};
 use crate::report::{EventKind, Key, Mode, SiteRole};
 use crate::stack::Registers;
@@ -52,36 +51,20 @@ fn add(
     };
     counters.sizes.count(size as u64);
     aggregate::C.size_range.include(size as u64);
-    blocks::insert(guard.buffer, address, record::new_record(thread, size, site));
+    blocks::insert(
+        guard.buffer,
+        address,
+        record::new_record(thread, size, site),
+        unseen::count_stale,
+    );
     let local = guard.sites.of(site);
     if has_stack {
         local.stats.allocated(MALLOC.epoch.get(), weight_of(size as u64));
     }
-    count_in_scopes(local.scope(), size as u64, true);
+    count_in_c_scopes(local.scope(), size as u64, true);
     counters.count(old_size, size);
     let kind = if old_size.is_some() { EventKind::Realloc } else { EventKind::Alloc };
     logs::event(kind, MALLOC_ID, Some(Key::new(address as u64)), size as u64, site, thread.tag());
-}
-
-#[inline(always)]
-fn weight_of(size: u64) -> Weight {
-    let settings = &config::get().settings;
-    if settings.mode == Mode::Full {
-        Weight::whole(size)
-    } else {
-        Weight::sampled(size, settings.sample_period)
-    }
-}
-
-#[inline(always)]
-fn count_in_scopes(scope: ScopeId, size: u64, adding: bool) {
-    if scope != NO_SCOPE
-        && let Some(figures) = hook_blocks::of(&MALLOC)
-    {
-        internal::with_arena(ArenaKind::Unscanned, || {
-            figures.lock().count_in_scopes(scope, size, adding)
-        });
-    }
 }
 
 #[cold]
@@ -91,7 +74,9 @@ fn failed(guard: &mut TrackerGuard, size: usize, start: Registers) {
         guard.thread.publish();
         let wanted =
             Block { size: size as u64, site, thread_tag: guard.thread.tag(), ..Block::default() };
-        internal::with_arena(ArenaKind::Unscanned, || HookBlocks::fail(&MALLOC, &wanted, true));
+        internal::with_arena(ArenaKind::Unscanned, || {
+            HookBlocks::fail(&MALLOC, &wanted, Outcome::Unknown)
+        });
     });
 }
 
@@ -130,7 +115,7 @@ fn subtract(guard: &mut TrackerGuard, old: Record) -> bool {
         let age_ms = sys::coarse_ms().wrapping_sub(old.born_ms());
         guard.sites.of(old.site()).stats.freed(MALLOC.epoch.get(), weight_of(old.size()), age_ms);
     }
-    count_in_scopes(place.scope, old.size(), false);
+    count_in_c_scopes(place.scope, old.size(), false);
     true
 }
 
@@ -160,19 +145,8 @@ pub fn freeing(address: usize) -> Option<usize> {
 fn freeing_without_state(address: usize) -> Option<usize> {
     internal::on_route(Route::Busy, || {
         let old = blocks::take(address)?;
-        let place = place_of(old.site())?;
-        let (heap, size) = (crate::ledger::domains::get(place.domain)?, old.size());
-        if place.role != UNSAMPLED {
-            let age_ms = sys::coarse_ms().wrapping_sub(old.born_ms());
-            sites::with_stats(old.site(), |stats| {
-                stats.freed(heap.epoch.get(), weight_of(size), age_ms)
-            });
-        }
-        count_in_scopes(if heap.id == MALLOC_ID { place.scope } else { NO_SCOPE }, size, false);
-        aggregate::SharedCounts::of(heap.id).stateless.frees.add_shared(1);
-        let error_bound = local_heap::error_bound(false, true);
-        heap.apply(Change { delta: -(size as i64), earlier_high: 0, error_bound });
-        Some(size as usize)
+        unseen::count_free(old);
+        Some(old.size() as usize)
     })
 }
 

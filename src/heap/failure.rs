@@ -6,7 +6,7 @@ use super::oom_note;
 use crate::config;
 use crate::internal::{self, ArenaKind};
 use crate::ledger::domains::HEAP;
-use crate::ledger::hook_blocks::{Block, HookBlocks};
+use crate::ledger::hook_blocks::{Block, HookBlocks, Outcome};
 use crate::ledger::ids::{HEAP_ID, SiteId};
 use crate::ledger::threads::guard::TrackerGuard;
 use crate::report::SiteRole;
@@ -34,7 +34,7 @@ pub fn record(guard: &mut TrackerGuard, size: usize, site: SiteId) {
     guard.thread.counters.publish_if_changed();
     let wanted =
         Block { size: size as u64, site, thread_tag: guard.thread.tag(), ..Block::default() };
-    internal::with_arena(ArenaKind::Unscanned, || HookBlocks::fail(&HEAP, &wanted, true));
+    internal::with_arena(ArenaKind::Unscanned, || HookBlocks::fail(&HEAP, &wanted, Outcome::Final));
     let settings = &config::get().settings;
     if settings.oom_note || settings.heap_limit > 0 {
         let is_first = !NOTED.swap(true, Relaxed);

@@ -5,7 +5,7 @@
 use super::realloc::Realloc;
 use super::record::{self, attribute, count_free_whole, degrade_if_exhausted, take_full};
 use super::{failure, slow_path};
-use crate::internal::{Route, regions};
+use crate::internal::{self, Route, regions};
 use crate::ledger::blocks;
 use crate::ledger::ids::{HEAP_ID, NO_SITE, SiteId};
 use crate::ledger::threads::ThreadLocalState;
@@ -51,12 +51,14 @@ pub fn try_free(address: usize, size: usize) -> bool {
     let Some(mut guard) = guard::enter_from(Route::Full) else { return false };
     // First, so that little has to be kept across the call.
     let now_ms = guard.usual.clock.now_ms();
-    match blocks::take_from(guard.buffer, address) {
-        Some(record) => count_free_whole(&mut guard, Some(record), size, now_ms),
-        None if free_unbuffered(&mut guard, address, size, now_ms) => {}
-        None => return false,
+    let Some(record) = blocks::take_from(guard.buffer, address) else {
+        let is_programs = free_unbuffered(&mut guard, address, size, now_ms);
+        internal::wipe_dead_frames::<256>();
+        return is_programs;
+    };
+    if count_free_whole(&mut guard, Some(record), size, now_ms) {
+        guard.thread.counters.count_free(size as i64);
     }
-    guard.thread.counters.count_free(size as i64);
     true
 }
 
@@ -68,7 +70,9 @@ fn free_unbuffered(state: &mut ThreadLocalState, address: usize, size: usize, no
         return false;
     }
     let record = record::take_unbuffered(state, address, size);
-    count_free_whole(state, record, size, now_ms);
+    if count_free_whole(state, record, size, now_ms) {
+        state.thread.counters.count_free(size as i64);
+    }
     true
 }
 
@@ -101,14 +105,14 @@ pub fn end_realloc(old: Realloc, site: SiteId, block: *mut u8, size: usize) -> *
             return failure::record(guard, size, site);
         }
         let now_ms = guard.usual.clock.now_ms();
-        count_free_whole(guard, old.record, old.size, now_ms);
+        let was_rusts = count_free_whole(guard, old.record, old.size, now_ms);
         if guard.usual.covers(size) {
             let record = guard.usual.record(size, site, now_ms);
             record::add(guard, block.addr(), size, site, record);
         } else {
             attribute_unusual(guard, block.addr(), size, site);
         }
-        guard.thread.counters.count(Some(old.size), size);
+        guard.thread.counters.count(was_rusts.then_some(old.size), size);
     });
     block
 }

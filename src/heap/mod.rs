@@ -17,6 +17,7 @@ mod sampler;
 mod shim;
 mod slow_path;
 mod uncaptured;
+pub mod unseen;
 pub mod wipe;
 
 pub use failure::on_failure;

@@ -3,7 +3,7 @@
 
 #![deny(unsafe_code)]
 
-use super::sampler;
+use super::{sampler, unseen};
 use crate::internal::{self, ArenaKind, allowance};
 use crate::ledger::blocks::{self, Record};
 use crate::ledger::domains::HEAP;
@@ -96,11 +96,11 @@ pub fn take(state: &mut ThreadLocalState, address: usize, size: usize) -> Option
     }
 }
 
-/// Subtracts a freed block from its site and scope, and returns the site.
-pub fn count_free(guard: &mut TrackerGuard, record: Option<Record>, size: usize) -> SiteId {
+/// Subtracts a freed block from its site and scope. See [`count_free_whole`] for the result.
+pub fn count_free(guard: &mut TrackerGuard, record: Option<Record>, size: usize) -> bool {
     let Some(record) = record else {
         forget_unrecorded(size);
-        return NO_SITE;
+        return true;
     };
     let settings = &config::get().settings;
     let sampled = settings.mode == Mode::Sampled;
@@ -109,13 +109,15 @@ pub fn count_free(guard: &mut TrackerGuard, record: Option<Record>, size: usize)
     } else {
         Weight::whole(record.size())
     };
-    count_free_weighted(guard, record, weight, sys::coarse_ms());
-    record.site()
+    count_free_weighted(guard, record, weight, sys::coarse_ms())
 }
 
 pub fn freed(guard: &mut TrackerGuard, address: usize, size: usize) {
     let (thread, record) = (guard.thread, take(guard, address, size));
-    let site = count_free(guard, record, size);
+    if !count_free(guard, record, size) {
+        return;
+    }
+    let site = record.map_or(NO_SITE, Record::site);
     thread.counters.count_free(size as i64);
     guard.measuring.iter_mut().for_each(|closure| closure.net_bytes -= size as i64);
     logs::event(
@@ -146,7 +148,7 @@ pub fn add(
     record: Record,
 ) {
     state.thread.counters.sizes.count(size as u64);
-    blocks::insert(state.buffer, address, record);
+    blocks::insert(state.buffer, address, record, unseen::count_stale);
     match state.sites.unscoped(site) {
         Some(stats) => stats.allocated(HEAP.epoch.get(), Weight::whole(size as u64)),
         None => add_to_site_and_scope(state, size, site),
@@ -203,43 +205,54 @@ pub fn take_unbuffered(
     Some(record)
 }
 
+/// Subtracts a freed block from its site and scope. Returns whether the caller is to take it off the
+/// heap's counters. A block that `malloc` made has been taken off C's instead.
 #[inline(always)]
 pub fn count_free_whole(
     state: &mut ThreadLocalState,
     record: Option<Record>,
     size: usize,
     now_ms: u32,
-) {
-    match record {
-        Some(record) => count_free_weighted(state, record, Weight::whole(record.size()), now_ms),
-        None => forget_unrecorded(size),
-    }
+) -> bool {
+    let Some(record) = record else {
+        forget_unrecorded(size);
+        return true;
+    };
+    count_free_weighted(state, record, Weight::whole(record.size()), now_ms)
 }
 
-/// Subtracts a freed block from the site and scope that allocated it.
 #[inline(always)]
-fn count_free_weighted(state: &mut ThreadLocalState, record: Record, weight: Weight, now_ms: u32) {
-    let born_ms = record.born_ms();
-    match state.sites.unscoped(record.site()) {
-        Some(stats) => stats.freed(HEAP.epoch.get(), weight, now_ms.wrapping_sub(born_ms)),
-        None => subtract_from_site_and_scope(state, record.site(), weight, born_ms, now_ms),
-    }
+fn count_free_weighted(
+    state: &mut ThreadLocalState,
+    record: Record,
+    weight: Weight,
+    now_ms: u32,
+) -> bool {
+    let Some(stats) = state.sites.unscoped(record.site()) else {
+        return subtract_from_site_and_scope(state, record, weight, now_ms);
+    };
+    stats.freed(HEAP.epoch.get(), weight, now_ms.wrapping_sub(record.born_ms()));
+    true
 }
 
 #[cold]
 #[inline(never)]
 fn subtract_from_site_and_scope(
     state: &mut ThreadLocalState,
-    site: SiteId,
+    record: Record,
     weight: Weight,
-    born_ms: u32,
     now_ms: u32,
-) {
-    let share = state.sites.of(site);
-    share.stats.freed(HEAP.epoch.get(), weight, now_ms.wrapping_sub(born_ms));
+) -> bool {
+    let share = state.sites.of(record.site());
+    if share.is_of_c() {
+        unseen::count_free(record);
+        return false;
+    }
+    share.stats.freed(HEAP.epoch.get(), weight, now_ms.wrapping_sub(record.born_ms()));
     if share.scope() != NO_SCOPE {
         state.thread.scopes.freed(share.scope(), weight);
     }
+    true
 }
 
 #[cold]

@@ -319,7 +319,7 @@ unsafe impl<A: GlobalAlloc> GlobalAlloc for Tracker<A> {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         // SAFETY: the caller's promise.
         let block = unsafe { self.allocate::<false>(layout) };
-        wipe::dead_frames();
+        wipe::dead_frames_of_debug_build();
         block
     }
 
@@ -327,7 +327,7 @@ unsafe impl<A: GlobalAlloc> GlobalAlloc for Tracker<A> {
     unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
         // SAFETY: the caller's promise.
         let block = unsafe { self.allocate::<true>(layout) };
-        wipe::dead_frames();
+        wipe::dead_frames_of_debug_build();
         block
     }
 
@@ -347,7 +347,7 @@ unsafe impl<A: GlobalAlloc> GlobalAlloc for Tracker<A> {
             // SAFETY: the caller's promise.
             _ => unsafe { self.free_slowly(block, layout) },
         }
-        wipe::dead_frames();
+        wipe::dead_frames_of_debug_build();
     }
 
     #[inline]
@@ -366,7 +366,7 @@ unsafe impl<A: GlobalAlloc> GlobalAlloc for Tracker<A> {
                 _ => self.resize_slowly(block, layout, new_size),
             }
         };
-        wipe::dead_frames();
+        wipe::dead_frames_of_debug_build();
         moved
     }
 }

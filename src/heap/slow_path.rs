@@ -106,8 +106,8 @@ pub unsafe fn reallocate(
         if moved.is_null() {
             return failure::record_from(guard, new_size, start);
         }
-        record::count_free(guard, old.record, old.size);
-        record::allocated(guard, moved.addr(), Some(old.size), new_size, start);
+        let was_rusts = record::count_free(guard, old.record, old.size);
+        record::allocated(guard, moved.addr(), was_rusts.then_some(old.size), new_size, start);
     });
     moved
 }

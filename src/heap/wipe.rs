@@ -190,15 +190,22 @@ unsafe fn mark_dirty(block: *mut u8, size: usize, has_pointers: bool, inner: Inn
     dirty_lines::mark(from..end + NEXT_LINK_BYTES);
 }
 
-/// Zeroes the stack that the allocator and the tracker have just used. Unoptimised code leaves most
-/// of its large frames unwritten, so stale addresses would survive there.
+/// Zeroes that much of the stack that the allocator and the tracker have just used.
+#[inline(always)]
+pub fn dead_frames<const BYTES: usize>() {
+    if IS_ON.load(Relaxed) {
+        crate::internal::wipe_dead_frames::<BYTES>();
+    }
+}
+
+/// The same after any call of the shim. Unoptimised code copies addresses all over its large frames.
 #[cfg_attr(not(debug_assertions), inline(always))]
 #[cfg_attr(debug_assertions, inline(never))]
-pub fn dead_frames() {
+pub fn dead_frames_of_debug_build() {
     /// Less than the tracker's own frames just used, so this cannot overflow the stack.
     const BYTES: usize = 1536;
-    if cfg!(debug_assertions) && IS_ON.load(Relaxed) {
-        std::hint::black_box(&mut [0u8; BYTES]);
+    if cfg!(debug_assertions) {
+        dead_frames::<BYTES>();
     }
 }
 

@@ -51,6 +51,14 @@ pub fn on_route<R>(route: Route, work: impl FnOnce() -> R) -> R {
     work()
 }
 
+/// Zeroes that much of the stack below the caller's frame. What the tracker's calls have left there
+/// would hide a leak, once a later frame covered it without writing it.
+#[inline(never)]
+pub fn wipe_dead_frames<const BYTES: usize>() {
+    let mut dead = [0u8; BYTES];
+    crate::sys::cpu::keep_stores(dead.as_mut_ptr());
+}
+
 /// Makes room in one of the tracker's vectors. False if there is no memory for it.
 #[inline]
 pub fn reserve<T>(vector: &mut Vec<T>, more: usize) -> bool {

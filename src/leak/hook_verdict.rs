@@ -1,6 +1,7 @@
 //! The verdict on the blocks that hooks reported.
 
 use super::Request;
+use super::doubt::Doubt;
 use super::verdict::{Classification, Verdict};
 use crate::config;
 use crate::hash::Map;
@@ -38,7 +39,7 @@ pub fn add_findings(verdict: &mut Verdict, request: Request) {
 }
 
 fn add(verdict: &mut Verdict, request: Request, block: &Block, class: Classification, bytes: u64) {
-    if request.selects(block.thread_tag) {
+    if request.selects(block.thread_tag, block.born_ms) {
         verdict.add(block.site, class, [bytes, 1, bytes], block.label.as_deref());
     }
 }
@@ -50,22 +51,22 @@ fn classify(
     id: BlockId,
     block: &Block,
 ) -> Classification {
-    let of_class = |class| Classification { class, ..Classification::default() };
+    let of_class = Classification::of;
     let reachable_if =
         |is_known| of_class(if is_known { LeakClass::Reachable } else { LeakClass::Unjudged });
-    let no_leak = reachable_if(verdict.status != LeakStatus::NotRun);
+    let no_leak = reachable_if(verdict.status() != LeakStatus::NotRun);
     let is_intended = block.flags.permanent || block.fork_generation != config::fork_generation();
     match block.captured.as_ref().map_or(id, |captured| BlockId::Token(captured.serial)) {
         _ if is_intended || block.size == 0 => no_leak,
         // A token that the scan did not look for was created after the scan.
         BlockId::Token(serial) => (verdict.tokens.get(&(domain.id, serial)).copied())
-            .unwrap_or(reachable_if(verdict.status == LeakStatus::Complete)),
+            .unwrap_or(reachable_if(verdict.status() == LeakStatus::Complete)),
         // The program has released it, and the backend's free is still pending.
         _ if block.flags.pending => no_leak,
         _ if request.at_exit && !request.killed => of_class(LeakClass::Unfreed),
         _ => {
-            if request.selects(block.thread_tag) {
-                verdict.reason.get_or_insert_with(|| "keyed blocks are judged only at exit".into());
+            if request.selects(block.thread_tag, block.born_ms) {
+                verdict.doubts.add(Doubt::KeyedBlocks);
             }
             of_class(LeakClass::Unjudged)
         }
@@ -90,7 +91,7 @@ fn add_captured_pool(
         .iter()
         .map(|(&id, block)| (classify(verdict, request, pool, id, block), block))
         .collect();
-    blocks.order_by(|(classification, _)| classification.class.is_leak());
+    blocks.order_by(|(classification, _)| classification.class.may_be_leak());
     for (classification, block) in blocks {
         let Some((left, is_held)) =
             block.captured.as_ref().and_then(|it| unused.get_mut(&it.segment))
@@ -98,7 +99,7 @@ fn add_captured_pool(
             continue;
         };
         let bytes = block.size.min(*left);
-        (*left, *is_held) = (*left - bytes, *is_held || !classification.class.is_leak());
+        (*left, *is_held) = (*left - bytes, *is_held || !classification.class.may_be_leak());
         if bytes > 0 {
             add(verdict, request, block, classification, bytes);
         }
@@ -117,7 +118,7 @@ fn add_unused(verdict: &mut Verdict, request: Request, pool: &DomainState, unuse
         let id = BlockId::Segment(pool.id, Key::new(serial));
         let Some(segment) = hooked.blocks.get(&id) else { continue };
         let classification = classify(verdict, request, domain, id, segment);
-        if is_held || !classification.class.is_leak() {
+        if is_held || !classification.class.may_be_leak() {
             verdict.spare_bytes = verdict.spare_bytes.saturating_add(bytes);
         } else {
             let label = segment.label.clone().or(Some("unused device memory".into()));

@@ -5,6 +5,7 @@
 
 #![deny(unsafe_code)]
 
+mod doubt;
 #[cfg(leak_scan)]
 mod holders;
 mod hook_verdict;
@@ -16,9 +17,10 @@ mod verdict;
 pub use verdict::{Finding, Verdict};
 
 use crate::ledger::ids::ThreadTag;
+use crate::ledger::threads::ancestry::{Selection, Standing};
 use crate::report::{LeakStatus, Mode};
 use crate::{config, sys};
-use std::time::Duration;
+use doubt::Doubt;
 
 /// The program's innermost frame on this thread, where the scan of its stack starts.
 #[derive(Clone, Copy, Default)]
@@ -62,37 +64,27 @@ pub struct Request {
     pub at_exit: bool,
     /// A signal is ending the program, so it had no chance to free its keyed blocks.
     pub killed: bool,
-    /// Only the blocks of the thread with this number, and of threads that it started.
-    pub only_thread: Option<u32>,
-}
-
-/// How long a scan may take. The default is many times what the slowest known heaps need.
-pub fn time_limit() -> Duration {
-    config::get().settings.leak_timeout.unwrap_or_else(|| {
-        let resident_mib = crate::sys::resident_bytes().0.unwrap_or(0) >> 20;
-        let slowness = if cfg!(debug_assertions) { 4 } else { 1 };
-        Duration::from_secs((10 + resident_mib * 60 / 1024) * slowness)
-    })
+    /// Only the blocks that one closure may have made.
+    pub only: Option<Selection>,
 }
 
 /// Why there can be no scan, if there cannot.
-fn obstacle() -> Option<String> {
+fn obstacle() -> Option<Doubt> {
     let config = config::get();
     Some(match config.mode() {
-        _ if config.checks_leaks() && config.is_barred_by_sandbox() => {
-            "the program has installed a seccomp filter; if it allows the check's system calls, set MEMLEDGER_IN_SANDBOX=on".into()
-        }
-        _ if sys::are_others_gone() => "the system had already ended the other threads, and their registers with them".into(),
+        Mode::Off => Doubt::TrackingOff,
+        _ if config.checks_leaks() && config.is_barred_by_sandbox() => Doubt::Sandboxed,
+        _ if sys::are_others_gone() => Doubt::OthersGone,
         _ if config.checks_leaks() => return None,
-        _ if !cfg!(leak_scan) => "the leak check needs Linux or Windows on x86-64, or Linux with glibc on aarch64".into(),
-        Mode::Full => "the leak check is turned off".into(),
-        mode => format!("the leak check needs full mode, and the mode is {mode}"),
+        _ if !cfg!(leak_scan) => Doubt::Unsupported,
+        Mode::Full => Doubt::TurnedOff,
+        _ => Doubt::NotFullMode,
     })
 }
 
 #[cfg(leak_scan)]
 fn scan(mut request: Request) -> Verdict {
-    if config::get().settings.holders && request.only_thread.is_none() && holders::is_near_peak() {
+    if config::get().settings.holders && request.only.is_none() && holders::is_near_peak() {
         request.purpose = Purpose::Both;
     }
     let (mut verdict, copy) = scan_and_copy(request);
@@ -109,15 +101,18 @@ fn scan_and_copy(request: Request) -> (Verdict, Option<holders::HeapCopy>) {
 
 /// Scans if it can. The thread must be inside the tracker.
 pub fn check(request: Request) -> Verdict {
+    if config::get().is_off() {
+        return Verdict::not_run(Doubt::TrackingOff);
+    }
     let mut verdict = match obstacle() {
         #[cfg(leak_scan)]
         None => scan(request),
-        why => Verdict::not_run(&why.unwrap_or_default()),
+        why => Verdict::not_run(why.unwrap_or(Doubt::Unsupported)),
     };
-    if request.only_thread.is_none() || verdict.status != LeakStatus::NotRun {
+    if request.only.is_none() || verdict.status() != LeakStatus::NotRun {
         hook_verdict::add_findings(&mut verdict, request);
     }
-    if request.only_thread.is_none() {
+    if request.only.is_none() {
         add_kept_holders(&mut verdict, request.purpose == Purpose::Both);
     }
     verdict
@@ -125,7 +120,10 @@ pub fn check(request: Request) -> Verdict {
 
 /// The verdict of a snapshot that looks for no leaks.
 pub fn unchecked() -> Verdict {
-    let mut verdict = Verdict::not_run("a snapshot does not look for leaks; `check_leaks` does");
+    if config::get().is_off() {
+        return Verdict::not_run(Doubt::TrackingOff);
+    }
+    let mut verdict = Verdict::not_run(Doubt::NotAsked);
     hook_verdict::add_findings(&mut verdict, Request::default());
     add_kept_holders(&mut verdict, false);
     verdict
@@ -140,13 +138,14 @@ fn add_kept_holders(verdict: &mut Verdict, was_asked: bool) {
         verdict.holders = Some(kept);
         return;
     }
-    let other = match verdict.status {
+    let other = match verdict.status() {
         LeakStatus::Partial => "the scan did not reach its end",
         _ => {
             "the program called no `step()` near its peak, which was too brief to be seen, or memory ran short"
         }
     };
-    verdict.why_no_holders = Some(obstacle().unwrap_or_else(|| other.into()));
+    let why = obstacle().map_or(other.into(), Doubt::reason);
+    verdict.notes.push(format!("there are no holders: {why}"));
 }
 
 /// Copies the heap's graph if holders are wanted and the live bytes have risen enough. `start` is
@@ -175,9 +174,11 @@ pub fn forget_holders() {
 }
 
 impl Request {
-    fn selects(&self, thread_tag: ThreadTag) -> bool {
-        self.only_thread.is_none_or(|thread| {
-            crate::ledger::threads::ancestry::descends_from(thread_tag.number(), thread)
-        })
+    fn standing_of(&self, thread_tag: ThreadTag, born_ms: u32) -> Standing {
+        self.only.map_or(Standing::Selected, |only| only.standing_of(thread_tag.number(), born_ms))
+    }
+
+    fn selects(&self, thread_tag: ThreadTag, born_ms: u32) -> bool {
+        self.standing_of(thread_tag, born_ms) == Standing::Selected
     }
 }

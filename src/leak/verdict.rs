@@ -1,5 +1,6 @@
 //! What the leak check found, before sites have names.
 
+use super::doubt::{Doubt, Doubts, Weakness};
 use crate::hash::Map;
 use crate::ledger::ids::{DomainId, SiteId};
 use crate::report::{LeakClass, LeakStatus, Moment, Root, Shared};
@@ -8,10 +9,18 @@ use crate::report::{LeakClass, LeakStatus, Moment, Root, Shared};
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
 pub struct Classification<Site = SiteId> {
     pub class: LeakClass,
-    /// For an indirect block: the sites of the lost block that keeps it, and of its direct holder.
+    /// For a block that a lost or possibly lost one keeps: the sites of that, and of its direct holder.
     pub root_site: Site,
     pub holder_site: Site,
     pub in_cycle: bool,
+    /// For a possibly lost block.
+    pub weakness: Weakness,
+}
+
+impl Classification {
+    pub fn of(class: LeakClass) -> Self {
+        Self { class, ..Self::default() }
+    }
 }
 
 /// The blocks of one site that share a classification.
@@ -35,6 +44,7 @@ impl Finding {
             root_site: number_of(old.root_site),
             holder_site: number_of(old.holder_site),
             in_cycle: old.in_cycle,
+            weakness: old.weakness,
         };
         Finding { site: number_of(site), classification, bytes, blocks, largest_bytes, label }
     }
@@ -51,11 +61,12 @@ pub struct Holders {
 #[derive(Default)]
 pub struct Verdict {
     pub holders: Option<std::sync::Arc<Holders>>,
-    /// If holders were wanted and there are none, why.
-    pub why_no_holders: Option<String>,
-    pub status: LeakStatus,
-    pub reason: Option<String>,
+    pub doubts: Doubts,
+    /// What the reader should know besides.
+    pub notes: Vec<String>,
     pub unstopped_threads: u32,
+    /// In a check of one closure: the heap bytes that threads which may have worked for it lost.
+    pub unclear_bytes: u64,
     /// Whether the findings cover the heap. If not, all of it is unjudged.
     pub covers_heap: bool,
     pub findings: Map<(SiteId, Classification), Finding>,
@@ -66,8 +77,14 @@ pub struct Verdict {
 }
 
 impl Verdict {
-    pub(super) fn not_run(reason: &str) -> Self {
-        Self { reason: Some(reason.into()), ..Self::default() }
+    pub(super) fn not_run(why: Doubt) -> Self {
+        let mut verdict = Self::default();
+        verdict.doubts.add(why);
+        verdict
+    }
+
+    pub fn status(&self) -> LeakStatus {
+        self.doubts.status()
     }
 
     /// Adds `blocks` blocks totalling `bytes`, of which the largest has `largest_bytes`.

@@ -27,9 +27,25 @@ pub struct Cuda {
     pub mapped: BTreeMap<u64, u64>,
     /// Reserved addresses, by their start.
     pub reserved: BTreeMap<u64, Range<u64>>,
-    /// The device of each memory pool, and the primary context of each device.
-    pub pools: Map<u64, u32>,
+    /// Where the blocks of each memory pool lie.
+    pub pools: Map<u64, Location>,
+    /// By device.
     pub primary_contexts: Map<u32, u64>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Memory {
+    Device,
+    Pinned,
+    Unified,
+    Registered,
+}
+
+/// A kind of CUDA's memory, and its device if the call names one.
+#[derive(Clone, Copy)]
+pub struct Location {
+    pub memory: Memory,
+    pub device: Option<u32>,
 }
 
 pub struct PhysicalMemory {

@@ -11,7 +11,7 @@ use crate::sync::{Count, LockVisitor, Locked, SpinLock};
 const MAX_SPANS: usize = 4096;
 const MAX_MARKS: usize = 4096;
 const MAX_FAILURES_OF_A_DOMAIN: usize = 16;
-const MAX_NOTES: usize = 16;
+const MAX_NOTES: usize = 64;
 
 #[derive(Clone, Copy)]
 pub struct Span {
@@ -41,7 +41,8 @@ pub struct Logs {
     /// A ring buffer, once it is full.
     pub events: Vec<Event>,
     pub events_ever: u64,
-    pub notes: Vec<String>,
+    notes: Vec<String>,
+    has_dropped_notes: bool,
 }
 
 static LOGS: SpinLock<Logs> = SpinLock::new(Logs {
@@ -52,6 +53,7 @@ static LOGS: SpinLock<Logs> = SpinLock::new(Logs {
     events: Vec::new(),
     events_ever: 0,
     notes: Vec::new(),
+    has_dropped_notes: false,
 });
 /// Spans of at most this duration are dropped without taking the lock.
 static SHORT_SPAN_NS: Count = Count::new(-1);
@@ -133,16 +135,31 @@ impl Logs {
 pub fn note(text: std::fmt::Arguments<'_>) {
     internal::with_arena(ArenaKind::Unscanned, || {
         let text = text.to_string();
-        let notes = &mut LOGS.lock().notes;
-        if notes.len() < MAX_NOTES && !notes.contains(&text) {
-            notes.push(text);
+        let logs = &mut *LOGS.lock();
+        if logs.notes.contains(&text) {
+            return;
+        }
+        if logs.notes.len() < MAX_NOTES {
+            logs.notes.push(text);
+        } else {
+            logs.has_dropped_notes = true;
         }
     });
 }
 
+pub fn notes() -> Vec<String> {
+    let logs = LOGS.lock();
+    let mut notes = logs.notes.clone();
+    if logs.has_dropped_notes {
+        notes.push(format!("notes after the first {MAX_NOTES} are left out"));
+    }
+    notes
+}
+
 pub fn reset() {
     let mut logs = LOGS.lock();
-    *logs = Logs { notes: std::mem::take(&mut logs.notes), ..Logs::default() };
+    let (notes, has_dropped_notes) = (std::mem::take(&mut logs.notes), logs.has_dropped_notes);
+    *logs = Logs { notes, has_dropped_notes, ..Logs::default() };
     SHORT_SPAN_NS.set(-1);
 }
 

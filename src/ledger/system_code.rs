@@ -1,55 +1,100 @@
-//! Where the code of drivers, the dynamic loader and a preloaded allocator lies. What these allocate
-//! for themselves is counted, but is never the program's leak.
+//! Telling the code of drivers, the dynamic loader and a preloaded allocator. What these allocate for
+//! themselves is counted, but is never the program's leak.
 //!
-//! Ranges stay after their library is closed, since the blocks that it left behind do too.
+//! A frame is judged by the library that it was in when its stack was stored, not by its address. So the
+//! blocks that a closed driver left behind stay its own, and a library that takes its place inherits none.
 
 #![deny(unsafe_code)]
 #![cfg_attr(not(can_capture), allow(dead_code))]
 
 use super::ids::SiteId;
 use super::sites;
-use crate::internal::Table;
-use once_cell::race::OnceBox;
-use std::ops::Range;
+use crate::stack;
+use crate::sys::{self, LoadedModule};
+use std::sync::atomic::{AtomicU8, AtomicUsize, Ordering::Relaxed};
 
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Owner {
-    #[default]
     Program,
     Driver,
     Loader,
     Allocator,
 }
 
-static RANGES: Table<OnceBox<(Range<usize>, Owner)>, 64, 16> = Table::new();
+const OWNERS: [Owner; 4] = [Owner::Program, Owner::Driver, Owner::Loader, Owner::Allocator];
 
-pub fn ranges() -> impl Iterator<Item = &'static (Range<usize>, Owner)> {
-    RANGES.iter().filter_map(|(_, row)| row.get())
+/// Libraries whose memory is a GPU driver's own, by a part of their file's name.
+const DRIVERS: [&str; 13] = [
+    "libvulkan",
+    "libVkLayer",
+    "libvk_swiftshader",
+    "amdvlk",
+    "libcuda.so",
+    "libnvidia-",
+    "libEGL",
+    "libGLX",
+    "libGL.so",
+    "libGLdispatch",
+    "libgallium",
+    "_dri.so",
+    "libdrm",
+];
+
+static MALLOC_ADDRESS: AtomicUsize = AtomicUsize::new(0);
+
+/// Says where the `malloc` lies that serves the process.
+pub fn set_allocator(address: usize) {
+    MALLOC_ADDRESS.store(address, Relaxed);
 }
 
-pub fn add(addresses: Range<usize>, owner: Owner) {
-    let new = (addresses, owner);
-    if !ranges().any(|known| *known == new) {
-        RANGES.push().inspect(|(_, row)| _ = row.get_or_init(|| Box::new(new)));
+fn file_name(path: &str) -> &str {
+    path.rsplit('/').next().unwrap_or_default()
+}
+
+pub fn is_driver(path: &str) -> bool {
+    DRIVERS.iter().any(|driver| file_name(path).contains(driver))
+}
+
+fn owner_of_module(module: &LoadedModule) -> Owner {
+    let name = file_name(&module.path);
+    if is_driver(name) {
+        Owner::Driver
+    } else if name.starts_with("ld-linux") || name.starts_with("ld-2.") {
+        Owner::Loader
+    } else if module.addresses.contains(&MALLOC_ADDRESS.load(Relaxed)) {
+        Owner::Allocator
+    } else {
+        Owner::Program
     }
 }
 
-fn owner_at(address: usize) -> Owner {
-    ranges().find(|range| range.0.contains(&address)).map_or(Owner::Program, |range| range.1)
+/// Number 0 is the code that stays loaded, which is the program's and the C library's.
+fn owner_of_library(number: u32) -> Owner {
+    /// By number, 1 more than the owner's index in `OWNERS`, or 0.
+    static KNOWN: [AtomicU8; 1024] = [const { AtomicU8::new(0) }; _];
+    let known = KNOWN.get(number as usize);
+    if let Some(index @ 1..) = known.map(|known| known.load(Relaxed)) {
+        return OWNERS[usize::from(index) - 1];
+    }
+    let Some(owner) = stack::library(number).map(owner_of_module) else { return Owner::Program };
+    known.inspect(|known| known.store(owner as u8 + 1, Relaxed));
+    owner
 }
 
-/// The address that called a captured function, if it is in a library.
-pub fn calling_library(site: SiteId) -> Option<usize> {
-    // A captured call's stack starts in the function that was called.
-    let caller = sites::get(site)?.stack().addresses().nth(1)? as usize;
-    crate::sys::offset_in_program(caller).is_none().then_some(caller)
+/// The frame that called a captured function. A captured call's stack starts in that function.
+fn caller_of(site: SiteId) -> Option<(u64, u32)> {
+    sites::get(site)?.stack().frames().nth(1)
+}
+
+pub fn is_called_by_library(site: SiteId) -> bool {
+    caller_of(site).is_some_and(|(address, _)| sys::offset_in_program(address as usize).is_none())
 }
 
 /// Whose blocks a captured site makes: a driver's if one is anywhere on its stack, or else its caller's.
 pub fn owner_of(site: SiteId) -> Owner {
-    let mut stack = sites::get(site).into_iter().flat_map(|site| site.stack().addresses());
-    if stack.any(|address| owner_at(address as usize) == Owner::Driver) {
+    let mut frames = sites::get(site).into_iter().flat_map(|site| site.stack().frames());
+    if frames.any(|(_, library)| owner_of_library(library) == Owner::Driver) {
         return Owner::Driver;
     }
-    calling_library(site).map_or(Owner::Program, owner_at)
+    caller_of(site).map_or(Owner::Program, |(_, library)| owner_of_library(library))
 }

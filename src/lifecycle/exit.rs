@@ -8,7 +8,7 @@ use crate::internal::{self, ArenaKind, Route, arena, route};
 use crate::leak::{self, Request, Start};
 use crate::ledger::locks;
 use crate::ledger::threads::guard;
-use crate::report::{LeakStatus, Report};
+use crate::report::{LeakStatus, Leaks};
 use crate::sync::retry_until;
 use crate::{config, debuginfo, sys};
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
@@ -37,7 +37,8 @@ pub extern "C" fn report() {
 #[inline(never)]
 fn report_once() {
     let Some(config) = config::peek() else { return };
-    if !is_used() {
+    // A child that no fork handler saw may have inherited half-changed tables, and held locks.
+    if !is_used() || sys::is_unannounced_child() {
         return;
     }
     if REPORTING.swap(true, SeqCst) {
@@ -53,33 +54,49 @@ fn report_once() {
         debuginfo::skip_names();
     }
     internal::with_arena(ArenaKind::Scanned, || {
-        let is_child = config::fork_generation() > 0;
-        let is_wanted = outputs::has_paths()
-            || !is_child
-                && (config.settings.summary && !config.is_off() || config.settings.exit_code != 0);
-        if is_wanted && config.is_barred_by_sandbox() {
-            return sys::write_stderr_plainly(SANDBOX_NOTE);
-        }
-        if !is_child {
-            outputs::show_warnings();
-        }
-        let _last = service::lock_final_report();
-        if is_wanted
-            && locks_come_free(interrupted.is_inside() || sys::are_others_gone())
-            && has_memory(sys::write_stderr)
-        {
-            let start = if config.checks_leaks() && debuginfo::loader_is_usable() {
-                Start::at_exit()
-            } else {
-                Start::default()
-            };
-            // A panic in the report must not affect the program.
-            let _ = std::panic::catch_unwind(|| make_report(start, is_child));
+        let has_passed = sys::without_cancellation(|| report_if_possible(interrupted));
+        if config.settings.exit_code != 0 && !has_passed && is_gated() {
+            fail_the_gate(config.settings.exit_code);
         }
     });
     #[cfg(all(leak_scan, unix))]
     sys::stop::release_held_threads_soon();
     REPORTING.store(false, SeqCst);
+}
+
+/// A forked child is checked only if it has a file of its own to write.
+fn is_gated() -> bool {
+    config::fork_generation() == 0 || outputs::has_paths()
+}
+
+/// Returns whether the leak check passed, or is turned off. One that cannot run does not pass.
+fn report_if_possible(interrupted: Route) -> bool {
+    let (config, is_child) = (config::get(), config::fork_generation() > 0);
+    let is_turned_off = config.is_leak_check_turned_off();
+    let is_wanted = outputs::has_paths()
+        || !is_child
+            && (config.settings.summary && !config.is_off() || config.settings.exit_code != 0);
+    if is_wanted && config.is_barred_by_sandbox() {
+        sys::write_stderr_plainly(SANDBOX_NOTE);
+        return is_turned_off;
+    }
+    if !is_child {
+        outputs::show_warnings();
+    }
+    let _last = service::lock_final_report();
+    if !is_wanted
+        || !locks_come_free(interrupted.is_inside() || sys::are_others_gone())
+        || !has_memory(sys::write_stderr)
+    {
+        return is_turned_off;
+    }
+    let start = if config.checks_leaks() && debuginfo::loader_is_usable() {
+        Start::at_exit()
+    } else {
+        Start::default()
+    };
+    // A panic in the report must not affect the program.
+    std::panic::catch_unwind(|| make_report(start, is_child)).unwrap_or(is_turned_off)
 }
 
 /// A second thread in `exit` would find no handlers left, and end the process mid-report.
@@ -102,7 +119,7 @@ fn locks_come_free(may_hold_one: bool) -> bool {
     let timeout = if may_hold_one {
         LOCK_TIMEOUT / 10
     } else {
-        LOCK_TIMEOUT + leak::time_limit().min(EXIT_TIMEOUT)
+        LOCK_TIMEOUT + config.leak_time_limit().min(EXIT_TIMEOUT)
     };
     if config.is_off() {
         return true;
@@ -119,15 +136,13 @@ fn locks_come_free(may_hold_one: bool) -> bool {
     free
 }
 
-fn make_report(start: Start, is_child: bool) {
-    let settings = &config::get().settings;
+/// Returns whether the verdict passes the gate.
+fn make_report(start: Start, is_child: bool) -> bool {
     let is_off = config::get().is_off();
-    guard::current_thread().filter(|_| !is_off).inspect(|thread| thread.publish());
-    let verdict = if is_off {
-        Default::default()
-    } else {
-        leak::check(Request { start, at_exit: true, ..Request::default() })
-    };
+    if !is_off {
+        guard::current_thread().inspect(|thread| thread.publish());
+    }
+    let verdict = leak::check(Request { start, at_exit: true, ..Request::default() });
     sys::on_side_stack(|| {
         let mut report = outputs::report_for(verdict);
         report.process.at_exit = true;
@@ -135,25 +150,25 @@ fn make_report(start: Start, is_child: bool) {
         if !is_off && !is_child {
             outputs::show_summary(&report);
         }
-        set_exit_status(&report, settings.exit_code);
-    });
+        passes_the_gate(&report.leaks)
+    })
 }
 
-fn set_exit_status(report: &Report, status: u8) {
-    let leaks = &report.leaks;
-    if status == 0 {
-        return;
+fn passes_the_gate(leaks: &Leaks) -> bool {
+    if leaks.status != LeakStatus::NotRun {
+        return leaks.is_clean();
     }
-    if leaks.found_bytes().is_some() || leaks.status == LeakStatus::Partial {
-        if !sys::replace_zero_exit_status(status) {
-            outputs::warn(
-                "MEMLEDGER_EXIT_CODE: the exit status cannot be changed on this platform",
-            );
-        }
-    } else if leaks.status == LeakStatus::NotRun {
+    if config::get().settings.exit_code != 0 && leaks.found_bytes().is_none() {
         let reason = leaks.reason.as_deref().unwrap_or_default();
         outputs::warn(&format!(
             "MEMLEDGER_EXIT_CODE is set, but leaks were not looked for: {reason}"
         ));
+    }
+    leaks.turned_off == Some(true) && leaks.found_bytes().is_none()
+}
+
+fn fail_the_gate(status: u8) {
+    if !sys::replace_zero_exit_status(status) {
+        outputs::warn("MEMLEDGER_EXIT_CODE: the exit status cannot be changed on this platform");
     }
 }

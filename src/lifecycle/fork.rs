@@ -48,7 +48,9 @@ pub extern "C" fn in_parent() {
 }
 
 pub extern "C" fn in_child() {
-    config::count_fork();
+    sys::announce_process();
+    let own = guard::current_thread().map_or(0, |_| 1);
+    config::count_fork(threads::all().filter(|thread| thread.is_attached()).count() > own);
     super::exit::forget_parents_report();
     stack::avoid_loader_lock();
     let held_from = release();

@@ -31,8 +31,10 @@ static AT_EXIT: extern "C" fn() = exit::report;
 extern "C" fn before_main() {
     let config = config::get();
     sys::note_inherited_sandbox();
+    sys::announce_process();
     crate::capture::start();
     internal::with_arena(ArenaKind::Unscanned, || {
+        sys::note_stderr();
         outputs::prepare();
         if config.tracks_heap() {
             // These are needed when an allocation fails, which is too late to allocate them.

@@ -40,7 +40,8 @@ pub fn report(is_first: bool) -> bool {
         !config::get().is_barred_by_sandbox()
             && debuginfo::can_read_names()
             && readiness::has_memory(|_| {})
-            && std::panic::catch_unwind(|| sys::on_side_stack(write)).is_ok()
+            && std::panic::catch_unwind(|| sys::without_cancellation(|| sys::on_side_stack(write)))
+                .is_ok()
     });
     NEXT_NS.set(config::now_ns() as i64 + MIN_GAP_NS);
     is_written

@@ -52,7 +52,7 @@ pub fn suppressions() -> &'static [String] {
 }
 
 /// The names of the files that this process writes. A forked child leaves its parent's alone.
-fn own_files() -> impl Iterator<Item = &'static &'static str> {
+fn own_files() -> impl Iterator<Item = &'static String> {
     prepared().files.iter().filter(|name| config::fork_generation() == 0 || name.contains("%p"))
 }
 
@@ -82,7 +82,7 @@ pub fn save_all(report: &Report, is_wanted: impl Fn() -> bool) -> Vec<String> {
     static SAVED: AtomicU32 = AtomicU32::new(0);
     let (number, kept) =
         (SAVED.fetch_add(1, Relaxed).wrapping_add(1), config::get().settings.keep_dumps);
-    let save_one = |name: &&str| {
+    let save_one = |name: &String| {
         save(report, &path_of(name, number))?;
         if name.contains("%n") && (1..number).contains(&kept) {
             let _ = std::fs::remove_file(path_of(name, number - kept));

@@ -15,7 +15,7 @@ const MAX_COMPLAINTS: usize = 10;
 #[derive(Default)]
 pub struct StartupFiles {
     pub folder: PathBuf,
-    pub files: Vec<&'static str>,
+    pub files: Vec<String>,
     pub suppressions: Vec<String>,
     pub warnings: Vec<String>,
 }
@@ -25,12 +25,14 @@ impl StartupFiles {
         let mut prepared = Self::default();
         for name in settings.out.split(',').map(str::trim).filter(|name| !name.is_empty()) {
             match Format::from_path(Path::new(name)) {
-                Ok(_) => prepared.files.push(name),
+                Ok(_) => prepared.files.push(name.into()),
                 Err(error) => prepared.warnings.push(format!("MEMLEDGER_OUT: {error}")),
             }
         }
         if !prepared.files.is_empty() {
             prepared.folder = std::env::current_dir().unwrap_or_default();
+            #[cfg(linux_native)]
+            prepared.keep_apart_from_ancestors();
         }
         if !settings.suppressions.is_empty() {
             prepared.read_suppressions(settings.suppressions);
@@ -39,6 +41,28 @@ impl StartupFiles {
             prepared.warnings.extend(unknown_variables());
         }
         prepared
+    }
+
+    /// A program that a tracked one starts inherits its variables. It writes `run.json` as
+    /// `run-1234.json`, so that neither file replaces the other.
+    #[cfg(linux_native)]
+    fn keep_apart_from_ancestors(&mut self) {
+        for name in self.files.iter_mut().filter(|name| !name.contains("%p")) {
+            let key =
+                crate::hash::of_bytes(0, self.folder.join(&name).as_os_str().as_encoded_bytes());
+            if sys::claims::is_claimed_by_an_ancestor(key) {
+                let file_at = name.rfind('/').map_or(0, |slash| slash + 1);
+                let mut dots = name[file_at..].rmatch_indices('.').map(|dot| file_at + dot.0);
+                let format = Format::from_path(Path::new(name)).ok();
+                let keeps_format = |&at: &usize| {
+                    Format::from_path(Path::new(&format!("name{}", &name[at..]))).ok() == format
+                };
+                let ending_at = dots.find(keeps_format).unwrap_or(file_at);
+                name.insert_str(ending_at, "-%p");
+            } else {
+                sys::claims::claim(key);
+            }
+        }
     }
 
     fn read_suppressions(&mut self, path: &str) {

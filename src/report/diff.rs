@@ -280,12 +280,18 @@ fn sites(reports: [&Report; 2]) -> Vec<SiteChange> {
         },
     );
     let heap_sites = reports.iter().all(|it| matches!(it.process.mode, Mode::Full | Mode::Sampled));
+    let cut = reports.map(|report| {
+        let overflow = report.sites.iter().filter(|site| site.role == SiteRole::Overflow);
+        overflow.map(|site| site.domain.clone()).collect::<Vec<_>>()
+    });
     let figures = |it: &SiteChange| {
         [it.current_bytes, it.at_peak_bytes, it.total_bytes, it.current_blocks, it.total_blocks]
     };
     let mut changes = Vec::new();
     for pair in pairs.iter().filter(|pair| heap_sites || pair.any_row().domain != HEAP) {
         let site = pair.any_row();
+        // A site that one report lacks may be among those that it has added up without their stacks.
+        let is_unlisted = |side: usize| pair.0[side].is_empty() && cut[side].contains(&site.domain);
         let change = SiteChange {
             domain: site.domain.clone(),
             scope: site.scope.clone(),
@@ -296,7 +302,7 @@ fn sites(reports: [&Report; 2]) -> Vec<SiteChange> {
             at_peak_bytes: pair.change(|row| row.at_peak_bytes),
             total_bytes: pair.change(|row| row.total_bytes),
             total_blocks: pair.change(|row| row.total_blocks),
-            estimated: pair.rows().any(|row| row.estimated),
+            estimated: pair.rows().any(|row| row.estimated) || (0..2).any(is_unlisted),
         };
         if figures(&change) != [0; 5] {
             changes.push((change, reports[usize::from(pair.0[0].is_empty())], site));

@@ -7,9 +7,9 @@ use serde::{Deserialize, Serialize};
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum LeakStatus {
-    /// The scan ran to its end.
+    /// The scan stopped every thread, and read everything that could change a block's class.
     Complete,
-    /// The scan started but could not judge every block.
+    /// The scan started, but there is something that it could not stop, read or finish.
     Partial,
     /// There was no scan.
     #[default]
@@ -30,6 +30,8 @@ pub enum LeakClass {
     Indirect,
     /// A keyed hook block that was still there at exit.
     Unfreed,
+    /// The evidence is weak either way. [`Leak::reason`] says why.
+    PossiblyLost,
     /// The program can still reach it.
     Reachable,
     /// A leak that a suppression or the size threshold hides.
@@ -45,19 +47,29 @@ impl LeakClass {
     pub fn is_leak(self) -> bool {
         matches!(self, Self::Lost | Self::Indirect | Self::Unfreed)
     }
+
+    /// Whether this class is a leak, or possibly lost. Both fail a gate.
+    pub fn may_be_leak(self) -> bool {
+        self.is_leak() || self == Self::PossiblyLost
+    }
 }
 
 rows! {
-    /// The verdict on all live blocks. The six classes count each live byte once.
+    /// The verdict on all live blocks. The classes count each live byte once.
     pub struct Leaks {
         /// How far the check got.
         pub status: LeakStatus,
-        /// Why some or all blocks are unjudged.
+        /// What the check could not do, or why some blocks are unjudged.
         pub reason: Option<String>,
+        /// Whether the settings rule a check out: it is turned off, or the mode is not `full`.
+        /// Absent in reports of earlier releases.
+        pub turned_off: Option<bool>,
         /// Bytes that nothing points to. Absent if there was no scan.
         pub lost_bytes: Option<u64>,
         /// Bytes that only lost blocks point to. Absent if there was no scan.
         pub indirect_bytes: Option<u64>,
+        /// Bytes with only weak evidence either way. Absent if there was no scan.
+        pub possibly_lost_bytes: Option<u64>,
         /// Bytes that the program can reach, with permanent blocks and pools' spare bytes.
         /// Absent if there was no scan.
         pub reachable_bytes: Option<u64>,
@@ -93,6 +105,8 @@ rows! {
         pub held_by: Option<u32>,
         /// The label of the largest of them.
         pub label: Option<String>,
+        /// For possibly lost blocks, why the largest of them is in doubt.
+        pub reason: Option<String>,
     }
 
     /// One pattern of the suppressions file.
@@ -137,15 +151,26 @@ rows! {
 impl Leaks {
     /// Lost, indirect and unfreed bytes together. `None` if no scan ran and nothing was unfreed.
     ///
-    /// Unless the [status](Self::status) is complete, more may be leaked.
+    /// More may be leaked, unless the [status](Self::status) is complete and no bytes are
+    /// [possibly lost](Self::possibly_lost_bytes).
     pub fn leaked_bytes(&self) -> Option<u64> {
         let classes = [self.lost_bytes, self.indirect_bytes, Some(self.unfreed_bytes)];
         let known = classes.into_iter().flatten().fold(0, u64::saturating_add);
         (known > 0 || self.status != LeakStatus::NotRun).then_some(known)
     }
 
+    /// Whether the check is complete, judged every block, and found none leaked or possibly lost.
+    pub fn is_clean(&self) -> bool {
+        self.status == LeakStatus::Complete && self.unjudged_bytes == 0 && self.suspect_bytes() == 0
+    }
+
     /// The leaked bytes, if there are any.
     pub(crate) fn found_bytes(&self) -> Option<u64> {
         self.leaked_bytes().filter(|&bytes| bytes > 0)
+    }
+
+    /// The bytes that are leaked or possibly lost.
+    pub(crate) fn suspect_bytes(&self) -> u64 {
+        self.leaked_bytes().unwrap_or(0).saturating_add(self.possibly_lost_bytes.unwrap_or(0))
     }
 }

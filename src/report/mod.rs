@@ -102,6 +102,9 @@ rows! {
         pub steps: u64,
         /// If the program marks no steps, the interval that stands for one.
         pub step_interval_ns: Option<u64>,
+        /// Whether there were enough steps or intervals to show growth. Absent in reports of earlier
+        /// releases.
+        pub growth_checked: Option<bool>,
         /// Sites whose live bytes keep growing from step to step, fastest first.
         pub growth: Vec<Growth>,
         /// Domains that keep growing by much more than their growing sites do.

@@ -45,12 +45,14 @@ pub fn summarise(
     } else {
         heap_bytes
     };
-    let scanned = verdict.status != LeakStatus::NotRun;
+    let scanned = verdict.status() != LeakStatus::NotRun;
     Leaks {
-        status: verdict.status,
-        reason: verdict.reason.clone(),
+        status: verdict.status(),
+        reason: verdict.doubts.reason(),
+        turned_off: report.leaks.turned_off,
         lost_bytes: scanned.then(|| sum(LeakClass::Lost)),
         indirect_bytes: scanned.then(|| sum(LeakClass::Indirect)),
+        possibly_lost_bytes: scanned.then(|| sum(LeakClass::PossiblyLost)),
         reachable_bytes: scanned
             .then(|| sum(LeakClass::Reachable).saturating_add(verdict.spare_bytes)),
         unfreed_bytes: sum(LeakClass::Unfreed),
@@ -64,9 +66,9 @@ pub fn summarise(
     }
 }
 
-/// The site that a leak is blamed on.
+/// The site that a leak is blamed on: that of the block which keeps it alive, if there is one.
 fn head_of(finding: &Finding<u32>) -> u32 {
-    if finding.classification.class == LeakClass::Indirect {
+    if finding.classification.root_site != u32::MAX {
         finding.classification.root_site
     } else {
         finding.site
@@ -90,7 +92,8 @@ fn suppress(
             .or_insert_with(|| patterns.iter().position(|pattern| matches(report, site, pattern)))
     };
     let mut blamed: Map<u32, u64> = Map::default();
-    for finding in findings.iter_mut().filter(|finding| finding.classification.class.is_leak()) {
+    for finding in findings.iter_mut().filter(|finding| finding.classification.class.may_be_leak())
+    {
         if let Some(index) = pattern_for(head_of(finding)).or_else(|| pattern_for(finding.site)) {
             (counts[index].bytes, counts[index].blocks) = (
                 counts[index].bytes.saturating_add(finding.bytes),
@@ -102,7 +105,8 @@ fn suppress(
             *bytes = bytes.saturating_add(finding.bytes);
         }
     }
-    for finding in findings.iter_mut().filter(|finding| finding.classification.class.is_leak()) {
+    for finding in findings.iter_mut().filter(|finding| finding.classification.class.may_be_leak())
+    {
         if blamed[&head_of(finding)] < config::get().settings.leak_threshold {
             finding.classification.class = LeakClass::Suppressed;
         }
@@ -150,11 +154,14 @@ fn group(findings: &[Finding<u32>], site_count: usize) -> Vec<Leak> {
         let held_by = Some(classification.holder_site).filter(|&holder| {
             classification.class == LeakClass::Indirect && (holder as usize) < site_count
         });
+        let weakness =
+            (classification.class == LeakClass::PossiblyLost).then_some(classification.weakness);
         let new = || Leak {
             class: classification.class,
             site,
             held_by,
             label: label.clone(),
+            reason: weakness.map(|it| it.reason().into()),
             ..Leak::default()
         };
         let group = groups.entry((classification.class, site)).or_insert_with(new);
@@ -175,6 +182,7 @@ fn group(findings: &[Finding<u32>], site_count: usize) -> Vec<Leak> {
     groups.order_by(|group| {
         (
             !group.class.is_leak(),
+            !group.class.may_be_leak(),
             Reverse(group.bytes.saturating_add(group.retained_bytes)),
             group.class,
             group.site,

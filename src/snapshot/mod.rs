@@ -26,6 +26,7 @@ use crate::ledger::ids::SiteId;
 use crate::ledger::{aggregate, growth, logs, sites, threads};
 use crate::order::OrderBy;
 use crate::report::{Build, FORMAT_VERSION, LeakStatus, Mode, Process, Report, ThreadFigures};
+use crate::settings::sources::Source;
 use crate::sync::clamp_to_u64;
 use crate::{config, sys};
 use site_list::SiteList;
@@ -56,8 +57,9 @@ pub fn outline() -> Report {
 /// The counters of domains, kinds, scopes and threads. Its cost does not depend on blocks or sites.
 pub fn counters() -> Report {
     let mut report = outline();
+    report.leaks.turned_off = Some(config::get().is_leak_check_turned_off());
     if config::get().is_off() {
-        report.leaks.reason = Some("tracking is off".into());
+        report.leaks.reason = crate::leak::unchecked().doubts.reason();
         return report;
     }
     report.domains = domains::all();
@@ -84,6 +86,10 @@ pub fn counters() -> Report {
 
 /// The complete report. Reading debug info needs a lot of stack, so call it on a side stack.
 pub fn full(verdict: Verdict, naming: Naming, suppressions: &[String]) -> Report {
+    #[cfg(can_capture)]
+    if !config::get().is_off() && !config::get().is_barred_by_sandbox() {
+        sys::on_side_stack(crate::ledger::mappings::forget_unmapped);
+    }
     let mut report = counters();
     let program = sys::program_path();
     report.process.program = program.and_then(|path| Some(path.rsplit(['/', '\\']).next()?.into()));
@@ -97,12 +103,15 @@ pub fn full(verdict: Verdict, naming: Naming, suppressions: &[String]) -> Report
     }
     #[cfg(linux_sys)]
     resident::add(&mut report, malloc);
+    #[cfg(can_capture)]
+    crate::capture::blind_spots::add_notes(&mut report);
     let list = SiteList::new(threads::site_totals());
     domains::add_details(&mut report.domains, &list);
     blocks::add(&mut report);
     let grown = growth::findings();
     timeline::add(&mut report, grown.readings);
     (report.growth, report.domain_growth) = (grown.sites, grown.domains);
+    report.growth_checked = Some(grown.has_enough_readings);
     report.step_interval_ns =
         grown.is_by_interval.then(|| config::get().settings.interval.as_nanos() as u64);
     report.growth.retain(|found| list.is_listed(SiteId(found.site)));
@@ -110,15 +119,14 @@ pub fn full(verdict: Verdict, naming: Naming, suppressions: &[String]) -> Report
         (report.roots, report.shared) = (holders.roots.clone(), holders.shared.clone());
         report.roots_moment = Some(holders.moment);
     }
-    report
-        .notes
-        .extend(verdict.why_no_holders.as_ref().map(|why| format!("there are no holders: {why}")));
+    report.notes.extend(verdict.notes.iter().cloned());
     report.growth.order_by(|growth| (std::cmp::Reverse(growth.bytes_per_step), growth.site));
 
     let findings = leaks::findings(&verdict, &list);
-    let has_leaks = findings.iter().any(|finding| finding.classification.class.is_leak());
-    let has_findings =
-        || has_leaks || verdict.status == LeakStatus::Partial || !text::topics(&report).is_empty();
+    let has_leaks = findings.iter().any(|finding| finding.classification.class.may_be_leak());
+    let has_findings = || {
+        has_leaks || verdict.status() == LeakStatus::Partial || !text::topics(&report).is_empty()
+    };
     let naming =
         if naming == Naming::ForFindings && has_findings() { Naming::ForSummary } else { naming };
     // These judge each leak by its own stack or size.
@@ -158,12 +166,15 @@ fn remove_unknown_times(report: &mut Report) {
 }
 
 fn notes() -> Vec<String> {
-    let mut notes = logs::lock().notes.clone();
+    let mut notes = logs::notes();
     if allowance::exhausted() {
         notes.push(
             "the tracker ran out of memory for its own tables, and went on with counters alone"
                 .into(),
         );
+        if Source::ALL.into_iter().any(config::captures) {
+            notes.push("captured memory was not counted after that: its figures are stale".into());
+        }
     }
     if sites::count() >= sites::MAX_SITES {
         notes.push(format!("stacks past the first {} count in an overflow site", sites::MAX_SITES));

@@ -59,7 +59,9 @@ impl Census {
         }
         let is_aligned = all.start.is_multiple_of(GLIBC_HEAP_BYTES);
         *match mapping.backing {
-            Backing::PrivateFile | Backing::Foreign => &mut self.files,
+            Backing::PrivateFile | Backing::SharedFile | Backing::Ring | Backing::Foreign => {
+                &mut self.files
+            }
             Backing::SharedMemory => &mut self.shared,
             Backing::MainStack => &mut self.stacks,
             _ if has_glibc && mapping.is_program_break => &mut self.glibc_arenas,
@@ -95,7 +97,9 @@ fn draw(pool: &mut u64, most: u64) -> u64 {
 
 pub fn add(report: &mut Report, usage: Option<MallocUsage>) {
     // Mappings end where later blocks may lie, so a leak scan must not find their addresses.
-    let Some(mut census) = internal::with_arena(ArenaKind::Unscanned, Census::take) else { return };
+    // They would also get into the padding of whatever is made on this stack afterwards.
+    let take = || internal::with_arena(ArenaKind::Unscanned, Census::take);
+    let Some(mut census) = sys::on_side_stack(take) else { return };
     let (live, error) = with_overhead(report, HEAP).unwrap_or_default();
     let (c_live, is_in_malloc) =
         (with_overhead(report, MALLOC), config::get().shim != Some(Inner::Other));

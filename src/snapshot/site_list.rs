@@ -197,7 +197,7 @@ impl SiteList {
             site.iter().for_each(|&id| want(SiteId(id), is_shown))
         });
         for finding in findings {
-            let is_shown = finding.classification.class.is_leak()
+            let is_shown = finding.classification.class.may_be_leak()
                 || config::get().settings.show_reachable
                     && finding.classification.class == LeakClass::Reachable;
             [finding.site, finding.classification.root_site, finding.classification.holder_site]
@@ -224,7 +224,7 @@ impl SiteList {
             return;
         }
         let (mut leaked, mut needed) = (Map::<SiteId, i64>::default(), Map::default());
-        for finding in findings.iter().filter(|it| it.classification.class.is_leak()) {
+        for finding in findings.iter().filter(|it| it.classification.class.may_be_leak()) {
             for id in [finding.site, finding.classification.root_site] {
                 let bytes = leaked.entry(id).or_default();
                 *bytes = bytes.saturating_add_unsigned(finding.bytes.max(1));

@@ -15,7 +15,11 @@ pub enum Backing {
     SharedMemory,
     /// A file, mapped privately: a module's data, say.
     PrivateFile,
-    /// A device, a shared file or kernel pages such as `[vvar]`. Reads could have side effects.
+    /// A file that is mapped shared, or CUDA's pinned memory. Either can be slow to read.
+    SharedFile,
+    /// The queues of an io_uring.
+    Ring,
+    /// A device, or kernel pages such as `[vvar]`. Reads could have side effects.
     Foreign,
 }
 
@@ -30,8 +34,21 @@ pub struct Mapping {
     pub is_program_break: bool,
     /// Mapped with `MAP_NORESERVE`, as allocators map their arenas. Known only `in_detail`.
     pub unreserved: bool,
+    /// Whether a `userfaultfd` supplies its missing pages. Known only `in_detail`.
+    pub has_pager: bool,
     /// False if the process is known to have written none of its pages. Known only `in_detail`.
     pub may_be_written: bool,
     /// Known only `in_detail`.
     pub resident_bytes: u64,
+}
+
+/// What the process's io_uring instances are doing. The worst is last.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Rings {
+    /// There are none, or the program has taken the result of every request.
+    Idle,
+    /// Requests are under way, and the queues still have a copy of each.
+    Busy,
+    /// The queues may have been overwritten since.
+    Wrapped,
 }

@@ -165,6 +165,13 @@ contract! {
     /// Registers handlers to run before `fork`, and after it in the parent and in the child.
     #[cfg(has_fork)]
     fn at_fork(before: extern "C" fn(), parent: extern "C" fn(), child: extern "C" fn());
+    /// Remembers that this is the process which the tracker knows of. Call it before `main`, and in the
+    /// child after `fork`.
+    fn announce_process();
+    /// Whether this is a child that no fork handler saw, as after `_Fork` or a raw `clone`.
+    fn is_unannounced_child() -> bool;
+    /// Runs `work` so that none of its calls acts on a pending `pthread_cancel`.
+    fn without_cancellation<R>(work: impl FnOnce() -> R) -> R;
     /// Has `report` called once, when the process ends normally. On Linux `.fini_array` does that.
     #[cfg(not(linux_sys))]
     fn report_at_exit(report: extern "C" fn());
@@ -187,8 +194,10 @@ contract! {
     /// `address` minus the executable's load bias. `None` if it is known to be in a library.
     fn offset_in_program(address: usize) -> Option<usize>;
 
-    /// Best-effort write, without std's lock. Ignores a closed or broken stream, and on Unix times
-    /// out on one that nobody reads.
+    /// Notes which file standard error is. Call it before `main`. Allocates.
+    fn note_stderr();
+    /// Best-effort write, without std's lock. Ignores a closed or broken stream. On Unix it times out on
+    /// one that nobody reads, and never writes to a file that merely got a closed one's number.
     fn write_stderr(text: &str);
     /// Writes a short line with a single `write`, for when a sandbox may kill on other calls.
     fn write_stderr_plainly(line: &str);
@@ -239,6 +248,10 @@ impl CoarseClock {
 #[cfg(linux_sys)]
 pub use linux::clock::CoarseClock;
 
+// Keeping the files of a process apart from those of the programs that it starts.
+#[cfg(linux_native)]
+pub use linux::claims;
+
 // Reports on a signal.
 #[cfg(target_os = "linux")]
 pub use linux::{errno::keeping_errno, futex::Event, signals};
@@ -256,9 +269,10 @@ pub use os::{maps, memory::page_bytes};
 #[cfg(leak_scan)]
 pub use {
     c_library::allocator,
+    mapping::Rings,
     os::memory::prefer_huge_pages,
     os::side_stack::{frame_left_at, side_stacks},
-    os::{caller_frame, signal_mask, stop, thread::wipe_dead_stack},
+    os::{caller_frame, kernel_words, signal_mask, stop, thread::wipe_dead_stack},
 };
 
 // Names from ELF files, and the parts of the resident size.
@@ -268,7 +282,8 @@ pub use linux::{file_view::FileView, memory::resident_in, modules::mapped_path};
 // Capture.
 #[cfg(can_capture)]
 pub(crate) use {
-    c_library::{MALLOC_BEHIND_CAPTURE, stack_bounds_without_lock, symbols},
+    c_library::{MALLOC_BEHIND_CAPTURE, imports, stack_bounds_without_lock, symbols},
     linux::weak::weak_function,
-    linux::{mapped_file::*, modules::modules_ever_loaded, thread::is_main_thread},
+    linux::{mapped_file::*, thread::is_main_thread},
+    linux::{memory::is_mapped, side_stack::on_spare_stack},
 };

@@ -25,6 +25,18 @@ pub fn with_write_signals_ignored<R>(write: impl FnOnce() -> R) -> R {
     write()
 }
 
+pub fn without_cancellation<R>(work: impl FnOnce() -> R) -> R {
+    work()
+}
+
+pub fn note_stderr() {}
+
+pub fn announce_process() {}
+
+pub fn is_unannounced_child() -> bool {
+    false
+}
+
 pub fn is_privileged() -> bool {
     false
 }

@@ -4,8 +4,8 @@ use crate::Outcome;
 use crate::files::{self, Files};
 use bytesize::ByteSize;
 use clap::Args;
-use memledger::Report;
-use memledger::report::LeakStatus;
+use memledger::report::Leaks;
+use memledger::{Mode, Report};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -85,18 +85,18 @@ impl Check {
         let mut text = String::new();
         if !self.allow_leaks {
             let reason = report.leaks.reason.as_deref().unwrap_or("no reason was recorded");
-            match leaks(&report, reason) {
-                Some(finding) => findings.push(finding),
-                None if self.max_peak.is_empty()
-                    && self.max_resident.is_empty()
-                    && self.baseline.is_none() =>
-                {
-                    return Err(format!(
-                        "nothing to check: the leak check was not run: {reason:?}"
-                    )
-                    .into());
-                }
-                None => text += &format!("warn  the leak check was not run: {reason:?}\n"),
+            let has_limits = !self.max_peak.is_empty()
+                || !self.max_resident.is_empty()
+                || self.baseline.is_some();
+            let is_not_run = report.leaks.leaked_bytes().is_none();
+            if is_not_run && !has_limits {
+                return Err(
+                    format!("nothing to check: the leak check was not run: {reason:?}").into()
+                );
+            } else if is_not_run && is_turned_off(&report) {
+                text += &format!("warn  the leak check was not run: {reason:?}\n");
+            } else {
+                findings.push(leaks(&report.leaks, reason));
             }
         }
         for limit in &self.max_peak {
@@ -130,16 +130,24 @@ impl Check {
     }
 }
 
-fn leaks(report: &Report, reason: &str) -> Option<Finding> {
-    let leaks = &report.leaks;
-    match (leaks.leaked_bytes().unwrap_or(0), leaks.status) {
-        (leaked @ 1.., _) => Some(Finding(false, format!("leaked {}", exactly(leaked)))),
-        (0, LeakStatus::Complete) if leaks.unjudged_bytes == 0 => {
-            Some(Finding(true, "no leaks".into()))
-        }
-        (0, LeakStatus::NotRun) => None,
-        _ => Some(Finding(false, format!("the leak check is incomplete: {reason:?}"))),
-    }
+/// Whether the user ruled the leak check out. Reports of earlier releases tell that only in words.
+fn is_turned_off(report: &Report) -> bool {
+    report.leaks.turned_off.unwrap_or_else(|| {
+        let was_degraded = report.notes.iter().any(|note| note.contains("with counters alone"));
+        report.process.mode != Mode::Full && !was_degraded
+            || report.leaks.reason.as_deref() == Some("the leak check is turned off")
+    })
+}
+
+fn leaks(leaks: &Leaks, reason: &str) -> Finding {
+    let why = match (leaks.leaked_bytes(), leaks.possibly_lost_bytes) {
+        _ if leaks.is_clean() => "no leaks".into(),
+        (Some(leaked @ 1..), _) => format!("leaked {}", exactly(leaked)),
+        (_, Some(possibly @ 1..)) => format!("possibly leaked {}", exactly(possibly)),
+        (None, _) => format!("the leak check was not run: {reason:?}; --allow-leaks goes without"),
+        _ => format!("the leak check is incomplete: {reason:?}"),
+    };
+    Finding(leaks.is_clean(), why)
 }
 
 fn peak(report: &Report, limit: &Limit) -> Result<Finding, String> {

@@ -170,6 +170,7 @@ fn recount_leaks(report: &mut Report) {
     let bytes = |class| class_bytes(&leaks.groups, class);
     leaks.lost_bytes = leaks.lost_bytes.and(Some(bytes(LeakClass::Lost)));
     leaks.indirect_bytes = leaks.indirect_bytes.and(Some(bytes(LeakClass::Indirect)));
+    leaks.possibly_lost_bytes = leaks.possibly_lost_bytes.and(Some(bytes(LeakClass::PossiblyLost)));
     leaks.reachable_bytes = leaks.reachable_bytes.and(Some(bytes(LeakClass::Reachable)));
     leaks.unfreed_bytes = bytes(LeakClass::Unfreed);
     leaks.suppressed_bytes = bytes(LeakClass::Suppressed);

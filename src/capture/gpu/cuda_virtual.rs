@@ -1,30 +1,13 @@
 //! CUDA's virtual memory calls. Physical memory counts from `cuMemCreate` until it is both released
 //! and unmapped. A program often releases the handle at once, and keeps only its reserved addresses.
 
-use super::Call;
-use super::cuda::{self, Memory, OUT_OF_MEMORY, SUCCESS};
+use super::cuda::{self, OUT_OF_MEMORY, SUCCESS};
+use super::cuda_types::Properties;
+use super::{Call, cuda_queries};
 use crate::capture::recorder::{Recorder, record};
-use crate::ledger::device_objects::{Cuda, OBJECTS, PhysicalMemory};
+use crate::ledger::device_objects::{Cuda, Location, OBJECTS, PhysicalMemory};
 use crate::ledger::hook_blocks::Captured;
 use crate::report::SiteRole;
-
-/// The start of both `CUmemAllocationProp` and `CUmemPoolProps`.
-#[derive(Clone, Copy)]
-#[repr(C)]
-pub struct Properties {
-    allocation_type: u32,
-    handle_types: u32,
-    location_type: u32,
-    location: u32,
-}
-
-impl Properties {
-    /// `None` for host memory.
-    pub fn device(self) -> Option<u32> {
-        const ON_A_DEVICE: u32 = 1;
-        (self.location_type == ON_A_DEVICE).then_some(self.location)
-    }
-}
 
 /// Forwards the call, and on success has `work` note it.
 fn after(call: &Call, work: impl FnOnce(&mut Recorder<'_>, &mut Cuda)) -> usize {
@@ -35,14 +18,31 @@ fn after(call: &Call, work: impl FnOnce(&mut Recorder<'_>, &mut Cuda)) -> usize 
     result
 }
 
-/// For a call that gives up a handle or addresses, which another thread may be given at once.
-fn before(call: &Call, work: impl FnOnce(&mut Recorder<'_>, &mut Cuda)) -> usize {
-    record(None, |recorder| work(recorder, &mut OBJECTS.lock().cuda));
-    call.forward()
+/// Forwards a call that gives up handles or addresses. Another thread may be given them at once, so
+/// `find` looks them up before the call. If the call has freed them, `release` gets what it found.
+fn giving_up<T>(
+    call: &Call,
+    find: impl FnOnce(&Cuda) -> T,
+    release: impl FnOnce(&mut Recorder<'_>, &mut Cuda, T),
+) -> usize {
+    let (found, result) = (record(None, |_| find(&OBJECTS.lock().cuda)), call.forward());
+    if let Some(found) = found
+        && cuda::has_freed(result)
+    {
+        record(None, |recorder| release(recorder, &mut OBJECTS.lock().cuda, found));
+    }
+    result
 }
 
-fn drop_reference(recorder: &mut Recorder<'_>, cuda: &mut Cuda, handle: u64) {
-    let Some(memory) = cuda.physical.get_mut(&handle) else { return };
+/// A handle, with the serial number of the memory that it stands for now.
+fn reference(cuda: &Cuda, handle: u64) -> Option<(u64, u64)> {
+    Some((handle, cuda.physical.get(&handle)?.block.1))
+}
+
+fn drop_reference(recorder: &mut Recorder<'_>, cuda: &mut Cuda, (handle, serial): (u64, u64)) {
+    let Some(memory) = cuda.physical.get_mut(&handle).filter(|it| it.block.1 == serial) else {
+        return;
+    };
     memory.references -= 1;
     if memory.references == 0 {
         recorder.free(memory.block);
@@ -57,10 +57,8 @@ pub fn create(call: &Call) -> usize {
         return result;
     }
     // SAFETY: the driver found the properties valid.
-    let (memory, device) = match unsafe { call.read::<Properties>(2) }.device() {
-        Some(device) => (Memory::Device, device),
-        None => (Memory::Pinned, cuda::current_device()),
-    };
+    let Location { memory, device } = unsafe { call.read::<Properties>(2) }.location();
+    let device = device.unwrap_or_else(cuda_queries::current_device);
     if result as i32 == OUT_OF_MEMORY {
         cuda::failed(call, memory, device, bytes);
         return result;
@@ -79,7 +77,13 @@ pub fn create(call: &Call) -> usize {
 }
 
 pub fn release(call: &Call) -> usize {
-    before(call, |recorder, cuda| drop_reference(recorder, cuda, call.arguments[0] as u64))
+    giving_up(
+        call,
+        |cuda| reference(cuda, call.arguments[0] as u64),
+        |recorder, cuda, found| {
+            found.into_iter().for_each(|reference| drop_reference(recorder, cuda, reference));
+        },
+    )
 }
 
 pub fn retain(call: &Call) -> usize {
@@ -108,10 +112,16 @@ pub fn map(call: &Call) -> usize {
 
 pub fn unmap(call: &Call) -> usize {
     let [address, bytes, ..] = call.arguments.map(|argument| argument as u64);
-    before(call, |recorder, cuda| {
-        let range = address..address.saturating_add(bytes);
-        for (_, handle) in cuda.mapped.extract_if(range, |_, _| true).collect::<Vec<_>>() {
-            drop_reference(recorder, cuda, handle);
+    let find = |cuda: &Cuda| {
+        let mapped = cuda.mapped.range(address..address.saturating_add(bytes));
+        Vec::from_iter(mapped.filter_map(|(&at, &handle)| Some((at, reference(cuda, handle)?))))
+    };
+    giving_up(call, find, |recorder, cuda, found| {
+        for (at, reference) in found {
+            if cuda.mapped.get(&at) == Some(&reference.0) {
+                cuda.mapped.remove(&at);
+            }
+            drop_reference(recorder, cuda, reference);
         }
     })
 }
@@ -125,5 +135,5 @@ pub fn reserve(call: &Call) -> usize {
 }
 
 pub fn unreserve(call: &Call) -> usize {
-    before(call, |_, cuda| _ = cuda.reserved.remove(&(call.arguments[0] as u64)))
+    after(call, |_, cuda| _ = cuda.reserved.remove(&(call.arguments[0] as u64)))
 }

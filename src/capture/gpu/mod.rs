@@ -5,6 +5,9 @@
 //! lets one type of thunk serve them all.
 
 pub mod cuda;
+mod cuda_pools;
+mod cuda_queries;
+mod cuda_types;
 mod cuda_virtual;
 pub mod lookup;
 mod thunks;
@@ -16,6 +19,7 @@ use crate::ledger::device_objects::BlockRef;
 use crate::ledger::hook_blocks::BlockId;
 use crate::ledger::logs;
 use crate::stack::Registers;
+use crate::sync::Count;
 use std::cell::Cell;
 use std::ffi::c_void;
 
@@ -36,9 +40,11 @@ thread_local! {
 }
 
 /// Whether a host block of this size is a driver's store for device memory that is counted as such.
+/// A driver's own records are small, and count even while it makes a block that is smaller still.
 #[inline(always)]
 pub fn is_backing_store(bytes: usize) -> bool {
-    bytes > IN_DRIVER.get().wrapping_sub(1)
+    const MIN_STORE_BYTES: usize = 4096;
+    bytes >= MIN_STORE_BYTES && (1..=bytes).contains(&IN_DRIVER.get())
 }
 
 /// # Safety
@@ -54,7 +60,10 @@ impl Call {
     fn handle(&self, handler: Handler) -> usize {
         // A shim or a layer may pass the call on by way of another captured function.
         let result = if IN_DRIVER.get() == 0 { handler(self) } else { self.forward() };
-        crate::heap::wipe::dead_frames();
+        // The driver's frames have the addresses and handles too.
+        if super::room::is_roomy() {
+            crate::heap::wipe::dead_frames::<{ 4 << 10 }>();
+        }
         result
     }
 
@@ -94,7 +103,13 @@ fn free_with_owner(
         });
         recorder.free((domain, serial));
     }
-    if let Some((domain, _)) = blocks.first() {
+    /// A program may make and destroy contexts without end, and must not crowd out the other notes.
+    const MAX_NOTES: i64 = 8;
+    static NOTES: Count = Count::new(0);
+    let Some((domain, _)) = blocks.first() else { return };
+    if NOTES.add_shared(1) >= MAX_NOTES {
+        logs::note(format_args!("more contexts or devices were destroyed with blocks in them"));
+    } else {
         let (name, count) = (&domain.name, blocks.len());
         logs::note(format_args!(
             "{name}: {bytes} bytes in {count} blocks were not freed before their {owner} was destroyed"

@@ -128,14 +128,10 @@ fn destroy_device(call: &Call) -> usize {
 
 /// The pool for a type of memory.
 fn pool_of(device: &VulkanDevice, flags: u32, is_imported: bool) -> Option<&'static DomainState> {
-    let is_hidden = |flags: u32| flags & (DEVICE_LOCAL | HOST_VISIBLE) == DEVICE_LOCAL;
     let (suffix, kind) = match flags {
         _ if is_imported => (" imported", Kind::Shared),
         _ if flags & DEVICE_LOCAL == 0 => (" pinned", Kind::Pinned),
-        // On a device whose memory can all be mapped, that is just its memory.
-        _ if !is_hidden(flags) && device.memory_types.iter().any(|it| is_hidden(it.0)) => {
-            (" mapped", Kind::Mapped)
-        }
+        // It takes the device's own memory, whether or not the host can map it.
         _ => ("", Kind::Device),
     };
     let name = format!("vulkan:{}{suffix}", device.index);
@@ -167,7 +163,7 @@ fn allocate(call: &Call) -> usize {
             recorder::with_blocks(domain, |it| {
                 it.driver.get_or_insert_default().capacity_bytes = Some(heap_bytes)
             });
-            return read_intent(|it| recorder.fail(domain, info.bytes, it.label, !it.will_retry));
+            return read_intent(|it| recorder.fail(domain, info.bytes, it.label, it.will_retry));
         }
         // SAFETY: the driver has written the handle there.
         let (handle, site) = (unsafe { call.read(3) }, recorder.site(domain, SiteRole::Segments));

@@ -13,7 +13,6 @@ pub const IMAGE: u32 = 10;
 
 /// Memory property flags.
 pub const DEVICE_LOCAL: u32 = 1;
-pub const HOST_VISIBLE: u32 = 2;
 
 /// Structure types. The imports are of a file descriptor and of a host pointer.
 pub const IMPORTS: [u32; 2] = [1_000_074_000, 1_000_178_000];

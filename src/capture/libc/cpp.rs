@@ -28,28 +28,47 @@ weak_function!(THROW_BAD_ALLOC = "_ZSt17__throw_bad_allocv" as extern "C-unwind"
 /// Stands for "by way of `malloc`" where a function's address would be.
 const BY_MALLOC: Pointer = std::ptr::without_provenance_mut(1);
 
-const NAMES: [&CStr; 20] = [
-    c"_Znwm",
-    c"_Znam",
-    c"_ZnwmRKSt9nothrow_t",
-    c"_ZnamRKSt9nothrow_t",
-    c"_ZnwmSt11align_val_t",
-    c"_ZnamSt11align_val_t",
-    c"_ZnwmSt11align_val_tRKSt9nothrow_t",
-    c"_ZnamSt11align_val_tRKSt9nothrow_t",
-    c"_ZdlPv",
-    c"_ZdaPv",
-    c"_ZdlPvm",
-    c"_ZdaPvm",
-    c"_ZdlPvRKSt9nothrow_t",
-    c"_ZdaPvRKSt9nothrow_t",
-    c"_ZdlPvSt11align_val_t",
-    c"_ZdaPvSt11align_val_t",
-    c"_ZdlPvmSt11align_val_t",
-    c"_ZdaPvmSt11align_val_t",
-    c"_ZdlPvSt11align_val_tRKSt9nothrow_t",
-    c"_ZdaPvSt11align_val_tRKSt9nothrow_t",
-];
+/// Declares the operators' names, and the executable's own definition of each, if it has one.
+macro_rules! operators {
+    ($($slot:ident = $name:literal)*) => {
+        $(weak_function!($slot = $name as Operator);)*
+
+        const NAMES: [&CStr; 20] = [$(
+            match CStr::from_bytes_with_nul(concat!($name, "\0").as_bytes()) {
+                Ok(name) => name,
+                Err(_) => unreachable!(),
+            }
+        ),*];
+
+        fn definitions() -> [Option<Operator>; NAMES.len()] {
+            [$($slot),*]
+        }
+    };
+}
+
+operators! {
+    NEW = "_Znwm"
+    NEW_ARRAY = "_Znam"
+    NEW_NOTHROW = "_ZnwmRKSt9nothrow_t"
+    NEW_ARRAY_NOTHROW = "_ZnamRKSt9nothrow_t"
+    NEW_ALIGNED = "_ZnwmSt11align_val_t"
+    NEW_ARRAY_ALIGNED = "_ZnamSt11align_val_t"
+    NEW_ALIGNED_NOTHROW = "_ZnwmSt11align_val_tRKSt9nothrow_t"
+    NEW_ARRAY_ALIGNED_NOTHROW = "_ZnamSt11align_val_tRKSt9nothrow_t"
+    DELETE = "_ZdlPv"
+    DELETE_ARRAY = "_ZdaPv"
+    DELETE_SIZED = "_ZdlPvm"
+    DELETE_ARRAY_SIZED = "_ZdaPvm"
+    DELETE_NOTHROW = "_ZdlPvRKSt9nothrow_t"
+    DELETE_ARRAY_NOTHROW = "_ZdaPvRKSt9nothrow_t"
+    DELETE_ALIGNED = "_ZdlPvSt11align_val_t"
+    DELETE_ARRAY_ALIGNED = "_ZdaPvSt11align_val_t"
+    DELETE_SIZED_ALIGNED = "_ZdlPvmSt11align_val_t"
+    DELETE_ARRAY_SIZED_ALIGNED = "_ZdaPvmSt11align_val_t"
+    DELETE_ALIGNED_NOTHROW = "_ZdlPvSt11align_val_tRKSt9nothrow_t"
+    DELETE_ARRAY_ALIGNED_NOTHROW = "_ZdaPvSt11align_val_tRKSt9nothrow_t"
+}
+
 /// For each name: the next definition, [`BY_MALLOC`], or null if there is none.
 static NEXT: [AtomicPtr<c_void>; NAMES.len()] = [const { AtomicPtr::new(null_mut()) }; NAMES.len()];
 
@@ -71,6 +90,14 @@ pub fn find_operators() {
     }
     symbols::clear_error();
     ARE_FOUND.store(true, Release);
+}
+
+/// The executable's definition of the operator `name`, if the allocator has its own, which would not call
+/// `malloc`.
+pub fn in_place_of_allocators(name: &CStr) -> Option<usize> {
+    let index = NAMES.iter().position(|&known| known == name)?;
+    let own = definitions()[index].filter(|_| NEXT[index].load(Relaxed) == BY_MALLOC)?;
+    Some(own as usize)
 }
 
 /// The operator to pass a call on to, if any.

@@ -11,6 +11,7 @@
 use super::next::{self, Pointer};
 use crate::capture::activation::is_on;
 use crate::capture::gpu;
+use crate::capture::room::with_room;
 use crate::config::Inner;
 use crate::heap::{c_blocks, wipe};
 use crate::internal::deferred;
@@ -23,6 +24,9 @@ use std::alloc::Layout;
 use std::ffi::c_int;
 use std::ptr::null_mut;
 use std::sync::atomic::Ordering::Relaxed;
+
+/// The stack in which the recording of a call can leave the addresses of blocks.
+const WIPED_BYTES: usize = if cfg!(optimised) { 512 } else { 6 << 10 };
 
 /// Whether libraries that call `malloc` get the one below.
 pub fn is_first_definition() -> bool {
@@ -59,12 +63,13 @@ pub(super) fn new_block(
     let is_captured = is_on(Source::Malloc) && !gpu::is_backing_store(size);
     let block = forward(allocate).unwrap_or(null_mut());
     if is_captured && (!block.is_null() || size > 0 && is_out_of_memory()) {
-        if let Some(layout) = layout_of(size).filter(|_| !is_zeroed) {
-            // SAFETY: the block is null or new, and that large.
-            unsafe { wipe::after_alloc(block.cast(), layout, 0, Inner::System) };
-        }
-        c_blocks::allocated(block.addr(), size, &start);
-        wipe::dead_frames();
+        with_room::<WIPED_BYTES, _>(|| {
+            if !is_zeroed && let Some(layout) = layout_of(size) {
+                // SAFETY: the block is null or new, and that large.
+                unsafe { wipe::after_alloc(block.cast(), layout, 0, Inner::System) };
+            }
+            c_blocks::allocated(block.addr(), size, &start);
+        });
     }
     block
 }
@@ -150,16 +155,16 @@ unsafe extern "C" fn record_and_free(block: Pointer) {
         // The record may be that of an earlier block here, which a library freed unseen.
         // SAFETY: the caller's promise.
         let within_block = |size: usize| unsafe { next::usable_size(block) }.map(|it| it.min(size));
-        if let Some(layout) =
-            c_blocks::freeing(block.addr()).and_then(within_block).and_then(layout_of)
-        {
-            // SAFETY: the block is live and that large.
-            unsafe { wipe::before_free(block.cast(), layout, Inner::System) };
-        }
+        with_room::<WIPED_BYTES, _>(|| {
+            let size = c_blocks::freeing(block.addr()).and_then(within_block);
+            if let Some(layout) = size.and_then(layout_of) {
+                // SAFETY: the block is live and that large.
+                unsafe { wipe::before_free(block.cast(), layout, Inner::System) };
+            }
+        });
     }
     // SAFETY: the caller's promise.
     next::FREE.get().inspect(|free| forward(|| unsafe { free(block) }));
-    wipe::dead_frames();
 }
 
 pub unsafe extern "C" fn free_sized(block: Pointer, _size: usize) {
@@ -194,7 +199,7 @@ pub unsafe extern "C" fn realloc(block: Pointer, size: usize) -> Pointer {
         return usable.map_or_else(resize, |usable| unsafe { copy_and_free(block, usable, size) });
     }
     let start = Registers::here();
-    let moved = c_blocks::reallocate(block.addr(), size, &start, &|| {
+    let resize_and_wipe = || {
         let Some(layout) = usable.and_then(layout_of).filter(|_| layout_of(size).is_some()) else {
             return resize().expose_provenance();
         };
@@ -203,8 +208,10 @@ pub unsafe extern "C" fn realloc(block: Pointer, size: usize) -> Pointer {
             wipe::around_realloc(block.cast(), layout, size, Inner::System, || resize().cast())
         }
         .expose_provenance()
+    };
+    let moved = with_room::<{ 2 * WIPED_BYTES }, _>(|| {
+        c_blocks::reallocate(block.addr(), size, &start, &resize_and_wipe)
     });
-    wipe::dead_frames();
     std::ptr::with_exposed_provenance_mut(moved)
 }
 

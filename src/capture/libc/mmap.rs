@@ -15,7 +15,7 @@ use crate::internal::route::{self, InnerCall};
 use crate::internal::{Route, deferred};
 use crate::ledger::domains::{DomainState, Rollup};
 use crate::ledger::hook_blocks::Captured;
-use crate::ledger::mappings::{Interval, Intervals, MAPPINGS};
+use crate::ledger::mappings::{Interval, MAPPINGS, Origin};
 use crate::ledger::system_code::{self, Owner};
 use crate::report::{Key, Kind, MMAP, SiteRole};
 use crate::settings::sources::Source;
@@ -30,10 +30,9 @@ fn is_followed() -> bool {
     config::captures(Source::Mmap) || is_on(Source::Mmap)
 }
 
-/// The pages that a call names. `None` if the kernel will refuse them.
-fn pages(start: Pointer, bytes: usize) -> Option<Range<usize>> {
-    let end = start.addr().checked_add(bytes.checked_next_multiple_of(sys::page_bytes())?)?;
-    (bytes > 0 && start.addr().is_multiple_of(sys::page_bytes())).then_some(start.addr()..end)
+/// The pages that a call names, once the kernel has taken it.
+fn pages(start: Pointer, bytes: usize) -> Range<usize> {
+    start.addr()..start.addr() + bytes.next_multiple_of(sys::page_bytes())
 }
 
 /// The allocator's own calls get no stack, and give their thread no state.
@@ -41,61 +40,28 @@ fn stack_from(start: &Registers) -> Option<&Registers> {
     (!InnerCall::is_under_way()).then_some(start)
 }
 
-/// Removes the parts in `range` of the chosen intervals. Their blocks stay live.
-fn take(
-    intervals: &mut Intervals,
-    range: Range<usize>,
-    chosen: impl Fn(&Interval) -> bool,
-) -> Vec<Interval> {
-    intervals.take(range, chosen, |head, offset| {
-        let ((domain, serial), new) = (head.domain.zip(head.block)?, recorder::next_serial());
-        recorder::with_blocks(domain, |blocks| blocks.split(domain, serial, offset as u64, new));
-        Some(new)
-    })
-}
-
-fn uncount(recorder: &mut Recorder<'_>, interval: &mut Interval) {
-    interval.domain.zip(interval.block.take()).inspect(|&block| recorder.free(block));
-}
-
 fn count(recorder: &mut Recorder<'_>, interval: &mut Interval) {
-    let Interval { addresses, extent, label, domain: Some(domain), .. } = &*interval else {
-        return;
-    };
-    let site = recorder.site(domain, SiteRole::Stack);
-    let held_by =
-        Captured { addresses: extent.start as u64..extent.end as u64, ..Captured::default() };
-    let mut block = recorder.describe(site, addresses.len() as u64, label.as_deref(), held_by);
+    let Interval { addresses, label, domain: Some(domain), .. } = &*interval else { return };
+    let (site, bytes) = (recorder.site(domain, SiteRole::Stack), addresses.len() as u64);
+    let mut block = recorder.describe(site, bytes, label.as_deref(), Captured::default());
     block.address = Some(Key::new(addresses.start as u64));
     interval.block = Some(recorder.add(domain, block).1);
-}
-
-/// Forgets whatever was mapped in `range`. Returns the extent of a mapping that is put there: one
-/// inside a reservation is held by the reservation's address too.
-fn clear(
-    recorder: &mut Recorder<'_>,
-    intervals: &mut Intervals,
-    range: Range<usize>,
-) -> Range<usize> {
-    take(intervals, range.clone(), |_| true).into_iter().fold(range, |extent, mut old| {
-        uncount(recorder, &mut old);
-        extent.start.min(old.extent.start)..extent.end.max(old.extent.end)
-    })
-}
-
-/// For a call from a handler that interrupted the tracker. By now the addresses may be another's.
-fn clear_if_still_unmapped([start, end, _]: deferred::Arguments) {
-    // SAFETY: it only asks about one page.
-    if sys::keeping_errno(|| unsafe { libc::mincore(!start as Pointer, 1, &mut 0) }) != 0 {
-        record(None, |recorder| {
-            clear(recorder, &mut MAPPINGS.lock(), !start as usize..!end as usize)
-        });
-    }
 }
 
 fn domain_for(is_file: bool) -> Option<&'static DomainState> {
     let (name, kind) = if is_file { ("mmap files", Kind::Mapped) } else { (MMAP, Kind::Host) };
     recorder::open(name, kind, Rollup::Whole, None)
+}
+
+/// The size of the mapping that the kernel makes. It rounds one of huge pages up to a whole number.
+fn mapped_bytes(bytes: usize, flags: c_int) -> usize {
+    /// No system's default is smaller.
+    const USUAL_HUGE_BITS: c_int = 21;
+    match flags >> libc::MAP_HUGE_SHIFT & libc::MAP_HUGE_MASK {
+        _ if flags & libc::MAP_HUGETLB == 0 => bytes,
+        0 => bytes.next_multiple_of(1 << USUAL_HUGE_BITS),
+        bits => bytes.next_multiple_of(1 << bits),
+    }
 }
 
 pub use mmap as mmap64;
@@ -112,48 +78,66 @@ pub unsafe extern "C" fn mmap(
     let Some(mmap) = next::MMAP.get() else { return MAP_FAILED };
     // SAFETY: the caller's promise.
     let mapped = unsafe { mmap(hint, bytes, access, flags, file, offset) };
-    let Some(range) = pages(mapped, bytes).filter(|_| is_followed && mapped != MAP_FAILED) else {
-        return mapped;
-    };
-    record(stack_from(&start), |recorder| {
-        let file = if flags & libc::MAP_ANONYMOUS == 0 {
-            sys::mapped_file(file)
-        } else {
-            MappedFile::None
-        };
-        let mut intervals = MAPPINGS.lock();
-        let extent = clear(recorder, &mut intervals, range.clone());
-        let label = match file {
-            // A device's memory counts in its own domain.
-            MappedFile::Device => return,
-            _ if gpu::is_backing_store(range.len()) => return,
-            MappedFile::Named(path) => Some(path.into()),
-            MappedFile::None => None,
-        };
-        let is_programs = |domain: &&DomainState, recorder: &mut Recorder<'_>| {
-            system_code::owner_of(recorder.site(domain, SiteRole::Stack)) != Owner::Allocator
-        };
-        let domain = (!InnerCall::is_under_way()).then(|| domain_for(label.is_some())).flatten();
-        let domain = domain.filter(|domain| is_programs(domain, recorder));
-        let mut new = Interval { addresses: range, extent, domain, label, block: None };
-        if access != PROT_NONE {
-            count(recorder, &mut new);
-        }
-        intervals.insert(new);
-    });
+    if is_followed && mapped != MAP_FAILED {
+        record(stack_from(&start), |recorder| {
+            add(recorder, pages(mapped, mapped_bytes(bytes, flags)), access, flags, file);
+        });
+    }
     mapped
 }
 
-pub unsafe extern "C" fn munmap(start: Pointer, bytes: usize) -> c_int {
-    // First, because afterwards another thread may be given these addresses.
-    if let Some(range) = pages(start, bytes).filter(|_| is_followed()) {
-        if route::get() == Route::Busy {
-            deferred::push(clear_if_still_unmapped, [!range.start as u64, !range.end as u64, 0]);
-        }
-        record(None, |recorder| clear(recorder, &mut MAPPINGS.lock(), range));
+fn add(recorder: &mut Recorder<'_>, range: Range<usize>, access: c_int, flags: c_int, file: c_int) {
+    let file =
+        if flags & libc::MAP_ANONYMOUS == 0 { sys::mapped_file(file) } else { MappedFile::None };
+    let mut intervals = MAPPINGS.lock();
+    // Unless the map is fixed, whatever is recorded there was unmapped already.
+    let origin = match intervals.clear(range.clone(), |_| true, recorder.caller) {
+        Some(reservation) if flags & libc::MAP_FIXED != 0 => reservation,
+        _ => Origin::new(range.start),
+    };
+    let label = match file {
+        // A device's memory counts in its own domain.
+        MappedFile::Device => return,
+        _ if gpu::is_backing_store(range.len()) => return,
+        MappedFile::Named(path) => Some(path.into()),
+        MappedFile::None => None,
+    };
+    let mut domain = (!InnerCall::is_under_way()).then(|| domain_for(label.is_some())).flatten();
+    domain.take_if(|it| {
+        system_code::owner_of(recorder.site(it, SiteRole::Stack)) == Owner::Allocator
+    });
+    let mut new = Interval { addresses: range, origin, domain, label, block: None };
+    if access != PROT_NONE {
+        count(recorder, &mut new);
     }
+    intervals.insert(new);
+}
+
+pub unsafe extern "C" fn munmap(start: Pointer, bytes: usize) -> c_int {
+    let (is_followed, latest) = (is_followed(), Origin::latest());
     // SAFETY: the caller's promise.
-    next::MUNMAP.get().map_or(-1, |munmap| unsafe { munmap(start, bytes) })
+    let result = next::MUNMAP.get().map_or(-1, |munmap| unsafe { munmap(start, bytes) });
+    if is_followed && result == 0 {
+        // The addresses are inverted, since a leak scan reads the arguments of a job that waits.
+        let range = pages(start, bytes);
+        let arguments = [!range.start as u64, !range.end as u64, latest];
+        if matches!(route::get(), Route::Busy | Route::UnscannedArena) {
+            // A signal handler has interrupted the tracker.
+            sys::keeping_errno(|| deferred::push(forget, arguments));
+        } else {
+            forget(arguments);
+        }
+    }
+    result
+}
+
+/// Forgets what was unmapped. Another thread may have been given those addresses since, but then its
+/// mapping's origin is later than `latest`.
+fn forget([start, end, latest]: deferred::Arguments) {
+    record(None, |recorder| {
+        let is_old = |it: &Interval| it.origin.serial <= latest;
+        MAPPINGS.lock().clear(!start as usize..!end as usize, is_old, recorder.caller);
+    });
 }
 
 pub unsafe extern "C" fn mprotect(address: Pointer, bytes: usize, access: c_int) -> c_int {
@@ -161,16 +145,17 @@ pub unsafe extern "C" fn mprotect(address: Pointer, bytes: usize, access: c_int)
     // SAFETY: the caller's promise.
     let result =
         next::MPROTECT.get().map_or(-1, |mprotect| unsafe { mprotect(address, bytes, access) });
-    if let Some(range) = pages(address, bytes).filter(|_| is_followed && result == 0) {
+    if is_followed && result == 0 && bytes > 0 {
         let is_used = access != PROT_NONE;
         record(is_used.then_some(&start), |recorder| {
             let mut intervals = MAPPINGS.lock();
-            let changes = |it: &Interval| it.domain.is_some() && it.block.is_some() != is_used;
-            for mut interval in take(&mut intervals, range, changes) {
+            for mut interval in
+                intervals.take(pages(address, bytes), !is_used, |it| it.domain.is_some())
+            {
                 if is_used {
-                    count(recorder, &mut interval)
+                    count(recorder, &mut interval);
                 } else {
-                    uncount(recorder, &mut interval)
+                    interval.uncount(recorder.caller);
                 }
                 intervals.insert(interval);
             }
@@ -186,31 +171,34 @@ pub unsafe extern "C" fn mremap(
     flags: c_int,
     target: Pointer,
 ) -> Pointer {
-    let start = Registers::here();
+    let (start, is_followed, latest) = (Registers::here(), is_followed(), Origin::latest());
     let Some(mremap) = next::MREMAP.get() else { return MAP_FAILED };
-    // An old size of 0 makes a second mapping of the same pages, and the old one stays.
-    let stays = old_bytes == 0 || flags & libc::MREMAP_DONTUNMAP != 0;
-    // The intervals go first, as in `munmap`. Their blocks stay until the outcome is known.
-    let taken = pages(old, old_bytes.max(1))
-        .filter(|_| is_followed())
-        .and_then(|range| record(None, |_| take(&mut MAPPINGS.lock(), range, |_| true)));
+    // This comes first, because afterwards another thread may be given the old addresses.
+    let describe = |_: &mut Recorder<'_>| MAPPINGS.lock().at(old.addr()).cloned();
+    let before = is_followed.then(|| record(None, describe)).flatten().flatten();
     // SAFETY: the caller's promise.
     let moved = unsafe { mremap(old, old_bytes, bytes, flags, target) };
-    let Some(taken) = taken else { return moved };
-    let range = pages(moved, bytes).filter(|_| moved != MAP_FAILED);
+    if !is_followed || moved == MAP_FAILED {
+        return moved;
+    }
     record(stack_from(&start), move |recorder| {
-        let (mut intervals, first) = (MAPPINGS.lock(), taken.first().cloned());
-        for mut interval in taken {
-            if stays || range.is_none() {
-                intervals.insert(interval)
-            } else {
-                uncount(recorder, &mut interval)
-            }
+        let (mut intervals, range) = (MAPPINGS.lock(), pages(moved, bytes));
+        // An old size of 0 makes a second mapping of the same pages, and the old one stays.
+        if old_bytes != 0 && flags & libc::MREMAP_DONTUNMAP == 0 {
+            intervals.clear(
+                pages(old, old_bytes),
+                |it| it.origin.serial <= latest,
+                recorder.caller,
+            );
         }
-        let Some(range) = range else { return };
-        let extent = clear(recorder, &mut intervals, range.clone());
-        let Some(first) = first else { return };
-        let mut new = Interval { addresses: range, extent, ..first };
+        let replaced = intervals.clear(range.clone(), |_| true, recorder.caller);
+        let Some(before) = before else { return };
+        let origin = match replaced {
+            Some(reservation) if flags & libc::MREMAP_FIXED != 0 => reservation,
+            _ if moved == old && bytes <= old_bytes => before.origin,
+            _ => Origin::new(range.start),
+        };
+        let mut new = Interval { addresses: range, origin, ..before };
         if new.block.take().is_some() {
             count(recorder, &mut new);
         }

@@ -66,6 +66,12 @@ functions! {
     MPROTECT = c"mprotect"(Pointer, usize, c_int) -> c_int;
 }
 
+/// The function that calls of `name` are passed on to, if it is one of the above.
+pub fn named(name: &CStr) -> Option<Pointer> {
+    let name = if name == c"mmap64" { c"mmap" } else { name };
+    ALL.iter().find(|known| known.0 == name).map(|known| known.1.load(Relaxed))
+}
+
 static KNOWS_USABLE_SIZE: AtomicBool = AtomicBool::new(false);
 
 /// How much of a block can be used, if the allocator tells.

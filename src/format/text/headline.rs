@@ -2,7 +2,7 @@
 
 use super::{growth, resident};
 use crate::format::words::{bytes, counted, sum};
-use crate::report::{LeakStatus, Report};
+use crate::report::{LeakClass, LeakStatus, Leaks, Report};
 
 /// A kind of finding. The summary has them in this order, unless growth dwarfs the leaks.
 #[derive(Clone, Copy, PartialEq, Eq, serde::Serialize)]
@@ -22,7 +22,7 @@ pub(crate) fn topics(report: &Report) -> Vec<Topic> {
         (Topic::OutOfMemory, report.domains.iter().any(|domain| domain.first_failure.is_some())),
         (
             Topic::Leaks,
-            leaks.found_bytes().is_some() || leaks.groups.iter().any(|it| it.class.is_leak()),
+            leaks.suspect_bytes() > 0 || leaks.groups.iter().any(|it| it.class.may_be_leak()),
         ),
         (Topic::Growth, growth::totals(report).is_some()),
         (Topic::Untracked, resident::is_untracked(report)),
@@ -31,7 +31,7 @@ pub(crate) fn topics(report: &Report) -> Vec<Topic> {
     let mut topics: Vec<_> = found.into_iter().filter(|it| it.1).map(|it| it.0).collect();
     let grown = growth::totals(report).map_or(0, |(_, grown)| grown);
     if let Some(at) = topics.windows(2).position(|pair| pair == [Topic::Leaks, Topic::Growth])
-        && grown / 10 > leaks.found_bytes().unwrap_or(0)
+        && grown / 10 > leaks.suspect_bytes()
     {
         topics.swap(at, at + 1);
     }
@@ -48,19 +48,56 @@ pub(in crate::format) fn words(report: &Report, topic: Topic) -> (String, String
             let first = failed.min_by_key(|(failure, _)| failure.at_ns);
             (format!("Out of memory in {}", first.map_or("", |it| it.1)), String::new())
         }
-        Topic::Leaks => {
-            let blocks =
-                sum(leaks.groups.iter().filter(|it| it.class.is_leak()).map(|it| it.blocks));
-            let blocks = (blocks > 0).then(|| format!("in {}", counted(blocks, "block")));
-            (
-                format!("Leaked {}", bytes(leaks.found_bytes().unwrap_or(0))),
-                blocks.unwrap_or_default(),
-            )
-        }
+        Topic::Leaks => leaked(leaks),
         Topic::Growth => ("Growing:".into(), growth::overall(report).unwrap_or_default()),
         Topic::Untracked => ("Not tracked:".into(), resident::advice(report).unwrap_or_default()),
         Topic::Incomplete => {
             ("Leak check incomplete:".into(), leaks.reason.clone().unwrap_or_default())
         }
     }
+}
+
+fn leaked(leaks: &Leaks) -> (String, String) {
+    let blocks_where = |is_counted: fn(LeakClass) -> bool| {
+        sum(leaks.groups.iter().filter(|it| is_counted(it.class)).map(|it| it.blocks))
+    };
+    let (sure_blocks, possible_bytes) =
+        (blocks_where(LeakClass::is_leak), leaks.possibly_lost_bytes.unwrap_or(0));
+    let is_sure = sure_blocks > 0 || leaks.found_bytes().is_some();
+    let (title, blocks) = if is_sure {
+        (format!("Leaked {}", bytes(leaks.found_bytes().unwrap_or(0))), sure_blocks)
+    } else {
+        (format!("Possibly leaked {}", bytes(possible_bytes)), blocks_where(LeakClass::may_be_leak))
+    };
+    let parts = [
+        (blocks > 0).then(|| format!("in {}", counted(blocks, "block"))),
+        (is_sure && possible_bytes > 0)
+            .then(|| format!("and possibly {} more", bytes(possible_bytes))),
+        (leaks.status == LeakStatus::Partial).then(|| "(the check is incomplete)".into()),
+    ];
+    (title, parts.into_iter().flatten().collect::<Vec<_>>().join(" "))
+}
+
+/// What has to be said after "no leaks", which may be nothing. `None` if the verdict is not clean.
+pub(in crate::format) fn all_clear(report: &Report, topics: &[Topic]) -> Option<String> {
+    if !report.leaks.is_clean() || topics.contains(&Topic::Leaks) {
+        return None;
+    }
+    let but = match topics {
+        _ if report.leaks.suppressed_bytes > 0 => "other than those suppressed",
+        [] => "",
+        _ if topics.contains(&Topic::Growth) => {
+            "in the strict sense: nothing was lost, but memory grows"
+        }
+        _ if topics.contains(&Topic::Untracked) => "in the memory that was tracked",
+        _ => "in the strict sense: nothing was lost",
+    };
+    let has_steps = report.steps > 0 || report.step_interval_ns.is_some();
+    let growth = match report.growth_checked.unwrap_or(has_steps) {
+        true => "",
+        false if topics.contains(&Topic::Growth) => "",
+        false if has_steps => "(growth was not looked at: too few steps or intervals)",
+        false => "(growth was not looked at: call `step()`, or set MEMLEDGER_INTERVAL)",
+    };
+    Some(format!("{but} {growth}").trim().into())
 }

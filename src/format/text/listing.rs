@@ -28,6 +28,8 @@ pub(super) struct Entry<'a> {
     pub(super) retained_bytes: u64,
     pub(super) cycle: bool,
     pub(super) is_leak: bool,
+    /// Why the blocks are only possibly lost.
+    pub(super) reason: Option<&'a str>,
     pub(super) label: Option<&'a str>,
     pub(super) held_by: Option<&'a Site>,
     /// For growth: the live bytes at the last step, and whether they are of several scopes.
@@ -96,7 +98,7 @@ impl<'a> Listing<'a> {
             let holder = entry.held_by.and_then(|site| names::lead(report, site)).map(reading);
             let readings: Vec<_> = frames.iter().copied().map(reading).collect();
             let scope = site.scope.as_ref().filter(|_| !entry.spans_scopes);
-            let key = (&site.domain, scope, site.role, entry.label, holder, readings);
+            let key = (&site.domain, scope, site.role, entry.label, entry.reason, holder, readings);
             let index = *seen.entry(key).or_insert(listing.rows.len());
             let place = (names::inside_dependency(report, site), entry.weight(), site);
             let Some(row) = listing.rows.get_mut(index) else {
@@ -188,6 +190,7 @@ impl<'a> Listing<'a> {
             (entry.retained_bytes > 0)
                 .then(|| format!("keeps {} alive", bytes(entry.retained_bytes))),
             entry.cycle.then(|| "in a cycle (Rc or Arc?)".into()),
+            entry.reason.map(str::to_owned),
         ];
         let facts: Vec<_> = facts.into_iter().flatten().collect();
         if !facts.is_empty() {

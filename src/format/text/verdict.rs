@@ -37,31 +37,20 @@ pub(super) fn write(page: &mut Page, report: &Report, topics: &[Topic]) {
         }
     }
     suppressions(page, report);
-    if leaks.unstopped_threads > 0 {
-        page.paragraph(&format!(
-            "{} could not be stopped for the scan; stale pointers on such a stack can hide a leak.",
-            counted(leaks.unstopped_threads.into(), "thread")
-        ));
+    // An incomplete check has named them in its reason.
+    if leaks.unstopped_threads > 0 && leaks.status == LeakStatus::Complete {
+        let threads = counted(leaks.unstopped_threads.into(), "thread");
+        page.paragraph(&format!("{threads} could not be stopped for the scan."));
     }
 }
 
 fn first_line(page: &mut Page, report: &Report, topics: &[Topic]) {
-    let leaks = &report.leaks;
     if topics.contains(&Topic::Leaks) {
         let (title, rest) = headline::words(report, Topic::Leaks);
         page.heading(page::BAD, &title, &rest);
-    } else if leaks.status == LeakStatus::Complete && leaks.unjudged_bytes == 0 {
-        let but = match topics {
-            _ if leaks.suppressed_bytes > 0 => "other than those suppressed",
-            [] => "",
-            _ if topics.contains(&Topic::Growth) => {
-                "in the strict sense: nothing was lost, but memory grows"
-            }
-            _ if topics.contains(&Topic::Untracked) => "in the memory that was tracked",
-            _ => "in the strict sense: nothing was lost",
-        };
+    } else if let Some(but) = headline::all_clear(report, topics) {
         let style = if topics.is_empty() { page::GOOD } else { page::STRONG };
-        page.heading(style, "Leak check: no leaks", but);
+        page.heading(style, "Leak check: no leaks", &but);
     }
 }
 
@@ -81,13 +70,19 @@ pub(super) fn leak_listing(page: &mut Page, report: &Report) {
             "Unfreed:",
             "given to a hook by key and never freed",
         ),
+        (
+            LeakClass::PossiblyLost,
+            leaks.possibly_lost_bytes,
+            "Possibly lost:",
+            "that may or may not be leaked",
+        ),
     ];
     let entries = classes.map(|(class, ..)| entries(report, class));
     let mut listings = entries.each_ref().map(|entries| Listing::new(report, entries));
     // Fixing a lost block also fixes its indirect ones, so those are listed without callers.
-    let [lost, unfreed] = [0, 2].map(|class| Listing::with_callers(report, &entries[class], 2));
-    if lost.rows.len() + unfreed.rows.len() <= FEW_LEAKS {
-        (listings[0], listings[2]) = (lost, unfreed);
+    let with_callers = [0, 2, 3].map(|class| Listing::with_callers(report, &entries[class], 2));
+    if with_callers.iter().map(|listing| listing.rows.len()).sum::<usize>() <= FEW_LEAKS {
+        [listings[0], listings[2], listings[3]] = with_callers;
     }
     let mut ranked: Vec<_> = (listings.iter().enumerate())
         .flat_map(|(class, listing)| {
@@ -111,7 +106,8 @@ pub(super) fn leak_listing(page: &mut Page, report: &Report) {
             rest.order_by(|row| row.site.domain == HEAP);
             limit += rest.iter().take(MIN_OF_A_CLASS).filter(|row| row.site.domain != HEAP).count();
         }
-        page.heading(page::BAD, title, &format!("{} {meaning}", bytes(total)));
+        let style = if class.is_leak() { page::BAD } else { page::WARN };
+        page.heading(style, title, &format!("{} {meaning}", bytes(total)));
         listing.write(page, limit.max(MIN_OF_A_CLASS), HEAP);
     }
 }
@@ -126,7 +122,8 @@ fn entries(report: &Report, class: LeakClass) -> Vec<Entry<'_>> {
             Entry {
                 retained_bytes: group.retained_bytes,
                 cycle: group.cycle && class == LeakClass::Lost,
-                is_leak: class.is_leak(),
+                is_leak: class.may_be_leak(),
+                reason: group.reason.as_deref(),
                 label: group.label.as_deref(),
                 // For heap blocks, the holder is already listed among the leaks.
                 held_by: group.held_by.and_then(site).filter(|_| !on_heap),

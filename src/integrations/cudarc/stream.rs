@@ -28,6 +28,9 @@ impl TrackedStream {
     /// Wraps a stream. All streams of one device share its domains.
     pub fn new(stream: Arc<CudaStream>) -> Self {
         let device = open(&stream, "", Kind::Device);
+        if !wrappers::sees_cuda() {
+            wrappers::note_uncaptured("TrackedStream");
+        }
         Self { stream, device, label: None, will_retry: false }
     }
 

@@ -35,6 +35,9 @@ impl TrackedDevice {
         let domain = Domain::new(&name, Kind::Device);
         let is_captured =
             wrappers::sees_vulkan() && device.adapter_info().backend == wgpu::Backend::Vulkan;
+        if !is_captured {
+            wrappers::note_uncaptured("TrackedDevice");
+        }
         let mapped_name = format!("{} mapped", name.as_ref()).into();
         Self {
             device,

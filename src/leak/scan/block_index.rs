@@ -1,46 +1,40 @@
-//! The blocks and tokens that a scan judges, and finding the one that a word points to.
+//! The blocks and tokens that a scan judges, and finding the one that a word lies in.
+//!
+//! Together they are the scan's nodes, which are numbered with the tokens after the blocks.
 
+use super::evidence::{Aim, Hit};
 use super::handles::Handles;
-use super::hook_tokens::TokenNode;
+use super::hook_tokens::Tokens;
 use super::nodes::{ADDRESS_BITS, Flag, Node, Nodes};
 use crate::config;
 use crate::internal::MmapVec;
 use crate::leak::Request;
 use crate::ledger::blocks::{self, Frozen, Record};
 use crate::ledger::hook_blocks::token_value;
-use crate::ledger::ids::{MALLOC_ID, NO_SITE};
+use crate::ledger::ids::{MALLOC_ID, NO_SITE, SiteId};
 use crate::ledger::sites::{self, Site};
 use crate::ledger::system_code::{self, Owner};
+use crate::ledger::threads::ancestry::Standing;
 use crate::report::LeakClass;
 use crate::settings::sources::Source;
 
-/// A tagged word counts as a pointer only within this offset of a block's start, or at its end.
-/// Otherwise any large buffer of random data would appear to point into every large block.
-pub const MAX_TAGGED_OFFSET: usize = 256;
-/// Quiet NaN bits. Ordinary data seldom has them, so a NaN-boxed pointer counts at any offset.
-const QUIET_NAN: usize = 0x7ff8 << 48;
 /// `index` holds the start of one block in this many, so that it fits in the CPU cache.
 const INDEX_STEP: usize = 32;
 
-/// Whether the word looks like a stale pointer whose low half was overwritten by a small `u32`.
-/// Such words are common, and would keep alive any block that spans a multiple of 4 GiB.
-#[inline(always)]
-pub fn is_half_overwritten(word: usize) -> bool {
-    (word as u32) < 16
-}
-
 /// What a word refers to.
-#[derive(Clone, Copy)]
 pub enum Target {
-    /// A block's index, and the address in it or just past it.
-    Block(usize, usize),
+    /// A block's index. The word's address is in the block, or just past it.
+    Block(usize, Hit),
+    /// The index of the token whose value the word is.
     Token(usize),
 }
 
 pub struct BlockIndex {
     pub nodes: Nodes,
-    pub tokens: MmapVec<TokenNode>,
+    pub tokens: Tokens,
     pub handles: Handles,
+    /// The addresses of the blocks whose [`Standing`] is unclear.
+    pub unclear: MmapVec<usize>,
     /// Sorted addresses of the blocks that were in threads' buffers.
     was_buffered: MmapVec<usize>,
     index: MmapVec<usize>,
@@ -52,19 +46,24 @@ impl BlockIndex {
     /// Blocks in threads' buffers can be freed without a lock, so are stable only if `all_stopped`.
     pub fn new(
         frozen: &Frozen,
-        mut tokens: MmapVec<TokenNode>,
+        (tokens, handles): (Tokens, Handles),
         probes: impl ExactSizeIterator<Item = std::ops::Range<usize>>,
         request: Request,
         all_stopped: bool,
     ) -> Option<Self> {
         let generation = config::fork_generation();
-        let node = |nodes: &mut Nodes, (start, record): (usize, Record), stays_mapped| {
+        let mut unclear = MmapVec::default();
+        let mut node = |nodes: &mut Nodes, (start, record): (usize, Record), stays_mapped| {
             let mut node = nodes.make(start, record.size() as usize, record.site())?;
             if !record.is_of_generation(generation) {
                 node.set_class(LeakClass::Reachable);
             }
             node.set(Flag::StaysMapped, stays_mapped);
-            node.set(Flag::Selected, request.selects(record.tag()));
+            let standing = request.standing_of(record.tag(), record.born_ms());
+            node.set(Flag::Selected, standing == Standing::Selected);
+            if standing == Standing::Unclear {
+                unclear.push(start)?;
+            }
             Some(node)
         };
         let (mut buffered, mut was_buffered) = (MmapVec::default(), MmapVec::default());
@@ -100,16 +99,12 @@ impl BlockIndex {
         let mut index = MmapVec::default();
         index.reserve(nodes.len() / INDEX_STEP + 1)?;
         nodes.iter().step_by(INDEX_STEP).try_for_each(|node| index.push(node.start()))?;
-        tokens.sort_unstable_by_key(|token| token.key);
-        let held_by =
-            tokens.iter().enumerate().map(|(index, it)| (index, it.handle, it.addresses.clone()));
-        let handles = Handles::new(held_by)?;
         if config::captures(Source::Malloc) {
             describe_c_blocks(&mut nodes)?;
         }
         let lowest = nodes.first().map_or(0, |node| node.start());
         let span = nodes.last().map_or(0, |&node| nodes.range_of(node).end + 1 - lowest);
-        Some(Self { nodes, tokens, handles, was_buffered, index, lowest, span })
+        Some(Self { nodes, tokens, handles, unclear, was_buffered, index, lowest, span })
     }
 
     /// Leaves out the buffered blocks that a thread which did not stop has freed meanwhile.
@@ -134,13 +129,46 @@ impl BlockIndex {
             || self.tokens.iter().any(|token| token.is_doubtful)
     }
 
-    pub fn is_all_reachable(&self) -> bool {
-        let tokens = self.tokens.iter().map(|token| token.classification.class);
+    /// The numbers of the blocks, and of the tokens that are judged for themselves.
+    pub fn all(&self) -> impl Iterator<Item = usize> + Clone {
+        let heads = self.tokens.iter().enumerate().filter(|(index, token)| token.head == *index);
+        (0..self.nodes.len()).chain(heads.map(|(index, _)| self.nodes.len() + index))
+    }
+
+    #[inline(always)]
+    pub fn class_of(&self, node: usize) -> LeakClass {
+        match self.nodes.get(node) {
+            Some(block) => block.class(),
+            None => self.tokens[node - self.nodes.len()].classification.class,
+        }
+    }
+
+    #[inline(always)]
+    pub fn is_reached(&self, node: usize) -> bool {
+        self.class_of(node) == LeakClass::Reachable
+    }
+
+    pub fn site_of(&self, node: usize) -> SiteId {
         self.nodes
-            .iter()
-            .map(|node| node.class())
-            .chain(tokens)
-            .all(|class| class == LeakClass::Reachable)
+            .get(node)
+            .map_or_else(|| self.tokens[node - self.nodes.len()].site, |it| it.site())
+    }
+
+    /// The nodes that the check was asked about, and has not reached.
+    pub fn suspects(&self) -> impl Iterator<Item = usize> {
+        self.all().filter(|&node| {
+            let is_selected = match self.nodes.get(node) {
+                Some(block) => block.is(Flag::Selected),
+                None => self.tokens[node - self.nodes.len()].is_selected,
+            };
+            is_selected && !self.is_reached(node)
+        })
+    }
+
+    /// The addresses that have more than one record, since a block there was freed unseen.
+    pub fn recorded_twice(&self) -> impl Iterator<Item = usize> {
+        let runs = self.nodes.chunk_by(|a, b| a.start() == b.start());
+        runs.filter(|run| run.len() > 1).map(|run| run[0].start())
     }
 
     /// How many blocks start at or below `address`.
@@ -177,8 +205,7 @@ impl BlockIndex {
     /// Tries the neighbours of block `near` first, since pointers mostly go to those.
     #[inline(always)]
     pub fn target(&self, word: usize, near: usize) -> Option<Target> {
-        if let Some(key) = token_value::read(word as u64)
-            && let Ok(index) = self.tokens.binary_search_by_key(&key, |token| token.key)
+        if let Some(index) = token_value::read(word as u64).and_then(|it| self.tokens.index_of(it))
         {
             return Some(Target::Token(index));
         }
@@ -193,12 +220,9 @@ impl BlockIndex {
         };
         let index = [near.wrapping_add(1), near.wrapping_sub(1)].into_iter().find(holds);
         let index = index.or_else(|| self.rank(address).checked_sub(1))?;
-        let std::ops::Range { start, end } = self.nodes.range(index);
-        let is_pointer = word == address && !is_half_overwritten(word)
-            || address - start <= MAX_TAGGED_OFFSET
-            || address == end
-            || word & QUIET_NAN == QUIET_NAN;
-        (address <= end && is_pointer).then_some(Target::Block(index, address))
+        let block = self.nodes.range(index);
+        (address <= block.end)
+            .then_some(Target::Block(index, Hit { word, block, aim: Aim::HeapBlock }))
     }
 }
 

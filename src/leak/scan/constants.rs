@@ -36,7 +36,7 @@ impl Constants {
         Ok(Self(RangeSet::from_unsorted(ranges)))
     }
 
-    /// Whether `word`, which lies at `source`, is more likely a constant than a pointer.
+    /// Whether `word`, which lies at `source`, is among constants.
     pub fn has(&self, word: usize, source: usize, mapping: &Mapping) -> bool {
         // Without address randomisation, as under Wine, the heap lies so low that the text and the
         // counts in the system's libraries hit many blocks.

@@ -3,7 +3,7 @@
 use super::block_index::BlockIndex;
 use super::reader::{Reader, WORD};
 use super::stacks::{ThreadInfo, side_stack_of};
-use crate::internal::regions;
+use crate::internal::{MmapVec, regions};
 use crate::leak::holders::graph::{Frame, Graph, IN_ARENA, Node, RootWord, ThreadPlaces};
 use crate::ledger::threads;
 use crate::stack::other_thread;
@@ -26,6 +26,8 @@ pub struct Edges {
     graph: Graph,
     block: usize,
     pub holder: Holder,
+    /// A bit for each node that an edge leads to.
+    is_held: MmapVec<u64>,
     is_whole: bool,
 }
 
@@ -39,7 +41,19 @@ impl Edges {
         for (site, bytes) in heap.chain(blocks.tokens.iter().map(|it| (it.site, it.bytes))) {
             graph.nodes.push(Node { bytes, site, first_edge: 0, edges: 0 })?;
         }
-        Some(Self { graph, block: 0, holder: NOWHERE, is_whole: true })
+        let is_held = MmapVec::filled(count.div_ceil(64), || 0)?;
+        let mut edges = Self { graph, block: 0, holder: NOWHERE, is_held, is_whole: true };
+        // The first piece of a mapping stands for it, and so holds the others.
+        let mut pieces = MmapVec::default();
+        for (index, token) in blocks.tokens.iter().enumerate().filter(|it| it.1.head != it.0) {
+            pieces.push([token.head, index].map(|index| blocks.nodes.len() + index))?;
+        }
+        pieces.sort_unstable();
+        for mapping in pieces.chunk_by(|a, b| a[0] == b[0]) {
+            edges.begin_block(mapping[0][0]);
+            mapping.iter().for_each(|&[_, piece]| edges.add(Holder::Block, piece, false));
+        }
+        Some(edges)
     }
 
     /// Each block is read once, so its edges lie in a row.
@@ -62,6 +76,14 @@ impl Edges {
             }),
         };
         self.is_whole &= added.is_some();
+        self.is_held[target / 64] |= 1 << (target % 64);
+    }
+
+    /// For a node that is reachable by a word whose place is no longer known.
+    pub fn add_if_unheld(&mut self, target: usize) {
+        if self.is_held[target / 64] & 1 << (target % 64) == 0 {
+            self.add(NOWHERE, target, false);
+        }
     }
 
     /// Adds what can be known only while the threads are stopped. `None` if memory ran out.
@@ -73,8 +95,10 @@ impl Edges {
         modules: &[FoundModule],
     ) -> Option<Graph> {
         let own = around.caller.map(|it| (it.stack_pointer, it.frame()));
-        for context in stopped.threads().flatten().map(Some).chain([None]) {
-            let innermost = context.map_or(own, |context| innermost_frame(&context, reader));
+        let known = stopped.sleepers().map(|frame| (frame[1], frame)).chain(own);
+        let contexts = stopped.threads().flatten().map(|context| (Some(context), None));
+        for (context, known) in contexts.chain(known.map(|known| (None, Some(known)))) {
+            let innermost = context.map_or(known, |context| innermost_frame(&context, reader));
             let Some((mut start, registers)) = innermost else { continue };
             let thread = start;
             let read = |address: usize| reader.word(address, address.saturating_add(4096));

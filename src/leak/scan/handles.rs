@@ -1,5 +1,6 @@
 //! Finding the captured blocks that a word stands for: by a handle, or by an address in a range.
 
+use super::nodes::ADDRESS_BITS;
 use crate::internal::MmapVec;
 use std::ops::Range;
 
@@ -13,7 +14,7 @@ struct Entry {
     token: usize,
 }
 
-/// In order of start.
+/// In order of start, once finished.
 #[derive(Default)]
 pub struct Handles {
     entries: MmapVec<Entry>,
@@ -21,53 +22,60 @@ pub struct Handles {
 }
 
 impl Handles {
-    /// Each item is a token's index, its handle or 0, and its addresses.
-    pub fn new(blocks: impl Iterator<Item = (usize, u64, Range<u64>)>) -> Option<Self> {
-        let mut entries = MmapVec::default();
-        for (token, handle, addresses) in blocks {
-            for Range { start, end } in
-                [handle..handle, addresses].into_iter().filter(|it| it.start != 0)
-            {
-                entries.push(Entry {
-                    start: start as usize,
-                    last: end as usize,
-                    reach: 0,
-                    token,
-                })?;
-            }
+    /// Says that a word in `addresses`, or at their end, holds a token. A handle is an empty range.
+    pub fn add(&mut self, token: usize, addresses: Range<usize>) -> Option<()> {
+        if addresses.start == 0 {
+            return Some(());
         }
-        entries.sort_unstable_by_key(|entry| entry.start);
+        self.entries.push(Entry { start: addresses.start, last: addresses.end, reach: 0, token })
+    }
+
+    /// Call it after the last [`Self::add`].
+    pub fn finish(&mut self) {
+        self.entries.sort_unstable_by_key(|entry| (entry.start, entry.last));
         let mut reach = 0;
-        for entry in entries.iter_mut() {
+        for entry in self.entries.iter_mut() {
             reach = entry.last.max(reach);
             entry.reach = reach;
         }
-        let bounds = entries.first().map_or(0..0, |first| first.start..reach.saturating_add(1));
-        Some(Self { entries, bounds })
+        self.bounds = self.entries.first().map_or(0..0, |it| it.start..reach.saturating_add(1));
+    }
+
+    /// The words that can hold a token, tags aside, lie in this range.
+    pub fn bounds(&self) -> Range<usize> {
+        self.bounds.clone()
     }
 
     #[inline(always)]
     pub fn may_match(&self, word: usize) -> bool {
-        self.bounds.contains(&word)
+        self.bounds.contains(&word) || self.bounds.contains(&(word & ADDRESS_BITS))
     }
 
-    /// The indices of the tokens that `word` holds.
-    pub fn tokens_of(&self, word: usize) -> impl Iterator<Item = usize> {
-        let before = &self.entries[..self.entries.partition_point(|entry| entry.start <= word)];
+    /// The index of each token that `word` lies in, with the range that it lies in.
+    #[inline(always)]
+    pub fn hits(&self, word: usize) -> impl Iterator<Item = (usize, Range<usize>)> {
+        let address = word & ADDRESS_BITS;
+        // A tag may be added to an address, but not to a handle.
+        let untagged =
+            (address != word).then(|| self.around(address).filter(|it| !it.1.is_empty()));
+        self.around(word).chain(untagged.into_iter().flatten())
+    }
+
+    #[inline(always)]
+    fn around(&self, word: usize) -> impl Iterator<Item = (usize, Range<usize>)> {
+        let count = if self.bounds.contains(&word) {
+            self.entries.partition_point(|entry| entry.start <= word)
+        } else {
+            0
+        };
+        let before = &self.entries[..count];
         // Mappings touch, so the end of one counts only if no other starts there.
         let starts_another = before.last().is_some_and(|it| it.start == word && it.last > word);
-        let is_noise = super::block_index::is_half_overwritten(word);
         let holds = move |entry: &&Entry| {
-            word == entry.start
-                || word < entry.last && !is_noise
-                || word == entry.last && !starts_another
+            word == entry.start || word < entry.last || word == entry.last && !starts_another
         };
-        before
-            .iter()
-            .rev()
-            .take_while(move |entry| entry.reach >= word)
-            .filter(holds)
-            .map(|entry| entry.token)
+        let near = before.iter().rev().take_while(move |entry| entry.reach >= word);
+        near.filter(holds).map(|entry| (entry.token, entry.start..entry.last))
     }
 }
 
@@ -77,13 +85,18 @@ mod tests {
 
     #[test]
     fn a_word_holds_every_range_around_it() {
-        let blocks = [(0, 0, 100..900), (1, 0, 200..300), (2, 250, 0..0), (3, 7777, 900..950)];
-        let handles = Handles::new(blocks.into_iter()).unwrap();
-        let held = |word| handles.tokens_of(word).collect::<Vec<_>>();
+        let mut handles = Handles::default();
+        for (token, addresses) in [(0, 100..900), (1, 200..300), (2, 250..250), (3, 900..950)] {
+            handles.add(token, addresses).unwrap();
+        }
+        handles.add(3, 7777..7777).unwrap();
+        handles.finish();
+        let held = |word| handles.hits(word).map(|hit| hit.0).collect::<Vec<_>>();
         assert_eq!([held(250), held(300), held(301)], [&[2, 1, 0][..], &[1, 0], &[0]]);
         assert_eq!(
             [held(99), held(900), held(950), held(951), held(7777)],
             [&[][..], &[3], &[3], &[], &[3]]
         );
+        assert_eq!([held(1 << 60 | 250), held(1 << 60 | 7777)], [&[1, 0][..], &[]]);
     }
 }

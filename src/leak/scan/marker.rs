@@ -2,22 +2,26 @@
 
 use super::Halt;
 use super::block_index::{BlockIndex, Target};
+use super::deep_hits::{Company, DeepHits};
 use super::edges::{Edges, Holder, NOWHERE};
-use super::hash_tables;
-use super::hook_tokens::TokenNode;
+use super::evidence::{self, Aim, Evidence, Hit, Memory};
+use super::hash_tables::{self, Tables};
+use super::mappings::Mappings;
 use super::nodes::Flag;
-use super::reader::{LARGE_BYTES, Reader};
+use super::reader::Reader;
 use super::thread_table;
+use super::unaligned::Search;
 use super::work_list::WorkList;
 use crate::internal::MmapVec;
+use crate::leak::doubt::Weakness;
 use crate::report::LeakClass;
 
 /// From this size on, a block can point to so many others that looking each up misses the caches.
 const HUGE_BYTES: usize = 1 << 20;
 
-/// Whose memory is being scanned, which decides the captured blocks that its words can hold.
+/// Whose memory is being scanned, which decides the device blocks that its words can hold.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Source {
+pub enum Keeper {
     Program,
     /// Blocks of `malloc` that were not captured. They may be a library's or the driver's, so they
     /// hold only what a library allocated.
@@ -28,50 +32,80 @@ pub enum Source {
 
 pub struct Marker<'a> {
     pub blocks: &'a mut BlockIndex,
+    mappings: &'a Mappings,
+    has_other_allocator: bool,
     pending: WorkList,
+    /// The tokens that are marked, and whose memory is still to be read.
+    pub pending_tokens: MmapVec<usize>,
     /// Blocks and tokens that are still unmarked.
     unmarked: usize,
+    /// The bytes of the heap blocks that have been marked.
+    pub marked_bytes: u64,
     last: usize,
-    pub source: Source,
+    /// These three describe the memory of the words that are visited next.
+    pub keeper: Keeper,
+    pub memory: Memory,
+    pub company: Company,
     /// Whether what is marked from now on is reached only from doubtful memory.
     pub is_doubtful: bool,
-    /// Whether to pass over what removed entries left in hash tables.
-    pub skips_empty_buckets: bool,
+    /// Whether a spare pointer to a block's start holds the block before it. See [`Self::lend`].
+    is_lending: bool,
+    /// `None` if a thread that did not stop may be changing any table.
+    pub tables: Option<Tables>,
+    /// Once this is set, blocks are searched for unaligned words too.
+    pub unaligned: Option<Search>,
     /// If holders are wanted, the pointers that have been followed.
     pub edges: Option<Edges>,
-    /// Scratch buffer for one hash table's control bytes.
-    control: MmapVec<u8>,
+    deep_hits: DeepHits,
+    /// The nodes that have weak evidence. Some may have been marked since.
+    pub weak: MmapVec<(usize, Weakness)>,
+    /// The device blocks whose address was found in memory of C's that could not hold them.
+    pub known_to_c: MmapVec<usize>,
+    has_dropped: bool,
     /// Words of a huge block that wait to be visited in order of address.
     queued: MmapVec<usize>,
 }
 
 impl<'a> Marker<'a> {
-    pub fn new(blocks: &'a mut BlockIndex, mut edges: Option<Edges>) -> Result<Self, Halt> {
+    pub fn new(
+        blocks: &'a mut BlockIndex,
+        mappings: &'a Mappings,
+        has_other_allocator: bool,
+        mut edges: Option<Edges>,
+    ) -> Result<Self, Halt> {
         let nodes = &mut blocks.nodes;
-        let (mut pending, mut unmarked) = (WorkList::new(nodes.len()).ok_or(Halt::NoMemory)?, 0);
+        let mut pending = WorkList::new(nodes.len()).ok_or(Halt::NoMemory)?;
         // Inherited blocks, and those of the loader and drivers, are roots.
         for index in 0..nodes.len() {
-            if !nodes[index].is(Flag::Systems) && nodes[index].class() != LeakClass::Reachable {
-                unmarked += 1;
-                continue;
+            if nodes[index].is(Flag::Systems) || nodes[index].class() == LeakClass::Reachable {
+                nodes[index].set_class(LeakClass::Reachable);
+                if !nodes[index].is(Flag::Drivers) {
+                    pending.push(nodes, index);
+                }
+                edges.iter_mut().for_each(|edges| edges.add(NOWHERE, index, false));
             }
-            nodes[index].set_class(LeakClass::Reachable);
-            if !nodes[index].is(Flag::Drivers) {
-                pending.push(nodes, index);
-            }
-            edges.iter_mut().for_each(|edges| edges.add(NOWHERE, index, false));
         }
-        let tokens = blocks.tokens.iter().filter(|token| !token.is_drivers).count();
         Ok(Self {
-            unmarked: unmarked + tokens,
-            source: Source::Program,
-            edges,
+            unmarked: blocks.all().filter(|&node| !blocks.is_reached(node)).count(),
             blocks,
+            mappings,
+            has_other_allocator,
             pending,
+            pending_tokens: MmapVec::default(),
+            marked_bytes: 0,
             last: 0,
+            keeper: Keeper::Program,
+            memory: Memory::Program,
+            company: Company::Alone,
             is_doubtful: false,
-            skips_empty_buckets: false,
-            control: MmapVec::default(),
+            is_lending: false,
+            tables: None,
+            unaligned: None,
+            edges,
+            deep_hits: DeepHits::new().ok_or(Halt::NoMemory)?,
+            weak: MmapVec::default(),
+            known_to_c: MmapVec::default(),
+            has_dropped: false,
             queued: MmapVec::default(),
         })
     }
@@ -86,45 +120,143 @@ impl<'a> Marker<'a> {
     pub fn set_holder(&mut self, holder: Holder) {
         if let Some(edges) = &mut self.edges {
             edges.holder =
-                if self.source == Source::Program && !self.is_doubtful { holder } else { NOWHERE };
+                if self.keeper == Keeper::Program && !self.is_doubtful { holder } else { NOWHERE };
         }
     }
 
+    /// Whether `word` is worth a visit.
     #[inline(always)]
-    pub fn target(&self, word: usize) -> Option<Target> {
-        self.blocks.target(word, self.last)
+    pub fn may_hit(&self, word: usize) -> bool {
+        self.blocks.handles.may_match(word) || self.blocks.target(word, self.last).is_some()
     }
 
     #[inline(always)]
     pub fn visit(&mut self, word: usize) {
-        if self.may_be_handle(word) {
-            self.mark_handle(word);
+        if self.blocks.handles.may_match(word) {
+            self.visit_captured(word);
         }
-        if let Some(target) = self.target(word) {
-            self.mark(target);
+        match self.blocks.target(word, self.last) {
+            Some(Target::Token(index)) => self.mark_surely(self.blocks.nodes.len() + index, None),
+            Some(Target::Block(index, hit)) => {
+                self.last = index;
+                self.consider(index, &hit);
+            }
+            None => {}
         }
+    }
+
+    /// Considers the captured blocks of which `word` is the handle or an address.
+    #[inline(never)]
+    fn visit_captured(&mut self, word: usize) {
+        let handles = std::mem::take(&mut self.blocks.handles);
+        for (index, block) in handles.hits(word) {
+            let (token, node) = (&self.blocks.tokens[index], self.blocks.nodes.len() + index);
+            let aim = if token.is_mapping {
+                Aim::Mapping { is_followed: word == block.end && self.mappings.at(word).is_some() }
+            } else {
+                Aim::Device
+            };
+            let hit = Hit { word, block, aim };
+            match self.keeper {
+                Keeper::Driver if !token.is_mapping => {}
+                Keeper::UnknownC if !token.is_mapping && !token.is_from_library => {
+                    if hit.is_exact() && !self.blocks.is_reached(node) {
+                        self.known_to_c.push(node);
+                    }
+                }
+                _ => self.consider(node, &hit),
+            }
+        }
+        self.blocks.handles = handles;
     }
 
     #[inline(always)]
-    pub fn may_be_handle(&self, word: usize) -> bool {
-        self.blocks.handles.may_match(word) && self.source != Source::Driver
-    }
-
-    /// Marks the captured blocks of which `word` is the handle or an address.
-    pub fn mark_handle(&mut self, word: usize) {
-        let BlockIndex { handles, tokens, nodes, .. } = &mut *self.blocks;
-        for index in handles.tokens_of(word) {
-            let token = &mut tokens[index];
-            if self.source == Source::Program || token.is_from_library {
-                self.unmarked -= usize::from(mark_token(token, self.is_doubtful));
-                self.edges.iter_mut().for_each(|it| it.add(it.holder, nodes.len() + index, false));
+    fn consider(&mut self, node: usize, hit: &Hit) {
+        match evidence::judge(hit, self.memory, self.has_other_allocator) {
+            Some(Evidence::Sure) => self.mark_surely(node, Some(hit)),
+            Some(evidence) => self.accept(node, evidence),
+            None => {
+                // The edge cannot wait for the verdict, since a block's edges lie in a row.
+                if let Some(edges) = &mut self.edges
+                    && hit.is_link()
+                    && self.memory != Memory::Constants
+                {
+                    edges.add(edges.holder, node, false);
+                }
+                if !self.blocks.is_reached(node) {
+                    self.deep_hits.add(node, hit, self.company, self.memory);
+                }
             }
         }
     }
 
+    /// Takes evidence that comes with no holder.
+    pub fn accept(&mut self, node: usize, evidence: Evidence) {
+        match evidence {
+            _ if self.blocks.is_reached(node) => {}
+            Evidence::Sure => {
+                self.edges.iter_mut().for_each(|edges| edges.add_if_unheld(node));
+                self.mark(node);
+            }
+            Evidence::Weak(why) if self.weak.last().is_none_or(|last| last.0 != node) => {
+                self.has_dropped |= self.weak.push((node, why)).is_none();
+            }
+            _ => {}
+        }
+    }
+
+    #[inline(always)]
+    fn mark_surely(&mut self, node: usize, hit: Option<&Hit>) {
+        let hit = hit.filter(|hit| hit.aim == Aim::HeapBlock);
+        let is_to_start = hit.is_some_and(|hit| hit.address() == hit.block.start);
+        if let Some(edges) = &mut self.edges {
+            edges.add(edges.holder, node, is_to_start);
+        }
+        if is_to_start {
+            self.blocks.nodes[node].set(Flag::StartSeen, true);
+        }
+        if !self.blocks.is_reached(node) {
+            if hit.is_some_and(|it| hash_tables::is_control_address(it.block.clone(), it.word)) {
+                self.blocks.nodes[node].set(Flag::MayBeTable, true);
+            }
+            self.mark(node);
+        } else if hit.is_some() && self.blocks.nodes[node].is(Flag::StartSeen) && !self.is_doubtful
+        {
+            if self.is_lending {
+                self.lend(node);
+            } else {
+                self.blocks.nodes[node].set(Flag::StartSpare, true);
+            }
+        }
+    }
+
+    /// For a node that is not marked yet.
+    #[inline(always)]
+    fn mark(&mut self, node: usize) {
+        self.unmarked -= 1;
+        let BlockIndex { nodes, tokens, .. } = &mut *self.blocks;
+        if let Some(index) = node.checked_sub(nodes.len()) {
+            let token = &mut tokens[index];
+            (token.classification.class, token.is_doubtful) =
+                (LeakClass::Reachable, self.is_doubtful);
+            self.has_dropped |= self.pending_tokens.push(index).is_none();
+        } else {
+            nodes[node].set_class(LeakClass::Reachable);
+            nodes[node].set(Flag::Doubtful, self.is_doubtful);
+            self.marked_bytes += nodes.range(node).len() as u64;
+            self.pending.push(nodes, node);
+        }
+    }
+
+    /// Takes a block out of the scan.
+    pub fn retire(&mut self, index: usize) {
+        self.unmarked -= usize::from(!self.blocks.is_reached(index));
+        self.blocks.nodes[index].set_class(LeakClass::Reachable);
+    }
+
     /// Has the drivers' blocks followed next. Call it once all else has been.
     pub fn add_drivers_blocks(&mut self) {
-        self.source = Source::Driver;
+        self.keeper = Keeper::Driver;
         let nodes = &mut self.blocks.nodes;
         for index in 0..nodes.len() {
             if nodes[index].is(Flag::Drivers) {
@@ -133,66 +265,41 @@ impl<'a> Marker<'a> {
         }
     }
 
-    pub fn mark(&mut self, target: Target) {
-        if let Some(edges) = &mut self.edges {
-            let nodes = &self.blocks.nodes;
-            match target {
-                Target::Token(index) => edges.add(edges.holder, nodes.len() + index, false),
-                Target::Block(index, address) => {
-                    edges.add(edges.holder, index, address == nodes[index].start())
-                }
-            }
-        }
-        match target {
-            Target::Token(index) => {
-                self.unmarked -=
-                    usize::from(mark_token(&mut self.blocks.tokens[index], self.is_doubtful));
-            }
-            Target::Block(index, address) => {
-                self.last = index;
-                let nodes = &mut self.blocks.nodes;
-                if address == nodes[index].start() {
-                    nodes[index].set(Flag::StartSeen, true);
-                } else if (self.skips_empty_buckets || self.edges.is_some())
-                    && nodes[index].class() != LeakClass::Reachable
-                    && hash_tables::is_control_address(nodes.range(index), address)
-                {
-                    nodes[index].set(Flag::MayBeTable, true);
-                }
-                self.mark_block(index);
+    /// Lends the spare pointers that have been seen so far, and any later one at once.
+    pub fn start_lending(&mut self) {
+        self.is_lending = true;
+        for index in (0..self.blocks.nodes.len()).rev() {
+            if self.blocks.nodes[index].is(Flag::StartSpare) {
+                self.blocks.nodes[index].set(Flag::StartSpare, false);
+                self.lend(index);
             }
         }
     }
 
-    /// For adjacent blocks, a pointer to the start of one is also one past the end of the other. It
-    /// marks the later block, unless another pointer does. Then it marks the earlier block, and the
-    /// same rule applies to that block's start pointer in turn.
-    fn mark_block(&mut self, mut index: usize) {
-        let nodes = &mut self.blocks.nodes;
-        while nodes[index].class() == LeakClass::Reachable {
-            let node = &mut nodes[index];
-            if !node.is(Flag::StartSeen) || self.is_doubtful || node.is(Flag::StartLent) {
+    /// For adjacent blocks, a pointer to the start of one is also one past the end of the other. If
+    /// the later block has another pointer, this one is spare, and holds the earlier block. If that is
+    /// held too, the same applies to its start pointer in turn.
+    fn lend(&mut self, mut index: usize) {
+        loop {
+            let nodes = &mut self.blocks.nodes;
+            if !nodes[index].is(Flag::StartSeen) || nodes[index].is(Flag::StartSpare) {
                 return;
             }
-            node.set(Flag::StartLent, true);
-            let start = node.start();
-            match index.checked_sub(1).filter(|&before| nodes.range(before).end == start) {
-                Some(before) => index = before,
-                None => return,
+            nodes[index].set(Flag::StartSpare, true);
+            if index == 0 || nodes.range(index - 1).end != nodes[index].start() {
+                return;
             }
-            self.edges.iter_mut().for_each(|edges| edges.add(NOWHERE, index, false));
+            index -= 1;
+            if nodes[index].class() != LeakClass::Reachable {
+                return self.accept(index, Evidence::Sure);
+            }
         }
-        nodes[index].set_class(LeakClass::Reachable);
-        nodes[index].set(Flag::Doubtful, self.is_doubtful);
-        self.unmarked -= 1;
-        self.pending.push(nodes, index);
     }
 
     /// Visits a word of the block that is being read, now or with the rest of the queue.
     #[inline(always)]
     fn queue(&mut self, word: usize) {
         if !self.blocks.spans(word) || self.queued.push(word).is_none() {
-            self.edges.iter_mut().for_each(|edges| edges.holder = Holder::Block);
             self.visit(word);
         } else if self.queued.len() > self.blocks.nodes.len() / 32 {
             self.visit_queued();
@@ -201,16 +308,10 @@ impl<'a> Marker<'a> {
 
     #[inline(never)]
     fn visit_queued(&mut self) {
-        self.edges.iter_mut().for_each(|edges| edges.holder = Holder::Block);
         self.queued.sort_unstable();
         while let Some(word) = self.queued.pop() {
             self.visit(word);
         }
-    }
-
-    fn is_inside_large(&self, index: usize, word: usize) -> bool {
-        let block = self.blocks.nodes.range(index);
-        block.len() >= LARGE_BYTES && word != block.start
     }
 
     /// Marks everything that the marked blocks lead to.
@@ -218,31 +319,24 @@ impl<'a> Marker<'a> {
         while !self.is_done()
             && let Some(index) = self.pending.pop(&mut self.blocks.nodes)
         {
-            self.last = index;
-            let block = self.blocks.nodes.extent(index);
+            let (node, block) = (self.blocks.nodes[index], self.blocks.nodes.extent(index));
+            (self.last, self.company) = (index, Company::Site(node.site()));
+            self.memory = if thread_table::is_node(reader, block)? {
+                Memory::ThreadTable
+            } else if node.is(Flag::Systems) {
+                Memory::Other
+            } else {
+                Memory::Program
+            };
             self.edges.iter_mut().for_each(|edges| edges.begin_block(index));
             let is_huge = block.end - block.start >= HUGE_BYTES;
-            if self.blocks.nodes[index].is(Flag::MayBeTable) {
-                let mut control = std::mem::take(&mut self.control);
-                hash_tables::each_word(reader, block, &mut control, |word, is_in_use| {
-                    if is_in_use && is_huge {
-                        self.queue(word);
-                    } else if is_in_use || !self.skips_empty_buckets {
-                        self.edges.iter_mut().for_each(|it| {
-                            it.holder = if is_in_use { Holder::Block } else { NOWHERE }
-                        });
-                        self.visit(word);
-                    }
+            if node.is(Flag::MayBeTable)
+                && let Some(mut tables) = self.tables.take()
+            {
+                tables.each_word(reader, block, |word| {
+                    if is_huge { self.queue(word) } else { self.visit(word) }
                 })?;
-                self.control = control;
-            } else if thread_table::is_node(reader, block)? {
-                reader.each_word_of(block, |word| {
-                    let is_stale = matches!(self.target(word), Some(Target::Block(index, _))
-                        if self.is_inside_large(index, word));
-                    if !is_stale {
-                        self.visit(word);
-                    }
-                })?;
+                self.tables = Some(tables);
             } else if is_huge {
                 reader.each_word_of(block, |word| self.queue(word))?;
             } else {
@@ -251,16 +345,53 @@ impl<'a> Marker<'a> {
             if is_huge {
                 self.visit_queued();
             }
+            if self.unaligned.is_some() {
+                self.search_block(reader, index)?;
+            }
         }
-        Ok(())
+        if self.has_dropped { Err(Halt::NoMemory) } else { Ok(()) }
     }
-}
 
-/// Returns whether it was unmarked.
-fn mark_token(token: &mut TokenNode, is_doubtful: bool) -> bool {
-    let is_new = token.classification.class != LeakClass::Reachable;
-    if is_new {
-        (token.classification.class, token.is_doubtful) = (LeakClass::Reachable, is_doubtful);
+    /// Weighs the deep hits so far. Returns whether that marked anything.
+    pub fn weigh(&mut self, reader: &mut Reader) -> Result<bool, Halt> {
+        let (mut found, unmarked) = (MmapVec::default(), self.unmarked);
+        self.deep_hits.weigh(self.blocks, reader, self.mappings, &mut found)?;
+        found.iter().for_each(|&(node, evidence)| self.accept(node, evidence));
+        Ok(self.unmarked < unmarked)
     }
-    is_new
+
+    /// Looks for unaligned words in a block.
+    pub fn search_block(&mut self, reader: &mut Reader, index: usize) -> Result<(), Halt> {
+        let (mut block, mut before) = (self.blocks.nodes.extent(index), 0);
+        // A packed struct can end in the middle of a word.
+        (block.end, block.spare_bytes) = (block.end.next_multiple_of(size_of::<usize>()), 0);
+        reader.each_word_of(block, |word| {
+            self.search_between(std::mem::replace(&mut before, word), word, false);
+        })
+    }
+
+    /// Visits the unaligned words that start in `low` and end in `high`, the word after it.
+    #[inline(always)]
+    pub fn search_between(&mut self, low: usize, high: usize, is_on_a_stack: bool) {
+        if let Some(search) = self.unaligned {
+            search.each_likely(low, high, |word| self.visit_unaligned(word, is_on_a_stack));
+        }
+    }
+
+    #[inline(never)]
+    fn visit_unaligned(&mut self, word: usize, is_on_a_stack: bool) {
+        let (first_token, handles) = (self.blocks.nodes.len(), &self.blocks.handles);
+        let captured = handles.hits(word).find(|hit| hit.1.start == word);
+        if let Some((index, block)) = captured {
+            let hit = Hit { word, block, aim: Aim::Device };
+            self.accept(first_token + index, evidence::judge_unaligned(&hit, is_on_a_stack));
+        }
+        match self.blocks.target(word, self.last) {
+            Some(Target::Token(index)) => self.accept(first_token + index, Evidence::Sure),
+            Some(Target::Block(index, hit)) => {
+                self.accept(index, evidence::judge_unaligned(&hit, is_on_a_stack));
+            }
+            None => {}
+        }
+    }
 }

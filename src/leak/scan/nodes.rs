@@ -11,8 +11,9 @@ use std::ops::Range;
 pub const ADDRESS_BITS: usize = (1 << 48) - 1;
 /// The size in a node whose block has at least this many bytes.
 const LARGE: usize = u16::MAX as usize;
+/// `Lost` stands for any class of a block that is not reachable.
 const CLASSES: [LeakClass; 4] =
-    [LeakClass::Unjudged, LeakClass::Reachable, LeakClass::Lost, LeakClass::Indirect];
+    [LeakClass::Unjudged, LeakClass::Reachable, LeakClass::Lost, LeakClass::Lost];
 const CLASS_SHIFT: u32 = 20;
 
 /// Each is a bit of [`Node::facts`].
@@ -20,8 +21,8 @@ const CLASS_SHIFT: u32 = 20;
 pub enum Flag {
     /// A pointer to its very start has been seen.
     StartSeen = 22,
-    /// That pointer has also been counted as one past the end of the previous block.
-    StartLent,
+    /// It has another pointer too, so that one may be one past the end of the previous block.
+    StartSpare,
     /// It was reached only from memory that may be the allocator's own.
     Doubtful,
     /// It is sure to stay mapped and readable.

@@ -1,8 +1,10 @@
 //! Reading memory for a scan, without faulting and without touching pages that were never used.
 
 use super::Halt;
+use super::mappings::Mappings;
 use super::nodes::Extent;
 use crate::internal::MmapVec;
+use crate::sys::maps::Backing;
 use crate::sys::{self, Deadline, cpu, read_memory};
 use std::ops::Range;
 
@@ -25,6 +27,10 @@ pub struct Reader {
 /// A copy of some memory, made by the kernel.
 struct Window {
     copier: read_memory::Copier,
+    /// For the pages that `copier` fails on, such as those that the program has locked.
+    second_copier: Option<read_memory::Copier>,
+    /// Whether a page that is in memory could not be read.
+    has_missed_pages: bool,
     words: MmapVec<usize>,
     addresses: Range<usize>,
 }
@@ -40,15 +46,35 @@ impl Window {
         &self.words[(address - self.addresses.start) / WORD..self.addresses.len() / WORD]
     }
 
+    /// Fills the buffer from `address` to the end of its page, if that is in memory.
+    #[cold]
+    fn read_locked_page(&mut self, address: usize, pages: &read_memory::PageMap) {
+        if !pages.is_present(address) {
+            return;
+        }
+        if self.second_copier.is_none() {
+            self.second_copier = read_memory::Copier::without_waiting();
+        }
+        let rest = &mut self.words[..((address + 1).next_multiple_of(4096) - address) / WORD];
+        let count = self.second_copier.as_ref().map_or(0, |copier| copier.copy(address, rest));
+        self.addresses = address..address + WORD * count;
+        self.has_missed_pages |= count == 0;
+    }
+
     fn each_word(
         &mut self,
         range: Range<usize>,
         limit: usize,
+        pages: &read_memory::PageMap,
         visit: &mut impl FnMut(usize, usize),
     ) {
         let mut at = range.start;
         while at < range.end {
-            let words = self.from(at, limit);
+            if self.from(at, limit).is_empty() {
+                self.read_locked_page(at, pages);
+            }
+            let words =
+                &self.words[(at - self.addresses.start) / WORD..self.addresses.len() / WORD];
             let words = &words[..words.len().min((range.end - at) / WORD)];
             words.iter().enumerate().for_each(|(index, &word)| visit(at + index * WORD, word));
             // A page that cannot be read is passed over.
@@ -70,6 +96,8 @@ impl Reader {
         let words = MmapVec::filled(WINDOW_WORDS, || 0).ok_or(Halt::NoMemory)?;
         let window = Window {
             copier: read_memory::Copier::new().ok_or(Halt::NoProc)?,
+            second_copier: None,
+            has_missed_pages: false,
             words,
             addresses: 0..0,
         };
@@ -130,6 +158,7 @@ impl Reader {
         self.window.each_word(
             range.clone(),
             limit.clamp(range.end, range.end + AHEAD_BYTES),
+            &self.pages,
             &mut visit,
         );
         self.spend(range.len() / WORD)
@@ -148,11 +177,39 @@ impl Reader {
         pages.each_used(whole_words(range), shared, &mut |used| {
             used.clone().step_by(STEP_BYTES).all(|start| {
                 let end = used.end.min(start + STEP_BYTES);
-                window.each_word(start..end, end, &mut visit);
+                window.each_word(start..end, end, pages, &mut visit);
                 deadline.is_ahead()
             }) && deadline.is_ahead()
         });
         super::check_time(*deadline)
+    }
+
+    /// Like `each_word`, for memory of any kind but a device's. It commits no page.
+    pub fn each_word_in(
+        &mut self,
+        mappings: &Mappings,
+        range: Range<usize>,
+        mut visit: impl FnMut(usize, usize),
+    ) -> Result<(), Halt> {
+        for mapping in mappings.overlapping(range.clone()) {
+            let part = mapping.range.start.max(range.start)..mapping.range.end.min(range.end);
+            match mapping.backing {
+                Backing::Foreign => {}
+                Backing::SharedMemory | Backing::SharedFile | Backing::Ring => {
+                    self.each_used_word(part, true, &mut visit)?;
+                }
+                Backing::Anonymous | Backing::MainStack if mapping.readable => {
+                    self.each_word(part, mapping.range.end, &mut visit)?;
+                }
+                _ => self.each_used_word(part, false, &mut visit)?,
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether, since the last call, a page that is in memory could not be read.
+    pub fn take_missed_pages(&mut self) -> bool {
+        std::mem::take(&mut self.window.has_missed_pages)
     }
 
     /// Whether a file's page is in memory, so that reading it will not wait for the file system.
@@ -191,14 +248,26 @@ impl Reader {
         block: Extent,
         mut visit: impl FnMut(usize),
     ) -> Result<(), Halt> {
+        self.each_word_at(block, |_, word| visit(word))
+    }
+
+    /// Calls `visit` with the address and value of each word of a block.
+    #[inline]
+    pub fn each_word_at(
+        &mut self,
+        block: Extent,
+        mut visit: impl FnMut(usize, usize),
+    ) -> Result<(), Halt> {
         let range = whole_words(block.start..block.end + block.spare_bytes);
         // Any whole page may be a guard region, which faults but does not show in the mappings.
         let has_whole_page = block.start.next_multiple_of(4096) + 4096 <= block.end;
         if !(block.stays_mapped && self.may_load) || has_whole_page {
-            return self.each_word(range, 0, |_, word| visit(word));
+            return self.each_word(range, 0, visit);
         }
-        // SAFETY: a steady block is mapped and readable.
-        range.clone().step_by(WORD).for_each(|address| visit(unsafe { cpu::load_word(address) }));
+        for address in range.clone().step_by(WORD) {
+            // SAFETY: the block stays mapped and readable.
+            visit(address, unsafe { cpu::load_word(address) });
+        }
         self.spend(range.len() / WORD)
     }
 }

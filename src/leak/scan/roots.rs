@@ -2,54 +2,65 @@
 //! be dead.
 //!
 //! Starting from all memory and subtracting avoids false leaks: statics, thread-locals, stacks and
-//! C's memory are roots without having to be located.
+//! C's memory are roots without having to be located. A captured mapping is a block, so it is read
+//! only once it has been reached.
 
 use super::Halt;
-use super::allocators::{self, Survey, TreeKey};
-use super::block_index::{BlockIndex, MAX_TAGGED_OFFSET, Target};
+use super::allocators::{self, Survey};
+use super::block_index::{BlockIndex, Target};
 use super::constants::Constants;
+use super::deep_hits::Company;
 use super::edges::{Edges, Holder};
-use super::hash_tables;
+use super::evidence::{Memory, TREE_KEY_STEP};
+use super::hash_tables::Tables;
 use super::mappings::Mappings;
-use super::marker::{Marker, Source};
+use super::marker::{Keeper, Marker};
 use super::nodes::Flag;
 use super::ranges::RangeSet;
-use super::reader::{LARGE_BYTES, Reader};
-use super::stacks::{ThreadInfo, dead_stacks, side_stack_of};
+use super::reader::{LARGE_BYTES, Reader, WORD};
+use super::stacks::{self, ThreadInfo, side_stack_of};
 use crate::internal::regions::{self, REGION_BYTES};
 use crate::internal::{ArenaKind, MmapVec};
-use crate::ledger::system_code::{self, Owner};
 use crate::ledger::{aggregate, dirty_lines};
 use crate::sys::maps::{Backing, Mapping};
 use crate::sys::stop::Stopped;
+use crate::sys::{self, signal_mask};
 use std::ops::Range;
 
 pub struct Roots<'a> {
     pub marker: Marker<'a>,
-    reader: &'a mut Reader,
-    mappings: &'a Mappings,
+    pub(super) reader: &'a mut Reader,
+    pub(super) mappings: &'a Mappings,
+    pub(super) survey: &'a Survey,
     /// Dead stacks, large blocks, jemalloc's metadata and the tracker's tables.
     excluded: RangeSet,
+    /// The memory of captured blocks, which counts only once its block is reached.
+    pub(super) held: RangeSet,
     /// The drivers' data and mappings.
-    drivers: RangeSet,
+    pub(super) drivers: RangeSet,
     constants: Constants,
     /// Whether to look out for the bookkeeping of allocators other than glibc's.
     has_other_allocator: bool,
-    /// Words that may be in jemalloc's cache, with each one's address and target.
-    suspects: MmapVec<(usize, TreeKey, Target)>,
+    /// Words that may be in jemalloc's cache, with each one's address.
+    possible_keys: MmapVec<(usize, usize)>,
+    /// All that has been read, but for the drivers' memory.
+    pub(super) scanned: MmapVec<Range<usize>>,
+    /// The memory of reached blocks that is slow to read, and so waits until it could matter.
+    pub(super) put_off: MmapVec<Range<usize>>,
 }
 
 impl<'a> Roots<'a> {
     pub fn new(
         blocks: &'a mut BlockIndex,
         reader: &'a mut Reader,
-        mappings: &'a Mappings,
+        (mappings, survey): (&'a Mappings, &'a Survey),
         stopped: &Stopped<'_>,
         around: &ThreadInfo<'_>,
         edges: Option<Edges>,
     ) -> Result<Self, Halt> {
         distrust_unreadable(blocks, mappings);
-        let mut excluded = dead_stacks(reader, stopped, around, mappings).ok_or(Halt::NoMemory)?;
+        let mut excluded =
+            stacks::dead_stacks(reader, stopped, around, mappings).ok_or(Halt::NoMemory)?;
         let all_blocks = blocks.nodes.iter().map(|&node| blocks.nodes.range_of(node));
         let large = all_blocks.filter(|block| block.len() >= LARGE_BYTES);
         let mut rest =
@@ -58,71 +69,181 @@ impl<'a> Roots<'a> {
         if around.has_other_allocator {
             allocators::add_base_blocks(reader, mappings, &mut excluded)?;
         }
-        let drivers = memory_of_drivers(blocks, mappings).ok_or(Halt::NoMemory)?;
+        let (mut held, mut drivers) = (MmapVec::default(), MmapVec::default());
+        for (head, addresses) in blocks.tokens.memory() {
+            // What a forked child has inherited is a root like any other memory.
+            let list = match blocks.tokens[*head].is_drivers {
+                true => &mut drivers,
+                false if blocks.is_reached(blocks.nodes.len() + head) => continue,
+                false => &mut held,
+            };
+            list.push(addresses.clone()).ok_or(Halt::NoMemory)?;
+        }
+        around.drivers.iter().try_for_each(|it| drivers.push(it.clone())).ok_or(Halt::NoMemory)?;
+        let mut marker = Marker::new(blocks, mappings, around.has_other_allocator, edges)?;
+        if stopped.threads().filter(Option::is_none).count() == stopped.sleepers().count() {
+            marker.tables = Some(tables_in_hand(marker.blocks, reader, mappings, stopped, around)?);
+        }
         Ok(Self {
-            drivers,
             constants: Constants::find(reader, mappings)?,
-            marker: Marker::new(blocks, edges)?,
+            marker,
             reader,
             mappings,
+            survey,
             excluded: RangeSet::from_unsorted(excluded),
+            held: RangeSet::from_unsorted(held),
+            drivers: RangeSet::from_unsorted(drivers),
             has_other_allocator: around.has_other_allocator,
-            suspects: MmapVec::default(),
+            possible_keys: MmapVec::default(),
+            scanned: MmapVec::default(),
+            put_off: MmapVec::default(),
         })
     }
 
     /// Marks what the program can reach.
-    pub fn mark(
+    pub fn mark(&mut self, stopped: &Stopped<'_>, around: &ThreadInfo<'_>) -> Result<(), Halt> {
+        self.mark_from_registers(stopped, around)?;
+        // Modules' data and the main stack come first: they often reach every block.
+        let is_likely =
+            |it: &Mapping| matches!(it.backing, Backing::PrivateFile | Backing::MainStack);
+        self.scan_roots(is_likely)?;
+        let has_other_allocator = self.has_other_allocator;
+        self.scan_roots(|it| {
+            !is_likely(it) && !(has_other_allocator && allocators::may_be_arena(it))
+        })
+    }
+
+    fn mark_from_registers(
         &mut self,
         stopped: &Stopped<'_>,
         around: &ThreadInfo<'_>,
-        survey: &Survey,
     ) -> Result<(), Halt> {
+        let Self { marker, reader, .. } = self;
+        // The kernel may have the only pointer to a signal stack.
         if let Some(caller) = around.caller {
-            self.marker.set_holder(Holder::Address(caller.stack_pointer));
-            let words = caller.registers.into_iter().chain([caller.stack_pointer]);
-            words.for_each(|word| self.marker.visit(word));
+            marker.set_holder(Holder::Address(caller.stack_pointer));
+            let others = [caller.stack_pointer, signal_mask::signal_stack().start];
+            caller.registers.into_iter().chain(others).for_each(|word| marker.visit(word));
         }
-        let in_program = stopped.threads().flatten().filter(|it| side_stack_of(it).is_none());
-        for context in in_program {
-            self.marker.set_holder(Holder::Address(context.stack_low()));
-            for saved in context.registers() {
-                self.reader.each_word(saved, 0, |_, word| self.marker.visit(word))?;
-            }
-        }
-        let drivers = std::mem::take(&mut self.drivers);
-        // Modules' data and the main stack come first: they often reach every block.
-        for is_likely in [true, false] {
-            let is_due = |mapping: &&Mapping| {
-                is_likely == matches!(mapping.backing, Backing::PrivateFile | Backing::MainStack)
-            };
-            for mapping in self.mappings.iter().filter(is_due).filter(|it| may_hold_roots(it)) {
-                for gap in survey.owned.gaps_in(mapping.range.clone()) {
-                    drivers.gaps_in(gap).try_for_each(|part| self.scan(part))?;
+        for context in stopped.threads().flatten() {
+            let low = stacks::low_of(&context, reader);
+            marker.set_holder(Holder::Address(low));
+            [low, context.signal_stack().start].into_iter().for_each(|word| marker.visit(word));
+            if side_stack_of(&context).is_none() {
+                for saved in context.registers() {
+                    reader.each_word(saved, 0, |_, word| marker.visit(word))?;
                 }
             }
         }
-        self.drivers = drivers;
-        self.marker.follow(self.reader)
+        for [_, stack_pointer, _] in stopped.sleepers() {
+            marker.set_holder(Holder::Address(stack_pointer));
+            marker.visit(stack_pointer);
+        }
+        Ok(())
     }
 
-    /// Marks what is reached only from drivers, or from blocks of `malloc` that were not captured.
-    pub fn mark_from_drivers(&mut self, survey: &Survey) -> Result<(), Halt> {
+    /// Marks from the mappings that are `chosen` and can be read cheaply.
+    fn scan_roots(&mut self, chosen: impl Fn(&Mapping) -> bool) -> Result<(), Halt> {
+        for mapping in self.mappings.iter().filter(|it| may_hold_roots(it) && chosen(it)) {
+            self.scan_unclaimed(mapping)?;
+        }
+        self.settle()
+    }
+
+    /// Marks from the parts of a mapping that are not an allocator's, a driver's or a captured block.
+    pub(super) fn scan_unclaimed(&mut self, mapping: &Mapping) -> Result<(), Halt> {
+        let drivers = std::mem::take(&mut self.drivers);
+        for gap in self.survey.owned.gaps_in(mapping.range.clone()) {
+            drivers.gaps_in(gap).try_for_each(|part| self.scan_unheld(part))?;
+        }
+        self.drivers = drivers;
+        Ok(())
+    }
+
+    fn scan_unheld(&mut self, range: Range<usize>) -> Result<(), Halt> {
+        let held = std::mem::take(&mut self.held);
+        held.gaps_in(range).try_for_each(|part| self.scan(part))?;
+        self.held = held;
+        Ok(())
+    }
+
+    /// Marks what is reached only from memory that has no records: blocks of `malloc` that were not
+    /// captured, and mappings that may be an allocator's. Returns the bytes of that.
+    pub fn mark_from_untracked(&mut self) -> Result<u64, Halt> {
+        let before = self.marker.marked_bytes;
+        if self.has_other_allocator {
+            self.scan_roots(allocators::may_be_arena)?;
+        }
         // With `malloc` captured, the only such blocks are drivers' stores of device memory.
         let is_captured = aggregate::knows_c_blocks();
-        self.marker.source = if is_captured { Source::Driver } else { Source::UnknownC };
-        survey.c_blocks.iter().try_for_each(|block| self.scan(block.clone()))?;
+        self.marker.keeper = if is_captured { Keeper::Driver } else { Keeper::UnknownC };
+        self.survey.c_blocks.iter().try_for_each(|block| self.scan_unheld(block.clone()))?;
+        self.settle()?;
+        Ok(self.marker.marked_bytes - before)
+    }
+
+    /// Marks what is reached only from drivers.
+    pub fn mark_from_drivers(&mut self) -> Result<(), Halt> {
         self.marker.add_drivers_blocks();
-        std::mem::take(&mut self.drivers).iter().try_for_each(|range| self.scan_mapped(range))?;
-        self.marker.follow(self.reader)
+        let drivers = std::mem::take(&mut self.drivers);
+        drivers.iter().try_for_each(|range| self.scan_mapped(range))?;
+        self.drivers = drivers;
+        self.settle()?;
+        self.marker.keeper = Keeper::Program;
+        Ok(())
+    }
+
+    /// Marks what is reached only by a pointer that may be one past its end, but is also the start of
+    /// another block. Returns the bytes of that.
+    pub fn mark_from_spare_pointers(&mut self) -> Result<u64, Halt> {
+        let before = self.marker.marked_bytes;
+        self.marker.start_lending();
+        self.settle()?;
+        Ok(self.marker.marked_bytes - before)
     }
 
     /// Marks, as doubtful, what is reached only from memory that may be the allocator's own.
-    pub fn mark_doubtful(&mut self, survey: &Survey) -> Result<(), Halt> {
-        (self.marker.is_doubtful, self.marker.source) = (true, Source::Program);
+    pub fn mark_doubtful(&mut self) -> Result<(), Halt> {
+        self.marker.is_doubtful = true;
         // An allocator that was stopped in mid-change may give a range that is not all mapped.
-        survey.doubtful.iter().try_for_each(|range| self.scan_mapped(range))?;
-        self.marker.follow(self.reader)
+        self.survey.doubtful.iter().try_for_each(|range| self.scan_mapped(range))?;
+        self.settle()
+    }
+
+    /// Marks until nothing more follows from what has been read.
+    pub(super) fn settle(&mut self) -> Result<(), Halt> {
+        loop {
+            self.marker.follow(self.reader)?;
+            if let Some(token) = self.marker.pending_tokens.pop() {
+                self.scan_memory_of(token)?;
+            } else if !self.marker.weigh(self.reader)? {
+                return Ok(());
+            }
+        }
+    }
+
+    fn scan_memory_of(&mut self, token: usize) -> Result<(), Halt> {
+        let (mappings, survey) = (self.mappings, self.survey);
+        let is_mapping = self.marker.blocks.tokens[token].is_mapping;
+        for index in self.marker.blocks.tokens.memory_of(token) {
+            let memory = self.marker.blocks.tokens.memory()[index].1.clone();
+            for mapping in mappings.overlapping(memory.clone()) {
+                let part = mapping.range.start.max(memory.start)..mapping.range.end.min(memory.end);
+                if !may_hold_roots(mapping) {
+                    let may_hold_pointers =
+                        mapping.writable && (mapping.backing == Backing::SharedFile || !is_mapping);
+                    if may_hold_pointers {
+                        self.put_off.push(part).ok_or(Halt::NoMemory)?;
+                    }
+                } else if is_mapping {
+                    // The program may have given the mapping to its allocator.
+                    survey.owned.gaps_in(part).try_for_each(|gap| self.scan(gap))?;
+                } else {
+                    self.scan(part)?;
+                }
+            }
+        }
+        Ok(())
     }
 
     fn scan_mapped(&mut self, range: &Range<usize>) -> Result<(), Halt> {
@@ -132,92 +253,111 @@ impl<'a> Roots<'a> {
         })
     }
 
-    fn scan(&mut self, range: Range<usize>) -> Result<(), Halt> {
-        let Self { marker, reader, suspects, mappings, constants, .. } = self;
-        let mapping = mappings.at(range.start).filter(|_| !marker.is_done());
-        let Some(mapping) = mapping else { return Ok(()) };
-        for part in self.excluded.gaps_in(range) {
-            let visit = |source: usize, word: usize| {
-                marker.set_holder(Holder::Address(source));
-                // Reports have copies of device addresses, and the symbol cache is dense data.
-                if marker.may_be_handle(word)
-                    && !marker.blocks.is_in_a_block(source)
-                    && !regions::owns(source)
-                {
-                    marker.mark_handle(word);
-                }
-                match marker.target(word) {
-                    None => {}
-                    // The scan's own vectors may have reused addresses since the mappings were read.
-                    Some(_) if marker.blocks.is_in_a_block(source) || is_table(source) => {}
-                    Some(target @ Target::Token(_)) => marker.mark(target),
-                    Some(target @ Target::Block(index, address)) => {
-                        let block = marker.blocks.nodes.range(index);
-                        let is_noise = regions::owns(source) && is_left_by_a_report(word, address, &block)
-                        // A free list's link to the block after this one.
-                        || marker.is_doubtful && address == block.end
-                        || word != block.start && constants.has(word, source, mapping);
-                        let suspect =
-                            TreeKey::suspect(address, block).filter(|_| self.has_other_allocator);
-                        if !is_noise
-                            && suspect.and_then(|it| suspects.push((source, it, target))).is_none()
-                        {
-                            marker.mark(target);
-                        }
-                    }
-                }
-            };
-            match mapping.backing {
-                Backing::SharedMemory => reader.each_used_word(part, true, visit)?,
-                Backing::PrivateFile => reader.each_used_word(part, false, visit)?,
-                _ => reader.each_word(part, mapping.range.end, visit)?,
-            }
+    /// Marks from a range that lies in one mapping.
+    pub(super) fn scan(&mut self, range: Range<usize>) -> Result<(), Halt> {
+        let Self { marker, reader, possible_keys, mappings, constants, .. } = self;
+        let Some(mapping) = mappings.at(range.start) else { return Ok(()) };
+        if marker.is_done() {
+            return Ok(());
         }
-        while let Some((source, suspect, target)) = suspects.pop() {
-            reader.spend(0)?;
-            if !suspect.is_in_cache(source, reader, marker.blocks, mappings) {
+        let usual = if marker.is_doubtful {
+            Memory::Doubtful
+        } else if mapping.backing == Backing::MainStack
+            || [range.start, range.end - 1].iter().any(|&it| sys::offset_in_program(it).is_some())
+        {
+            Memory::Program
+        } else {
+            Memory::Other
+        };
+        for part in self.excluded.gaps_in(range) {
+            if marker.keeper != Keeper::Driver {
+                self.scanned.push(part.clone()).ok_or(Halt::NoMemory)?;
+            }
+            marker.company = Company::Addresses(part.start, part.end);
+            let visit = |source: usize, word: usize| {
+                // The scan's own vectors may have reused addresses since the mappings were read.
+                if !marker.may_hit(word) || marker.blocks.is_in_a_block(source) || is_table(source)
+                {
+                    return;
+                }
+                let may_be_key = self.has_other_allocator && word.is_multiple_of(TREE_KEY_STEP);
+                if may_be_key && possible_keys.push((source, word)).is_some() {
+                    return;
+                }
+                marker.memory = if regions::owns(source) {
+                    Memory::Report
+                } else if constants.has(word, source, mapping) {
+                    Memory::Constants
+                } else {
+                    usual
+                };
                 marker.set_holder(Holder::Address(source));
-                marker.mark(target);
+                marker.visit(word);
+            };
+            if mapping.backing == Backing::Foreign {
+                reader.each_used_word(part, true, visit)?;
+            } else {
+                reader.each_word_in(mappings, part, visit)?;
+            }
+            while let Some((source, word)) = possible_keys.pop() {
+                reader.spend(0)?;
+                if !allocators::is_cached_key(source, reader, marker.blocks, mappings) {
+                    let is_constant = constants.has(word, source, mapping);
+                    marker.memory = if is_constant { Memory::Constants } else { usual };
+                    marker.set_holder(Holder::Address(source));
+                    marker.visit(word);
+                }
             }
         }
         marker.follow(reader)
     }
 }
 
-/// For a word in the tracker's arena. Names are dense data, some of which looks like tagged pointers.
-/// A report also leaves addresses of stacks and mappings, where a large block may lie later.
-fn is_left_by_a_report(word: usize, address: usize, block: &Range<usize>) -> bool {
-    // The program may reuse a report's vector, so the pointers of its usual types still count.
-    let is_usual = || {
-        address - block.start <= MAX_TAGGED_OFFSET
-            || hash_tables::is_control_address(block.clone(), address)
+/// Finds the hash tables that threads may be changing.
+fn tables_in_hand(
+    blocks: &BlockIndex,
+    reader: &mut Reader,
+    mappings: &Mappings,
+    stopped: &Stopped<'_>,
+    around: &ThreadInfo<'_>,
+) -> Result<Tables, Halt> {
+    /// The frames of a table's own code, and those of a drop that it calls, take less than these.
+    const CHANGE_BYTES: usize = 2 << 10;
+    const DROP_BYTES: usize = 32 << 10;
+    let (mut tables, mut fits) = (Tables::default(), true);
+    let mut add = |word: usize, runs: bool| {
+        if let Some(Target::Block(_, hit)) = blocks.target(word, 0) {
+            fits &= tables.add_in_hand(hit.block.clone(), hit.address(), runs).is_some();
+        }
     };
-    word != address || block.len() >= LARGE_BYTES && !is_usual()
+    let mut stacks = MmapVec::default();
+    for context in stopped.threads().flatten() {
+        let runs = !context.is_in_system_call();
+        for saved in context.registers() {
+            reader.each_word(saved, 0, |_, word| add(word, runs))?;
+        }
+        stacks.push((stacks::low_of(&context, reader), runs)).ok_or(Halt::NoMemory)?;
+    }
+    if let Some(caller) = around.caller {
+        caller.registers.into_iter().for_each(|word| add(word, false));
+        stacks.push((caller.stack_pointer, false)).ok_or(Halt::NoMemory)?;
+    }
+    for &(low, runs) in stacks.iter() {
+        let end = mappings.at(low).map_or(low, |stack| stack.range.end.min(low + DROP_BYTES));
+        reader.each_word(low - low % WORD..end, 0, |address, word| {
+            add(word, runs && address < low + CHANGE_BYTES);
+        })?;
+    }
+    tables.finish();
+    if fits { Ok(tables) } else { Err(Halt::NoMemory) }
 }
 
-/// The data of the drivers that are still loaded, and the mappings that they made.
-fn memory_of_drivers(blocks: &BlockIndex, mappings: &Mappings) -> Option<RangeSet> {
-    let is_loaded = |module: &&Range<usize>| {
-        mappings
-            .at(module.start)
-            .is_some_and(|it| it.backing == Backing::PrivateFile && it.range.start == module.start)
-    };
-    let modules =
-        system_code::ranges().filter(|it| it.1 == Owner::Driver).map(|it| &it.0).filter(is_loaded);
-    let mapped = blocks.tokens.iter().filter(|token| token.is_drivers);
-    let mut ranges = MmapVec::default();
-    modules
-        .cloned()
-        .chain(mapped.map(|it| it.addresses.start as usize..it.addresses.end as usize))
-        .try_for_each(|range| ranges.push(range))?;
-    Some(RangeSet::from_unsorted(ranges))
-}
-
-/// Of a file, only pages that the process wrote are read. They may have been made read-only since.
-fn may_hold_roots(mapping: &Mapping) -> bool {
+/// Whether a mapping is read in every scan. Of a file, only pages that the process wrote are read. They
+/// may have been made read-only since.
+pub(super) fn may_hold_roots(mapping: &Mapping) -> bool {
     let is_code =
         mapping.backing == Backing::PrivateFile && mapping.executable && !mapping.writable;
-    mapping.backing != Backing::Foreign
+    !matches!(mapping.backing, Backing::Foreign | Backing::SharedFile | Backing::Ring)
         && mapping.may_be_written
         && (mapping.readable || mapping.writable)
         && !is_code

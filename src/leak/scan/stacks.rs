@@ -11,6 +11,9 @@ use crate::sys::maps::Backing;
 use crate::sys::stop::{Context, Stopped};
 use std::ops::Range;
 
+/// A leaf function may use this much below the stack pointer.
+const RED_ZONE_BYTES: usize = 128;
+
 /// Information gathered before threads are stopped.
 pub struct ThreadInfo<'a> {
     pub threads: &'a threads::Frozen,
@@ -19,10 +22,18 @@ pub struct ThreadInfo<'a> {
     /// The scanning thread's own stack.
     pub thread_stack: Range<usize>,
     pub caller: Option<Caller>,
+    /// Where the drivers that are loaded lie.
+    pub drivers: &'a [Range<usize>],
 }
 
 pub fn side_stack_of(context: &Context<'_>) -> Option<Range<usize>> {
     sys::side_stacks().find(|stack| stack.contains(&context.stack_low()))
+}
+
+/// The lowest address in use on the thread's own stack.
+pub fn low_of(context: &Context<'_>, reader: &mut Reader) -> usize {
+    let left_at = side_stack_of(context).and_then(|side| reader.word(side.end - WORD, side.end));
+    left_at.unwrap_or(context.stack_low())
 }
 
 /// What lies below each live thread's stack pointer, and the stacks of ended threads.
@@ -43,23 +54,36 @@ pub fn dead_stacks(
 
     let (mut dead, mut lows) = (MmapVec::default(), MmapVec::default());
     sys::side_stacks().try_for_each(|stack| dead.push(stack))?;
+    // A signal stack may be a local array. The frames that the signal interrupted then lie below it.
+    let mut add_low = |low: usize, signal_stack: Range<usize>| {
+        if signal_stack.contains(&low) {
+            dead.push(signal_stack.start..low)
+        } else {
+            lows.push(low)
+        }
+    };
+    let mut idle_signal_stacks = MmapVec::default();
     if let Some(caller) = around.caller {
-        lows.push(caller.stack_pointer)?;
+        let signal_stack = sys::signal_mask::signal_stack();
+        add_low(caller.stack_pointer, signal_stack.clone())?;
         // Earlier scans by other threads left this thread's registers on its signal stack.
-        sys::signal_mask::idle_signal_stack(caller.stack_pointer)
-            .into_iter()
-            .try_for_each(|stack| dead.push(stack))?;
+        if !signal_stack.contains(&caller.stack_pointer) {
+            idle_signal_stacks.push(signal_stack)?;
+        }
     }
     for context in stopped.threads().flatten() {
-        let left_at =
-            side_stack_of(&context).and_then(|side| reader.word(side.end - WORD, side.end));
-        lows.push(left_at.unwrap_or(context.stack_low()))?;
+        let low = low_of(&context, reader);
+        add_low(low, context.signal_stack())?;
         // std unmaps the main thread's signal stack when any thread exits the process.
-        let is_main = mappings
-            .at(left_at.unwrap_or(context.stack_low()))
-            .is_none_or(|it| it.backing == Backing::MainStack);
-        context.idle_signal_stack(is_main).into_iter().try_for_each(|stack| dead.push(stack))?;
+        let is_main = mappings.at(low).is_none_or(|it| it.backing == Backing::MainStack);
+        if let Some(idle) = context.idle_signal_stack(is_main).filter(|it| !it.contains(&low)) {
+            idle_signal_stacks.push(idle)?;
+        }
     }
+    stopped
+        .sleepers()
+        .try_for_each(|[_, stack_pointer, _]| add_low(stack_pointer - RED_ZONE_BYTES, 0..0))?;
+    idle_signal_stacks.iter().try_for_each(|stack| dead.push(stack.clone()))?;
     lows.sort_unstable();
     // Take the lowest stack pointer, in case one thread runs on memory inside another's stack.
     let low_in = |stack: &Range<usize>| {

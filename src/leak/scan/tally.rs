@@ -29,7 +29,7 @@ impl Tallies {
     }
 
     pub fn add(&mut self, site: SiteId, classification: Classification, size: u64) {
-        let Classification { class, root_site, holder_site, in_cycle } = classification;
+        let Classification { class, root_site, holder_site, in_cycle, .. } = classification;
         let sites =
             u64::from(site.0) << 40 | u64::from(root_site.0) << 20 | u64::from(holder_site.0);
         let hash = mix(sites << 4 | (class as u64) << 1 | u64::from(in_cycle));

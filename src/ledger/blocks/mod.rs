@@ -33,6 +33,8 @@ const SEARCHED_BUFFERS: usize = 8;
 const CLAIMS: usize = 1 << 18;
 /// The most blocks that are flushed at once: a page of glibc's smallest.
 const MAX_RUN: usize = 128;
+/// The stack in which a flush leaves the addresses of blocks.
+const FLUSH_FRAME_BYTES: usize = 768;
 /// After this many frees of neighbours, the next ones are expected.
 const MIN_STREAK: usize = 8;
 
@@ -52,8 +54,13 @@ static VISITORS: AtomicU16 = AtomicU16::new(0);
 
 /// Each 256 KiB address range maps to one shard, so that a thread touches few shards.
 #[inline(always)]
+fn shard_of(address: usize) -> usize {
+    ((address as u64 >> 18).wrapping_mul(SPREAD) >> 56) as usize
+}
+
+#[inline(always)]
 fn lock_shard(address: usize) -> Shard<'static, Page> {
-    PAGES.lock(((address as u64 >> 18).wrapping_mul(SPREAD) >> 56) as usize)
+    PAGES.lock(shard_of(address))
 }
 
 /// The page number, inverted so that it never looks like a pointer, and the offset in the page.
@@ -74,23 +81,33 @@ pub fn new_buffer() -> Option<&'static Buffer> {
     Some(row.get_or_init(|| buffer))
 }
 
-/// Records a new block. `buffer` is the calling thread's.
+/// Records a new block. `buffer` is the calling thread's. If that still has a record of this address,
+/// whose block must have been freed unseen, it is taken out and given to `on_stale`.
 #[inline(always)]
-pub fn insert(buffer: &Buffer, address: usize, record: Record) {
+pub fn insert(buffer: &Buffer, address: usize, record: Record, on_stale: fn(Record)) {
     let slot = buffer.slot(address);
     if buffer.may_fill(slot) {
         slot.fill(address, record);
     } else {
         rarely();
-        insert_slowly(buffer, address, record.0[0], record.0[1]);
+        insert_slowly(buffer, address, record.0[0], record.0[1], on_stale);
+        internal::wipe_dead_frames::<FLUSH_FRAME_BYTES>();
     }
 }
 
 /// The record comes as two words, so that it is passed in registers.
 #[inline(never)]
-fn insert_slowly(buffer: &Buffer, address: usize, first: u64, second: u64) {
-    if let Some(older) = buffer.slot(address).address() {
-        flush(buffer, older);
+fn insert_slowly(buffer: &Buffer, address: usize, first: u64, second: u64, on_stale: fn(Record)) {
+    match buffer.slot(address).address() {
+        Some(older) if older == address => {
+            let stale = {
+                let _shard = lock_shard(address);
+                take_from(buffer, address)
+            };
+            stale.into_iter().for_each(on_stale);
+        }
+        Some(older) => flush(buffer, older),
+        None => {}
     }
     if !try_fill(buffer, address, Record([first, second])) {
         insert_in_map(address, Record([first, second]));
@@ -138,7 +155,12 @@ fn flush(buffer: &Buffer, address: usize) {
 
 /// Moves every block of the calling thread's buffer to the map.
 pub fn flush_all(buffer: &Buffer) {
-    buffer.iter().for_each(|(address, _)| flush(buffer, address));
+    #[inline(never)]
+    fn flush_each(buffer: &Buffer) {
+        buffer.iter().for_each(|(address, _)| flush(buffer, address));
+    }
+    flush_each(buffer);
+    internal::wipe_dead_frames::<{ 2 * FLUSH_FRAME_BYTES }>();
 }
 
 #[inline(never)]
@@ -284,6 +306,41 @@ impl Frozen {
 
     pub fn count(&self) -> usize {
         self.0.iter().flat_map(Shard::iter).map(|(_, page)| page.len()).sum()
+    }
+
+    /// Takes out the records of `address`, or all but the newest. Every thread must be stopped.
+    pub fn remove_at(
+        &mut self,
+        address: usize,
+        keeps_newest: bool,
+        mut removed: impl FnMut(Record),
+    ) {
+        let (key, offset) = split(address);
+        let buffers = || BUFFERS.iter().filter_map(|(_, buffer)| buffer.get());
+        let holders = || buffers().filter(|buffer| buffer.slot(address).holds(address));
+        let now_ms = crate::sys::coarse_ms();
+        let age = |record: Record| now_ms.wrapping_sub(record.born_ms());
+        // A buffered record that is kept stays in its slot, since its thread may be about to take it.
+        let mut kept_buffer = holders().min_by_key(|buffer| age(buffer.slot(address).record()));
+        let mut kept_age = kept_buffer.map(|buffer| age(buffer.slot(address).record()));
+        if let Some(page) = self.0[shard_of(address) % SHARDS].get(key) {
+            let mut kept = None;
+            while let Some(record) = page.take(offset) {
+                if keeps_newest && kept_age.is_none_or(|kept_age| age(record) < kept_age) {
+                    (kept_age, kept_buffer) = (Some(age(record)), None);
+                    kept.replace(record).into_iter().for_each(&mut removed);
+                } else {
+                    removed(record);
+                }
+            }
+            // The page has room for it, so nothing is allocated.
+            kept.and_then(|record| page.add(&[offset], |_| record));
+        }
+        for buffer in holders() {
+            if !(keeps_newest && kept_buffer.is_some_and(|kept| std::ptr::eq(kept, buffer))) {
+                removed(release(buffer, address));
+            }
+        }
     }
 
     /// Calls `visit` on each page of the map, in address order. Takes no allocator lock.

@@ -6,7 +6,7 @@
 
 const BUCKETS: usize = 8;
 /// With fewer readings than these, noise is too often mistaken for growth.
-const MIN_READINGS: u64 = 5;
+pub const MIN_READINGS: u64 = 5;
 const MIN_NOISY_READINGS: u64 = 12;
 const MIN_RISES: u64 = 3;
 

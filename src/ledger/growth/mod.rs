@@ -186,6 +186,7 @@ pub struct Findings {
     pub sites: Vec<Growth>,
     pub domains: Vec<DomainGrowth>,
     pub is_by_interval: bool,
+    pub has_enough_readings: bool,
     pub readings: Vec<Reading>,
 }
 
@@ -229,6 +230,7 @@ pub fn findings() -> Findings {
     }
     Findings {
         is_by_interval: readings.intervals > 0,
+        has_enough_readings: readings.count >= history::MIN_READINGS,
         readings: readings.log.readings.clone(),
         ..found
     }

@@ -11,11 +11,22 @@ use crate::report::{EventKind, Failure, Holder};
 
 const MAX_HOLDERS: usize = 32;
 
+/// What is known of how the program goes on after a failed allocation.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Outcome {
+    WillRetry,
+    Final,
+    /// The call was captured. A framework may empty its cache and ask again.
+    #[cfg_attr(not(can_capture), expect(dead_code))]
+    Unknown,
+}
+
 impl HookBlocks {
-    /// Counts a failed allocation, and captures the domain's state at the first with `is_final`.
+    /// Counts a failed allocation. It keeps the domain's state at the first that is final, or else at
+    /// the latest whose outcome is unknown.
     ///
     /// Only one `HookBlocks` is locked at a time, so the capture is not atomic across domains.
-    pub fn fail(domain: &DomainState, wanted: &Block, is_final: bool) {
+    pub fn fail(domain: &DomainState, wanted: &Block, outcome: Outcome) {
         let Some(hooked) = super::ensure(domain) else { return };
         logs::event(
             EventKind::Failure,
@@ -25,15 +36,28 @@ impl HookBlocks {
             wanted.site,
             wanted.thread_tag,
         );
-        let is_first = {
+        let is_wanted = {
             let totals = &mut hooked.lock().totals;
             totals.failures += 1;
-            totals.first_failure.is_none()
+            outcome != Outcome::WillRetry && !totals.has_final_failure
         };
-        if is_final && is_first {
-            let failure = describe(domain, wanted);
-            hooked.lock().totals.first_failure.get_or_insert(failure);
+        if !is_wanted {
+            return;
         }
+        let failure = describe(domain, wanted);
+        let totals = &mut hooked.lock().totals;
+        if !totals.has_final_failure {
+            totals.first_failure = Some(failure);
+            totals.has_final_failure = outcome == Outcome::Final;
+            totals.may_be_retried = outcome == Outcome::Unknown;
+        }
+    }
+
+    /// For the first allocation after a captured failure. If it is as large, the program has recovered.
+    #[cold]
+    pub(super) fn settle_failure(&mut self, size: u64) {
+        self.totals.may_be_retried = false;
+        self.totals.first_failure.take_if(|failure| size >= failure.size_bytes);
     }
 
     /// Sums the blocks by site into `holders`, keeping the size and label of each site's largest.

@@ -11,6 +11,7 @@ pub mod token_value;
 #[cfg(can_capture)]
 pub use block::Captured;
 pub use block::{Block, BlockId, Flags, MAX_BYTES};
+pub use failure::Outcome;
 
 use super::domains::{self, DomainState, Rollup};
 use super::ids::{ScopeId, SiteId, ThreadTag};
@@ -18,11 +19,12 @@ use super::stats::histogram::{Extremes, Histogram};
 use super::stats::peak_meter::{Change, ErrorBound};
 use super::stats::site_stats::Weight;
 use super::stats::time_series::TimeSeries;
+use super::threads::local_heap;
 use super::{logs, scopes, sites};
 use crate::hash::Map;
 use crate::internal::{Table, allowance};
 use crate::report::{DriverFigures, EventKind, Failure, Key, Kind, Misuse};
-use crate::sync::{LockVisitor, SpinLock};
+use crate::sync::{Count, LockVisitor, SpinLock};
 use crate::sys;
 use once_cell::race::OnceBox;
 
@@ -39,6 +41,22 @@ pub struct Extent {
 pub struct Caller {
     pub thread_tag: ThreadTag,
     pub error_bound: ErrorBound,
+}
+
+impl Caller {
+    /// For a change that the tracker makes by itself.
+    pub fn of_no_thread() -> Self {
+        Self {
+            thread_tag: ThreadTag::default(),
+            error_bound: local_heap::error_bound(false, false),
+        }
+    }
+}
+
+/// A serial number for a captured block. The top bit keeps these apart from those of tokens.
+pub fn next_captured_serial() -> u64 {
+    static LAST: Count = Count::new(0);
+    LAST.add_shared(1) as u64 | 1 << 63
 }
 
 /// An exact current value and its peak.
@@ -77,6 +95,9 @@ pub struct Totals {
     pub size_range: Extremes,
     /// Its site ids are the ledger's, not a report's.
     pub first_failure: Option<Failure>,
+    has_final_failure: bool,
+    /// Whether that failure was captured, and nothing has been allocated since.
+    may_be_retried: bool,
 }
 
 #[derive(Default)]
@@ -202,7 +223,6 @@ impl HookBlocks {
     }
 
     /// Makes a captured block's bytes from `offset` on a block of their own. No bytes move.
-    #[cfg(can_capture)]
     pub fn split(&mut self, domain: &DomainState, serial: u64, offset: u64, new_serial: u64) {
         let Some(head) = self.blocks.get_mut(&BlockId::Token(serial)) else { return };
         let mut tail = head.clone();
@@ -258,6 +278,9 @@ impl HookBlocks {
         } else if !matches!(id, BlockId::Token(_)) && self.drop_block(domain, id, caller).is_some()
         {
             self.totals.misuse.missed_frees += 1;
+        }
+        if self.totals.may_be_retried {
+            self.settle_failure(block.size);
         }
         self.count_block(domain, &block, true);
         Self::apply_and_log(domain, EventKind::Alloc, id, &block, block.size as i64, caller);

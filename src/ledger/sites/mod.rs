@@ -123,19 +123,23 @@ fn look_up(place: Place, stack_hash: u64, keep: &mut dyn FnMut() -> Option<Stack
     let has_stack = place.role == SiteRole::Stack
         || place.role == SiteRole::Segments && !place.domain.is_heap();
     let key = place.key(stack_hash);
-    let mut shard = IDS.lock((mix(key) >> 40) as usize);
-    if let Some(&mut id) = shard.get(key) {
+    let lock_shard = || IDS.lock((mix(key) >> 40) as usize);
+    if let Some(&mut id) = lock_shard().get(key) {
         return id;
     }
+    // No lock is held for this. Before glibc 2.35 it takes the loader's, whose holder may be allocating.
     let stack = if has_stack {
         (SITES.len() < MAX_SITES).then(keep).flatten()
     } else {
         Some(Stack::default())
     };
     let Some(stack) = stack else {
-        drop(shard);
         return without_stack(Place { role: SiteRole::Overflow, ..place });
     };
+    let mut shard = lock_shard();
+    if let Some(&mut id) = shard.get(key) {
+        return id;
+    }
     let Some((index, site)) =
         SITES.push().filter(|&(index, _)| shard.insert(key, SiteId(index + 1)).is_some())
     else {

@@ -25,24 +25,30 @@ pub fn tombstone_at(address: usize) -> usize {
 }
 
 /// Keyed by the address of each stack's top.
-pub struct ExitedStacks(Map<usize, ExitedStack>);
+pub struct ExitedStacks {
+    /// With each is the count of exits before it.
+    stacks: Map<usize, (ExitedStack, usize)>,
+    exits: usize,
+}
 
 impl ExitedStacks {
     pub const fn new() -> Self {
-        Self(hash::new_map())
+        Self { stacks: hash::new_map(), exits: 0 }
     }
 
     pub fn add(&mut self, stack: ExitedStack) {
-        if self.0.len() == MAX_STACKS {
-            self.0.clear();
+        // glibc unmaps the oldest first.
+        if self.stacks.len() == MAX_STACKS {
+            self.stacks.retain(|_, (_, number)| self.exits - *number <= MAX_STACKS / 2);
         }
-        if stack.addresses.contains(&stack.tombstone) && self.0.try_reserve(1).is_ok() {
-            self.0.insert(stack.addresses.end, stack);
+        if stack.addresses.contains(&stack.tombstone) && self.stacks.try_reserve(1).is_ok() {
+            self.stacks.insert(stack.addresses.end, (stack, self.exits));
+            self.exits += 1;
         }
     }
 
     #[cfg(leak_scan)]
     pub fn iter(&self) -> impl Iterator<Item = &ExitedStack> {
-        self.0.values()
+        self.stacks.values().map(|(stack, _)| stack)
     }
 }

@@ -3,12 +3,11 @@
 #![deny(unsafe_code)]
 
 use crate::internal::{self, allowance, zeroable};
-use crate::ledger::ids::{NO_SCOPE, NO_SITE, ScopeId, SiteId};
+use crate::ledger::ids::{MALLOC_ID, NO_SCOPE, NO_SITE, ScopeId, SiteId};
 use crate::ledger::sites::{self, Site};
 use crate::ledger::stats::site_stats::{SiteStats, SiteTotals};
 use crate::sync::Count;
 use once_cell::race::OnceBox;
-use std::sync::atomic::{Ordering::Release, fence};
 
 const SMALL_CACHE_ENTRIES: usize = 1 << 10;
 /// The size of the larger table for threads that evict often. At most `MAX_WIDE_CACHES` exist.
@@ -16,13 +15,16 @@ const LARGE_CACHE_ENTRIES: usize = 1 << 14;
 const MAX_WIDE_CACHES: i64 = 8;
 const EVICTIONS_TO_WIDEN: usize = 8 * SMALL_CACHE_ENTRIES;
 
+/// Set in the key of a site of C's heap, so that the test for the usual free fails on its blocks.
+const OF_C: i64 = i64::MIN;
+
 static WIDE_CACHES: Count = Count::new(0);
 
 zeroable! {
     /// One thread's counts for one site, merged into the shared stats on eviction.
     #[repr(C)]
     pub struct LocalSiteStats {
-        /// Site id in bits 0-31, scope id in bits 32-63.
+        /// Site id in bits 0-31, scope id in bits 32-62, and [`OF_C`].
         key: Count,
         pub stats: SiteStats,
     }
@@ -36,22 +38,30 @@ impl LocalSiteStats {
 
     #[inline(always)]
     pub fn scope(&self) -> ScopeId {
-        ScopeId((self.key.get() >> 32) as u32)
+        ScopeId(((self.key.get() & !OF_C) >> 32) as u32)
+    }
+
+    pub fn is_of_c(&self) -> bool {
+        self.key.get() & OF_C != 0
     }
 
     fn reassign(&self, id: SiteId) {
+        let place = sites::get(id).and_then(Site::place);
+        let scope = place.map_or(NO_SCOPE, |place| place.scope);
+        let heap = if place.is_some_and(|place| place.domain == MALLOC_ID) { OF_C } else { 0 };
+        let switch = || {
+            self.stats.clear();
+            self.key.set(heap | i64::from(scope.0) << 32 | i64::from(id.0));
+        };
+        if self.site() == NO_SITE {
+            return switch();
+        }
+        // A reader of all sites holds this lock, so it never sees the new counts under the old key.
         sites::with_stats(self.site(), |shared| {
             let epoch = sites::epoch_of(self.site());
             shared.absorb(epoch, self.stats.read(epoch));
-            self.stats.clear();
+            switch();
         });
-        if self.site() == NO_SITE {
-            self.stats.clear();
-        }
-        let scope = sites::get(id).and_then(Site::place).map_or(NO_SCOPE, |place| place.scope);
-        // The fence stops a reader from attributing the new site's counts to the old one.
-        self.key.set(i64::from(scope.0) << 32 | i64::from(id.0));
-        fence(Release);
     }
 }
 
@@ -94,7 +104,7 @@ impl LocalSitesWriter {
         unsafe { self.table.get_unchecked((id.0 & self.mask) as usize) }
     }
 
-    /// The site's stats, if they are here and the site is in no scope.
+    /// The site's stats, if they are here, and the site is Rust's and in no scope.
     #[inline(always)]
     pub fn unscoped(&self, id: SiteId) -> Option<&'static SiteStats> {
         let share = self.entry(id);

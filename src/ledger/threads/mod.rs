@@ -178,15 +178,23 @@ impl ThreadShared {
         self.reallocs.add(-1);
     }
 
+    pub fn is_attached(&self) -> bool {
+        self.attached.load(Relaxed)
+    }
+
     pub fn is_reallocating(&self) -> bool {
         self.reallocs.get() > 0
     }
 
-    /// Called as the thread frees its start argument, a box that `parent` allocated.
+    /// Called as the thread frees what may be its start argument, a box that `parent` allocated.
     #[cold]
     pub fn note_start_box(&self, address: usize, parent: ThreadTag) {
-        ancestry::set_parent(self.tag().number(), parent.number());
-        self.stale_word.set(sys::find_start_argument(address).unwrap_or(0) as i64);
+        let start_argument = sys::find_start_argument(address);
+        // A thread that C started may begin by freeing any thread's block. Only Linux can tell.
+        if start_argument.is_some() || !cfg!(linux_sys) {
+            ancestry::set_parent(self.tag().number(), parent.number());
+        }
+        self.stale_word.set(start_argument.unwrap_or(0) as i64);
     }
 
     /// The address of glibc's dangling pointer to the thread's freed start argument, or 0.

@@ -4,7 +4,8 @@
 
 use crate::internal;
 use crate::ledger::ids::{NO_SCOPE, ScopeId};
-use crate::ledger::scopes;
+use crate::ledger::{logs, scopes};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 #[derive(Default)]
 pub struct ScopeStack {
@@ -51,12 +52,26 @@ impl ScopeStack {
     pub fn leave(&mut self, ticket: u64) {
         match self.entries.iter().rposition(|entry| entry.0 == ticket) {
             Some(index) if index + 1 == self.entries.len() => self.entries.truncate(index),
-            Some(index) => drop(self.entries.remove(index)),
+            Some(index) => {
+                self.entries.remove(index);
+                note_disorder();
+            }
             None => {}
         }
     }
 
     pub fn clear(&mut self) {
         self.entries.clear();
+    }
+}
+
+#[cold]
+fn note_disorder() {
+    static IS_NOTED: AtomicBool = AtomicBool::new(false);
+    if !IS_NOTED.swap(true, Relaxed) {
+        logs::note(format_args!(
+            "scopes were left out of order; if a guard was held across an `await`, other tasks' memory \
+             counts in its scope, and `memledger::scoped` keeps them apart"
+        ));
     }
 }

@@ -1,8 +1,8 @@
 //! Signal handlers. They only notify the service thread: no locks, no allocation, no I/O.
 
 use super::{Order, is_owner};
+use crate::config;
 use crate::internal::{deferred, route};
-use crate::leak;
 use crate::lifecycle::outputs;
 use crate::settings::Settings;
 use crate::sys;
@@ -118,7 +118,7 @@ fn watch() {
     while KILL.load(SeqCst) == 0 {
         WATCHDOG.wait(Duration::MAX);
     }
-    sys::sleep(REPORT_TIMEOUT.saturating_add(leak::time_limit()));
+    sys::sleep(REPORT_TIMEOUT.saturating_add(config::get().leak_time_limit()));
     die_if_killed();
 }
 

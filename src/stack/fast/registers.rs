@@ -33,10 +33,17 @@ impl Registers {
     /// Strips the aarch64 pointer authentication code from a saved return address.
     #[inline(always)]
     pub(super) fn plain(return_address: usize) -> usize {
-        if cfg!(target_arch = "aarch64") {
-            return_address & ((1 << 48) - 1)
-        } else {
-            return_address
+        #[cfg(target_arch = "aarch64")]
+        {
+            let mut address = return_address;
+            // SAFETY: this is `xpaclri`, which only clears those bits of `lr`. Where the code lies
+            // depends on the kernel's address size. Processors without the feature do nothing.
+            unsafe {
+                asm!("hint #7", inout("lr") address, options(nomem, nostack, pure, preserves_flags));
+            }
+            address
         }
+        #[cfg(not(target_arch = "aarch64"))]
+        return_address
     }
 }

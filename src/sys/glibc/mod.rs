@@ -1,5 +1,7 @@
 //! What is particular to glibc: its private functions, and its layouts.
 
+#[cfg(can_capture)]
+pub mod imports;
 mod malloc;
 #[cfg(can_capture)]
 pub mod symbols;

@@ -67,6 +67,11 @@ pub fn is_in_module_named(address: *const c_void, prefix: &str) -> bool {
     path.rsplit(|&byte| byte == b'/').next().is_some_and(|name| name.starts_with(prefix.as_bytes()))
 }
 
+/// False in a program that is linked statically, whatever this crate was compiled for.
+pub fn has_loader() -> bool {
+    crate::sys::linux::modules::program_headers().iter().any(|it| it.p_type == libc::PT_INTERP)
+}
+
 /// Whether glibc has run its own constructor. The loader calls `malloc` before that.
 pub fn is_libc_ready() -> bool {
     unsafe extern "C" {
@@ -78,10 +83,24 @@ pub fn is_libc_ready() -> bool {
 
 /// A symbol of a library that is loaded, even if only for a plugin. Else null.
 pub fn in_loaded_library(library: &CStr, name: &CStr) -> *mut c_void {
-    // SAFETY: with `RTLD_NOLOAD` no code is loaded or run. The handle stays open, as the symbol is kept.
+    // SAFETY: with `RTLD_NOLOAD` nothing is loaded, and the program's own handle keeps the library.
     unsafe {
         let library = libc::dlopen(library.as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD);
-        if library.is_null() { library } else { lookup(library, name) }
+        if library.is_null() {
+            return library;
+        }
+        let symbol = lookup(library, name);
+        libc::dlclose(library);
+        symbol
+    }
+}
+
+/// A symbol of the library that holds `address`, or of one that it links. Else null.
+pub fn near(address: *const c_void, name: &CStr) -> *mut c_void {
+    match describe(address).map(|info| info.dli_fname) {
+        // SAFETY: it is a C string that lives as long as the module.
+        Some(path) if !path.is_null() => in_loaded_library(unsafe { CStr::from_ptr(path) }, name),
+        _ => null_mut(),
     }
 }
 

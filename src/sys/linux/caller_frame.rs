@@ -20,6 +20,8 @@ pub struct Caller {
     pub registers: [usize; PRESERVED.len()],
     /// Whether it called `std::process::exit`.
     pub exits: bool,
+    /// Whether a signal interrupted it.
+    was_interrupted: bool,
 }
 
 impl Caller {
@@ -31,7 +33,7 @@ impl Caller {
 }
 
 unsafe extern "C" {
-    fn _Unwind_GetIP(context: *mut c_void) -> usize;
+    fn _Unwind_GetIPInfo(context: *mut c_void, was_interrupted: &mut c_int) -> usize;
     fn _Unwind_Backtrace(
         visit: unsafe extern "C" fn(*mut c_void, *mut c_void) -> c_int,
         argument: *mut c_void,
@@ -51,9 +53,11 @@ fn each_frame(mut visit: Visitor<'_>) {
         // SAFETY: the context is the unwinder's, which knows every preserved register.
         let (caller, function) = unsafe {
             let registers = PRESERVED.map(|register| _Unwind_GetGR(context, register));
+            let mut was_interrupted = 0;
             (
                 Caller {
-                    return_address: _Unwind_GetIP(context),
+                    return_address: _Unwind_GetIPInfo(context, &mut was_interrupted),
+                    was_interrupted: was_interrupted != 0,
                     stack_pointer: _Unwind_GetCFA(context),
                     registers,
                     exits: false,
@@ -76,6 +80,21 @@ pub fn above(local: usize) -> Option<Caller> {
         found.is_none()
     });
     found
+}
+
+/// Whether this code may be running in a signal handler. Call it on the thread's own stack.
+pub fn is_in_signal_handler() -> bool {
+    if !super::signal_mask::may_be_in_handler() {
+        return false;
+    }
+    // A program that waits for its signals blocks them too, so the frames have to tell. Those of
+    // musl cannot.
+    let mut is_found = !cfg!(glibc);
+    each_frame(&mut |caller, _| {
+        is_found |= caller.was_interrupted;
+        !is_found
+    });
+    is_found
 }
 
 /// The caller of `std::process::exit` or, failing that, of C's `exit`.

@@ -43,7 +43,9 @@ fn is_cuda_device(line: &[u8]) -> bool {
 
 /// Relies on `smaps` listing `Anonymous:` first. Shared pages never count as anonymous there.
 fn read_detail(line: &[u8], mapping: &mut Mapping) {
-    let kib = |name| field(line, name, 10).filter(|_| mapping.backing != Backing::SharedMemory);
+    let is_shared =
+        matches!(mapping.backing, Backing::SharedMemory | Backing::SharedFile | Backing::Ring);
+    let kib = |name| field(line, name, 10).filter(|_| !is_shared);
     if let Some(kib) = field(line, "Rss:", 10) {
         mapping.resident_bytes = kib << 10;
     } else if let Some(kib) = kib("Anonymous:") {
@@ -54,6 +56,7 @@ fn read_detail(line: &[u8], mapping: &mut Mapping) {
         mapping.may_be_written |= kib > 0;
     } else if let Some(flags) = line.strip_prefix(b"VmFlags:") {
         mapping.unreserved = words(flags).any(|flag| flag == b"nr");
+        mapping.has_pager = words(flags).any(|flag| flag == b"um");
     }
 }
 
@@ -67,16 +70,18 @@ fn parse(line: &[u8], has_cuda: bool) -> Option<Mapping> {
         |prefixes: &[&str]| prefixes.iter().any(|prefix| name.starts_with(prefix.as_bytes()));
     let is_memory = name.is_empty()
         || starts(&["[anon", "/dev/zero", "/dev/shm/", "/memfd:", "/SYSV", "/anon_hugepage"]);
+    let is_file =
+        starts(&["/"]) && !starts(&["/dev/", "/sys/", "/proc/", "/dmabuf", "/[aio]", "/drm"]);
     let backing = match (name, sharing) {
         (b"[heap]", _) => Backing::Anonymous,
         (b"[stack]", _) => Backing::MainStack,
         // CUDA's pinned memory looks like this, and may be write-combined, which is slow to read.
-        (b"/dev/zero", b's') if has_cuda => Backing::Foreign,
+        (b"/dev/zero", b's') if has_cuda => Backing::SharedFile,
         (_, b's') if is_memory => Backing::SharedMemory,
         (_, b'p') if is_memory => Backing::Anonymous,
-        (_, b'p') if starts(&["/"]) && !starts(&["/dev/", "/sys/", "/proc/"]) => {
-            Backing::PrivateFile
-        }
+        (_, b'p') if is_file => Backing::PrivateFile,
+        (_, b's') if is_file => Backing::SharedFile,
+        (b"anon_inode:[io_uring]", _) => Backing::Ring,
         _ => Backing::Foreign,
     };
     let (readable, writable, executable) = (read == b'r', write == b'w', execute == b'x');
@@ -88,6 +93,7 @@ fn parse(line: &[u8], has_cuda: bool) -> Option<Mapping> {
         executable,
         is_program_break: name == b"[heap]",
         unreserved: false,
+        has_pager: false,
         may_be_written: true,
         resident_bytes: 0,
     })
@@ -104,6 +110,8 @@ mod tests {
             ("rw-p 00000000 00:00 0   [anon:mimalloc]", Backing::Anonymous),
             ("rw-s 00000000 00:01 7   /dev/zero (deleted)", Backing::SharedMemory),
             ("rw-p 00001000 fe:00 9   /usr/lib/libc.so.6", Backing::PrivateFile),
+            ("rw-s 00000000 fe:00 9   /var/db/index", Backing::SharedFile),
+            ("rw-s 10000000 00:13 3   anon_inode:[io_uring]", Backing::Ring),
             ("rw-s 00000000 00:05 3   /dev/nvidiactl", Backing::Foreign),
             ("rw-p 00000000 00:05 3   /dev/dri/renderD128", Backing::Foreign),
             ("rw-s 00000000 00:0e 3   anon_inode:i915.gem", Backing::Foreign),
@@ -117,10 +125,10 @@ mod tests {
     }
 
     #[test]
-    fn pinned_memory_is_left_alone_beside_cuda() {
+    fn pinned_memory_is_read_last_beside_cuda() {
         let pinned = b"1000-3000 rw-s 00000000 00:01 7   /dev/zero (deleted)";
         assert!(is_cuda_device(b"4000-5000 rw-s 00000000 00:05 3   /dev/nvidiactl"));
         assert!(!is_cuda_device(pinned));
-        assert_eq!(parse(pinned, true).unwrap().backing, Backing::Foreign);
+        assert_eq!(parse(pinned, true).unwrap().backing, Backing::SharedFile);
     }
 }

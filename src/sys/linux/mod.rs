@@ -7,11 +7,15 @@ pub mod signals;
 #[cfg(linux_native)]
 pub mod caller_frame;
 #[cfg(linux_native)]
+pub mod claims;
+#[cfg(linux_native)]
 pub mod clock;
 #[cfg(linux_native)]
 pub mod file_view;
 #[cfg(linux_native)]
 pub mod image;
+#[cfg(linux_native)]
+pub mod kernel_words;
 #[cfg(can_capture)]
 pub mod mapped_file;
 #[cfg(linux_native)]

@@ -39,7 +39,7 @@ pub fn in_permanent_modules() -> [usize; 3] {
 
 type Visitor<'a> = &'a mut dyn FnMut(&dl_phdr_info, &[Elf64_Phdr]) -> ControlFlow<()>;
 
-fn each_module(mut visit: Visitor<'_>) {
+pub fn each_module(mut visit: Visitor<'_>) {
     unsafe extern "C" fn each(info: *mut dl_phdr_info, _: usize, visit: *mut c_void) -> c_int {
         // SAFETY: the loader passes a valid description, and the pointer given below.
         let (info, visit) = unsafe { (&*info, &mut *visit.cast::<Visitor<'_>>()) };
@@ -54,12 +54,12 @@ fn each_module(mut visit: Visitor<'_>) {
     unsafe { libc::dl_iterate_phdr(Some(each), (&raw mut visit).cast()) };
 }
 
-fn addresses(info: &dl_phdr_info, header: &Elf64_Phdr) -> Range<usize> {
+pub fn addresses(info: &dl_phdr_info, header: &Elf64_Phdr) -> Range<usize> {
     let start = info.dlpi_addr.wrapping_add(header.p_vaddr) as usize;
     start..start.saturating_add(header.p_memsz as usize)
 }
 
-fn span(info: &dl_phdr_info, headers: &[Elf64_Phdr]) -> Range<usize> {
+pub fn span(info: &dl_phdr_info, headers: &[Elf64_Phdr]) -> Range<usize> {
     let loaded = headers.iter().filter(|header| header.p_type == libc::PT_LOAD);
     let ranges = loaded.map(|header| addresses(info, header));
     ranges.reduce(|all, next| all.start.min(next.start)..all.end.max(next.end)).unwrap_or(0..0)
@@ -163,30 +163,22 @@ pub fn keep_loaded() {
     }
 }
 
-pub fn offset_in_program(address: usize) -> Option<usize> {
+pub fn program_headers() -> &'static [Elf64_Phdr] {
     // SAFETY: `getauxval` has no preconditions.
     let [first, count] =
         [libc::AT_PHDR, libc::AT_PHNUM].map(|key| unsafe { libc::getauxval(key) } as usize);
     // SAFETY: the kernel says where the program's headers are, and how many.
-    let headers = (first != 0)
-        .then(|| unsafe { std::slice::from_raw_parts(first as *const Elf64_Phdr, count) })?;
+    if first == 0 { &[] } else { unsafe { std::slice::from_raw_parts(first as _, count) } }
+}
+
+pub fn offset_in_program(address: usize) -> Option<usize> {
+    let headers = program_headers();
     let own = headers.iter().find(|header| header.p_type == libc::PT_PHDR);
-    let offset = address
-        .checked_sub(own.map_or(0, |header| first.wrapping_sub(header.p_vaddr as usize)))?
-        as u64;
+    let bias =
+        own.map_or(0, |header| headers.as_ptr().addr().wrapping_sub(header.p_vaddr as usize));
+    let offset = address.checked_sub(bias)? as u64;
     headers
         .iter()
         .any(|header| offset.wrapping_sub(header.p_vaddr) < header.p_memsz)
         .then_some(offset as usize)
-}
-
-/// How many times a module has been loaded. Takes the loader's lock.
-#[cfg(can_capture)]
-pub fn modules_ever_loaded() -> u64 {
-    let mut count = 0;
-    each_module(&mut |info, _| {
-        count = info.dlpi_adds;
-        ControlFlow::Break(())
-    });
-    count
 }

@@ -2,7 +2,7 @@
 
 use std::ffi::CStr;
 use std::fs::File;
-use std::io::{ErrorKind, Read};
+use std::io::{ErrorKind, Read, Write};
 use std::os::fd::{AsRawFd, FromRawFd};
 
 pub fn open(path: &CStr) -> Option<File> {
@@ -64,6 +64,27 @@ pub fn each_numbered(folder: &File, mut visit: impl FnMut(i32, &CStr)) -> bool {
             entries = entries.get(usize::from(length).max(NAME_AT)..).unwrap_or_default();
         }
     }
+}
+
+/// Calls `visit` with each open descriptor, and the start of what it stands for.
+pub fn each_descriptor(mut visit: impl FnMut(i32, &[u8])) {
+    let Some(folder) = open(c"/proc/thread-self/fd") else { return };
+    each_numbered(&folder, |descriptor, name| {
+        let mut target = [0u8; 32];
+        // SAFETY: the name is a C string, and the kernel writes at most the given length.
+        let length = unsafe {
+            let buffer = target.as_mut_ptr().cast();
+            libc::readlinkat(folder.as_raw_fd(), name.as_ptr(), buffer, target.len())
+        };
+        visit(descriptor, &target[..length.max(0) as usize]);
+    });
+}
+
+/// Like [`each_line`], for a path that has a number in it.
+pub fn each_line_at(path: std::fmt::Arguments<'_>, visit: impl FnMut(&[u8])) -> bool {
+    let mut text = [0u8; 64];
+    (&mut text[..]).write_fmt(path).is_ok()
+        && CStr::from_bytes_until_nul(&text).is_ok_and(|path| each_line(path, visit))
 }
 
 pub fn words(line: &[u8]) -> impl Iterator<Item = &[u8]> {

@@ -4,7 +4,6 @@ use super::errno::{errno, keeping_errno};
 use super::{memory::page_bytes, proc_file, sandbox, thread::thread_id};
 use std::fs::File;
 use std::ops::Range;
-use std::os::fd::AsRawFd;
 use std::os::unix::fs::FileExt;
 
 /// Whether the aligned word at `address` can be read just now.
@@ -20,22 +19,8 @@ pub fn is_readable(address: usize) -> bool {
 
 /// Whether a `userfaultfd` is open, so that a page fault may wait on one of the process's threads.
 pub fn has_userfaultfd() -> bool {
-    const NAME: &[u8] = b"anon_inode:[userfaultfd]";
-    let Some(folder) = proc_file::open(c"/proc/thread-self/fd") else { return false };
     let mut found = false;
-    proc_file::each_numbered(&folder, |_, name| {
-        let mut target = [0u8; NAME.len()];
-        // SAFETY: the name is a C string, and the kernel writes at most the given length.
-        unsafe {
-            libc::readlinkat(
-                folder.as_raw_fd(),
-                name.as_ptr(),
-                target.as_mut_ptr().cast(),
-                NAME.len(),
-            )
-        };
-        found |= target == NAME;
-    });
+    proc_file::each_descriptor(|_, target| found |= target == b"anon_inode:[userfaultfd]");
     found
 }
 
@@ -58,7 +43,8 @@ impl Copier {
         }
     }
 
-    /// A slower copier that fails instead of blocking on a page that awaits `userfaultfd`.
+    /// A slower copier that fails instead of blocking on a page that awaits `userfaultfd`. It can
+    /// also read pages that the program has made inaccessible.
     pub fn without_waiting() -> Option<Self> {
         let file = proc_file::open(c"/proc/thread-self/mem")?;
         Some(Self { thread: 0, file: Some(file) }).filter(Self::works)
@@ -117,6 +103,15 @@ impl PageMap {
     /// Whether it can tell the pages that the process wrote from those that match a file.
     pub fn is_exact(&self) -> bool {
         self.file.is_some()
+    }
+
+    /// Whether the page is in memory. Unlike [`Self::each_used`], this does not take a guard region
+    /// for a page that is swapped out.
+    pub fn is_present(&self, address: usize) -> bool {
+        let (page, mut entry) = (address / self.page, [0; 8]);
+        let read = self.file.as_ref().map(|file| file.read_exact_at(&mut entry, page as u64 * 8));
+        let is_known = matches!(read, Some(Ok(()))) || self.fill_by_residence(page, &mut entry);
+        is_known && u64::from_ne_bytes(entry) >> 63 == 1
     }
 
     /// Synthesises `pagemap` entries from page `first` on with `mincore`, since a process that has

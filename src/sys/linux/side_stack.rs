@@ -8,15 +8,18 @@ use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
 const STACK_BYTES: usize = 1 << 20;
 
-/// Lowest address of each side stack in use, or 0, so that a leak scan can exclude them. If the
-/// table is full, further side stacks are scanned like any other memory.
+/// The addresses of each side stack in use, or 0, so that a leak scan can exclude them: the start, plus
+/// the size in units of `UNIT_BYTES`. If the table is full, further ones are scanned like any memory.
 static IN_USE: [AtomicUsize; 64] = [const { AtomicUsize::new(0) }; 64];
+const UNIT_BYTES: usize = 4096;
 
 /// The side stacks in use. Each thread has pushed its callee-saved registers on its original stack,
 /// and stored that stack's pointer in the side stack's top word.
 pub fn side_stacks() -> impl Iterator<Item = Range<usize>> {
-    let bottoms = IN_USE.iter().map(|place| place.load(SeqCst));
-    bottoms.filter(|&bottom| bottom != 0).map(|bottom| bottom..bottom + STACK_BYTES)
+    IN_USE.iter().map(|place| place.load(SeqCst)).filter(|&entry| entry != 0).map(|entry| {
+        let (start, units) = (entry - entry % UNIT_BYTES, entry % UNIT_BYTES);
+        start..start + units * UNIT_BYTES
+    })
 }
 
 /// The return address, stack pointer and frame pointer with which a thread left its original stack.
@@ -32,31 +35,46 @@ pub fn frame_left_at(
 type Work<'a> = &'a mut dyn FnMut();
 
 pub fn on_side_stack<R>(work: impl FnOnce() -> R) -> R {
-    extern "C" fn run(work: &mut Work<'_>) {
-        work();
-    }
-
     let page = page_bytes();
     let Some(stack) = map(STACK_BYTES, page, None) else { return work() };
     // SAFETY: the page is the lowest of the new mapping. It becomes the guard.
     unsafe { libc::mprotect(stack.as_ptr().cast(), page, libc::PROT_NONE) };
-    let bottom = stack.addr().get();
-    let place =
-        IN_USE.iter().find(|place| place.compare_exchange(0, bottom, SeqCst, SeqCst).is_ok());
-
     let (mut work, mut result) = (Some(work), None);
     let mut once = || {
         result = work.take().map(|work| catch_unwind(AssertUnwindSafe(work)));
     };
-    // SAFETY: the stack is mapped, aligned and unused, and `once` does not unwind.
-    unsafe { call_on(&mut (&mut once as Work<'_>), run, bottom + STACK_BYTES) };
-    place.inspect(|place| place.store(0, SeqCst));
-    // SAFETY: nothing runs on it any more.
-    unsafe { unmap(stack, STACK_BYTES, page) };
+    let bottom = stack.addr().get();
+    // SAFETY: the stack is mapped and unused, and `once` does not unwind. Then nothing runs on it.
+    unsafe {
+        on_spare_stack(bottom..bottom + STACK_BYTES, &mut once);
+        unmap(stack, STACK_BYTES, page);
+    }
     match result {
         Some(Ok(value)) => value,
         Some(Err(panic)) => resume_unwind(panic),
         None => unreachable!("`call_on` calls its function"),
+    }
+}
+
+/// Runs `work` on `stack`, which counts as a side stack meanwhile.
+///
+/// # Safety
+/// The stack is whole pages, under 16 MiB, that nothing else uses. `work` fits in it, and does not unwind.
+pub unsafe fn on_spare_stack(stack: Range<usize>, mut work: Work<'_>) {
+    extern "C" fn run(work: &mut Work<'_>) {
+        work();
+    }
+    let entry = stack.start + (stack.end - stack.start) / UNIT_BYTES;
+    // A plain loop keeps an unoptimised build's frames small. The stack may have little room.
+    let mut index = 0;
+    while index < IN_USE.len() && IN_USE[index].compare_exchange(0, entry, SeqCst, SeqCst).is_err()
+    {
+        index += 1;
+    }
+    // SAFETY: the caller's promise.
+    unsafe { call_on(&mut work, run, stack.end) };
+    if index < IN_USE.len() {
+        IN_USE[index].store(0, SeqCst);
     }
 }
 

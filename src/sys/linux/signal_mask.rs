@@ -20,6 +20,12 @@ impl SignalsHeld {
     pub fn new() -> Self {
         Self(swap_mask(Some(&u64::MAX)))
     }
+
+    /// Lets through the two signals that glibc keeps for itself, so that a scan can stop the thread.
+    #[cfg(can_capture)]
+    pub fn of_program() -> Self {
+        Self(swap_mask(Some(&!(0b11 << 31))))
+    }
 }
 
 impl Drop for SignalsHeld {
@@ -34,12 +40,16 @@ pub fn may_be_in_handler() -> bool {
     !super::signals::IS_OWN_THREAD.get() && swap_mask(None) != 0
 }
 
-/// This thread's signal stack, unless it has none or `stack_pointer` is in it.
-pub fn idle_signal_stack(stack_pointer: usize) -> Option<Range<usize>> {
+/// This thread's signal stack. It is empty if there is none.
+pub fn signal_stack() -> Range<usize> {
     let mut stack =
         libc::stack_t { ss_sp: std::ptr::null_mut(), ss_flags: libc::SS_DISABLE, ss_size: 0 };
     // SAFETY: the pointer is valid for the call.
     unsafe { libc::sigaltstack(std::ptr::null(), &mut stack) };
-    let addresses = stack.ss_sp.addr()..stack.ss_sp.addr().saturating_add(stack.ss_size);
-    (stack.ss_flags == 0 && !addresses.contains(&stack_pointer)).then_some(addresses)
+    let start = stack.ss_sp.addr();
+    if stack.ss_flags & libc::SS_DISABLE == 0 {
+        start..start.saturating_add(stack.ss_size)
+    } else {
+        0..0
+    }
 }

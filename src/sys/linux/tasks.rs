@@ -1,24 +1,46 @@
 //! The process's threads, as `/proc` shows them. Nothing here allocates.
 
-use super::proc_file::{each_line, each_numbered, field, number, open, words};
+use super::proc_file::{each_line, each_line_at, each_numbered, field, number, open, words};
 use super::sandbox::Confinement;
-use std::ffi::CStr;
-use std::io::Write;
 
-/// Calls `visit` with each thread id. False if the threads cannot be listed.
+/// Calls `visit` with the id that `/proc` lists for each thread. False if they cannot be listed.
 pub fn each_thread(mut visit: impl FnMut(i32)) -> bool {
     open(c"/proc/self/task").is_some_and(|folder| each_numbered(&folder, |id, _| visit(id)))
 }
 
+/// Whether `/proc` is that of an outer PID namespace, so that its ids are not the process's own.
+pub fn is_proc_outer() -> bool {
+    let mut is_outer = false;
+    each_line(c"/proc/self/status", |line| {
+        is_outer |= line.starts_with(b"NSpid:") && words(line).count() > 2;
+    });
+    is_outer
+}
+
+/// Whether the kernel runs the thread for its own work, as for io_uring. It has no stack or
+/// registers of the program's, and takes no signal.
+pub fn is_kernel_worker(thread: i32) -> bool {
+    /// `PF_IO_WORKER` and `PF_USER_WORKER`.
+    const WORKER_FLAGS: u64 = 0x4010;
+    let mut flags = None;
+    // The flags are the seventh field after the name, which may itself have spaces and brackets.
+    each_line_of(thread, "stat", |line| {
+        let after_name = line.rsplit(|&byte| byte == b')').next().unwrap_or_default();
+        flags = words(after_name).nth(6).and_then(|digits| number(digits, 10));
+    });
+    flags.is_some_and(|flags| flags & WORKER_FLAGS != 0)
+}
+
 fn each_line_of(thread: i32, file: &str, visit: impl FnMut(&[u8])) -> bool {
-    let mut path = [0u8; 64];
-    write!(&mut path[..], "/proc/self/task/{thread}/{file}").is_ok()
-        && CStr::from_bytes_until_nul(&path).is_ok_and(|path| each_line(path, visit))
+    each_line_at(format_args!("/proc/self/task/{thread}/{file}"), visit)
 }
 
 /// What a thread's `status` file says of its ability to answer a signal.
 #[derive(Default)]
 pub struct Status {
+    /// Its id in the process's own PID namespace.
+    pub own_id: Option<i32>,
+    pub is_readable: bool,
     pub has_ended: bool,
     /// On a processor, or waiting for one.
     pub is_running: bool,
@@ -29,23 +51,29 @@ pub struct Status {
 
 pub fn status(thread: i32) -> Status {
     let mut status = Status::default();
-    let readable = each_line_of(thread, "status", |line| {
+    status.is_readable = each_line_of(thread, "status", |line| {
         status.has_ended |= line.starts_with(b"State:\tZ") || line.starts_with(b"State:\tX");
         status.is_running |= line.starts_with(b"State:\tR");
         status.blocked_signals = field(line, "SigBlk:", 16).unwrap_or(status.blocked_signals);
         status.confinement.read(line);
+        if line.starts_with(b"NSpid:") {
+            status.own_id = words(line).last().and_then(|id| number(id, 10)).map(|id| id as i32);
+        }
     });
-    // SAFETY: signal 0 is never delivered; this only asks whether the thread exists.
-    let exists = || unsafe { libc::syscall(libc::SYS_tgkill, std::process::id(), thread, 0) } == 0;
-    status.has_ended |= !readable && !exists();
     status
+}
+
+/// For an id in the process's own PID namespace.
+pub fn exists(own_id: i32) -> bool {
+    // SAFETY: signal 0 is never delivered; this only asks whether the thread exists.
+    unsafe { libc::syscall(libc::SYS_tgkill, std::process::id(), own_id, 0) == 0 }
 }
 
 /// A system call that a thread is asleep in.
 #[derive(Clone, Copy, Default)]
 pub struct Syscall {
     pub number: u64,
-    pub first_argument: u64,
+    pub arguments: [u64; 6],
     pub stack_pointer: u64,
     pub return_address: u64,
 }
@@ -53,12 +81,12 @@ pub struct Syscall {
 pub fn current_syscall(thread: i32) -> Option<Syscall> {
     fn parse(line: &[u8]) -> Option<Syscall> {
         let mut words = words(line);
-        Some(Syscall {
-            number: number(words.next()?, 10)?,
-            first_argument: number(words.next()?, 16)?,
-            stack_pointer: number(words.nth(5)?, 16)?,
-            return_address: number(words.next()?, 16)?,
-        })
+        let mut call = Syscall { number: number(words.next()?, 10)?, ..Syscall::default() };
+        let rest = [&mut call.stack_pointer, &mut call.return_address];
+        for field in call.arguments.iter_mut().chain(rest) {
+            *field = number(words.next()?, 16)?;
+        }
+        Some(call)
     }
     let mut call = None;
     each_line_of(thread, "syscall", |line| call = parse(line));

@@ -73,12 +73,16 @@ pub fn wipe_dead_stack(stack: Range<usize>) {
     /// On x86-64, glibc gives the pages below these back to the system.
     const WIPED_BYTES: usize = 20 << 10;
     #[inline(never)]
-    fn wipe() {
-        std::hint::black_box(&mut [0u8; WIPED_BYTES]);
+    fn wipe<const BYTES: usize>() {
+        std::hint::black_box(&mut [0u8; BYTES]);
     }
+    // A signal's handler may need room below the wipe.
     let here = (&raw const stack).addr();
-    if stack.contains(&here) && here - stack.start > 3 * WIPED_BYTES {
-        wipe();
+    match if stack.contains(&here) { (here - stack.start) >> 10 } else { 0 } {
+        40.. => wipe::<WIPED_BYTES>(),
+        20.. => wipe::<{ 8 << 10 }>(),
+        8.. => wipe::<{ 2 << 10 }>(),
+        _ => {}
     }
 }
 

@@ -1,5 +1,10 @@
 //! Forks, threads and privileges.
 
+#[cfg(target_os = "linux")]
+use std::ffi::c_int;
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
+use std::sync::atomic::{AtomicPtr, AtomicU32};
+
 #[cfg_attr(
     all(linux_sys, target_env = "gnu"),
     expect(dead_code, reason = "glibc has a better way")
@@ -7,6 +12,60 @@
 pub fn at_fork(before: extern "C" fn(), parent: extern "C" fn(), child: extern "C" fn()) {
     // SAFETY: the handlers are functions, which live as long as this code does.
     unsafe { libc::pthread_atfork(Some(before), Some(parent), Some(child)) };
+}
+
+/// The process that the tracker knows of, or 0.
+static PROCESS: AtomicU32 = AtomicU32::new(0);
+/// A word that the kernel zeroes in every child, if it can. Sandboxes need not allow `getpid`.
+static WIPED_BY_FORK: AtomicPtr<AtomicU32> = AtomicPtr::new(std::ptr::null_mut());
+
+pub fn announce_process() {
+    #[cfg(linux_native)]
+    if PROCESS.load(Relaxed) == 0
+        && let Some(page) = super::pages::map(64 << 10, 64 << 10, None)
+        // SAFETY: the mapping is new, and is never unmapped.
+        && unsafe { libc::madvise(page.as_ptr().cast(), 64 << 10, libc::MADV_WIPEONFORK) } == 0
+    {
+        // SAFETY: as above.
+        unsafe { page.cast::<u32>().write(1) };
+        WIPED_BY_FORK.store(page.as_ptr().cast(), std::sync::atomic::Ordering::Release);
+    }
+    wiped_by_fork().inspect(|word| word.store(1, Relaxed));
+    PROCESS.store(std::process::id(), Relaxed);
+}
+
+fn wiped_by_fork() -> Option<&'static AtomicU32> {
+    // SAFETY: it is null, or points to memory that stays mapped.
+    unsafe { WIPED_BY_FORK.load(Acquire).as_ref() }
+}
+
+pub fn is_unannounced_child() -> bool {
+    match wiped_by_fork() {
+        Some(word) => word.load(Relaxed) == 0,
+        None => ![0, std::process::id()].contains(&PROCESS.load(Relaxed)),
+    }
+}
+
+#[cfg(target_os = "linux")]
+pub fn without_cancellation<R>(work: impl FnOnce() -> R) -> R {
+    const DISABLE: c_int = 1;
+    unsafe extern "C" {
+        safe fn pthread_setcancelstate(state: c_int, old: &mut c_int) -> c_int;
+    }
+    struct Restore(c_int);
+    impl Drop for Restore {
+        fn drop(&mut self) {
+            pthread_setcancelstate(self.0, &mut 0);
+        }
+    }
+    let mut restore = Restore(0);
+    pthread_setcancelstate(DISABLE, &mut restore.0);
+    work()
+}
+
+#[cfg(not(target_os = "linux"))]
+pub fn without_cancellation<R>(work: impl FnOnce() -> R) -> R {
+    work()
 }
 
 pub fn is_privileged() -> bool {

@@ -3,6 +3,8 @@
 pub mod fork;
 pub mod pages;
 mod stderr;
+mod stderr_file;
 
-pub use fork::is_privileged;
+pub use fork::{announce_process, is_privileged, is_unannounced_child, without_cancellation};
 pub use stderr::{with_write_signals_ignored, write_stderr, write_stderr_plainly};
+pub use stderr_file::note_stderr;

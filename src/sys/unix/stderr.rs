@@ -1,20 +1,31 @@
 //! Writing to standard error, whatever state it is in.
 
+use super::stderr_file;
+use std::os::fd::AsRawFd;
+
 pub fn write_stderr(text: &str) {
     const TIMEOUT_MS: i32 = 5000;
     /// What a pipe that polls as writable takes without blocking, on any POSIX system.
     const PIECE_BYTES: usize = 512;
 
+    let reopened = (!stderr_file::is_in_place()).then(stderr_file::reopen);
+    let descriptor = match &reopened {
+        None => 2,
+        Some(Some(file)) => file.as_raw_fd(),
+        Some(None) => return,
+    };
     with_write_signals_ignored(|| {
         let mut rest = text.as_bytes();
         while !rest.is_empty() {
-            let mut stream = libc::pollfd { fd: 2, events: libc::POLLOUT, revents: 0 };
+            let mut stream = libc::pollfd { fd: descriptor, events: libc::POLLOUT, revents: 0 };
             // SAFETY: the pointer is to one `pollfd`.
             let written = match unsafe { libc::poll(&mut stream, 1, TIMEOUT_MS) } {
                 0 => return,
                 ..0 => -1,
                 // SAFETY: the pointer and length are within `rest`.
-                _ => unsafe { libc::write(2, rest.as_ptr().cast(), rest.len().min(PIECE_BYTES)) },
+                _ => unsafe {
+                    libc::write(descriptor, rest.as_ptr().cast(), rest.len().min(PIECE_BYTES))
+                },
             };
             if written > 0 {
                 rest = rest.get(written as usize..).unwrap_or_default();

@@ -66,6 +66,10 @@ pub fn above(local: usize) -> Option<Caller> {
     })
 }
 
+pub fn is_in_signal_handler() -> bool {
+    false
+}
+
 /// Notes that the caller of the function with a local at `local` is ending the process.
 pub(super) fn note_exit(local: usize, exits: bool) {
     EXITING.set(EXITING.get().or_else(|| Some(Caller { exits, ..above(local)? })));

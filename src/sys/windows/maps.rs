@@ -58,6 +58,7 @@ pub fn each_mapping(_in_detail: bool, mut visit: impl FnMut(Mapping)) -> bool {
             executable: region.Protect == PAGE_EXECUTE_READ,
             is_program_break: false,
             unreserved: false,
+            has_pager: false,
             may_be_written: writable || backing == Backing::Anonymous,
             resident_bytes: 0,
         });

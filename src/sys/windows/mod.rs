@@ -5,6 +5,7 @@ pub mod caller_frame;
 pub mod clock;
 pub mod exit;
 pub mod image;
+pub mod kernel_words;
 mod late_bound;
 #[cfg(target_env = "gnu")]
 pub mod local;

@@ -55,6 +55,11 @@ impl PageMap {
         Self
     }
 
+    /// A page that cannot be read is taken for a guard.
+    pub fn is_present(&self, _address: usize) -> bool {
+        false
+    }
+
     pub fn is_exact(&self) -> bool {
         true
     }

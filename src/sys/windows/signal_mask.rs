@@ -12,6 +12,6 @@ pub fn may_be_in_handler() -> bool {
     false
 }
 
-pub fn idle_signal_stack(_stack_pointer: usize) -> Option<std::ops::Range<usize>> {
-    None
+pub fn signal_stack() -> std::ops::Range<usize> {
+    0..0
 }

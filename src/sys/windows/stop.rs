@@ -34,7 +34,7 @@ pub struct Slot {
 #[expect(dead_code, reason = "a suspended thread notices nothing, and needs no stack")]
 pub struct Options<'a> {
     pub is_last: bool,
-    pub restarts_calls: bool,
+    pub is_unobtrusive: bool,
     pub in_sandbox: bool,
     pub has_room: &'a dyn Fn(usize) -> bool,
     pub deadline: Deadline,
@@ -134,6 +134,11 @@ impl Slot {
 }
 
 impl Stopped<'_> {
+    /// No thread is left asleep, since none notices that it is suspended.
+    pub fn sleepers(&self) -> impl Iterator<Item = [usize; 3]> {
+        std::iter::empty()
+    }
+
     /// Each other live thread: its state, or `None` if it did not stop.
     pub fn threads(&self) -> impl Iterator<Item = Option<Context<'_>>> {
         let live = self.slots[..self.used].iter().filter(|slot| !slot.has_ended.get());
@@ -161,6 +166,14 @@ impl Drop for Stopped<'_> {
 pub struct Context<'a>(&'a CONTEXT);
 
 impl Context<'_> {
+    pub fn signal_stack(&self) -> Range<usize> {
+        0..0
+    }
+
+    pub fn is_in_system_call(&self) -> bool {
+        false
+    }
+
     pub fn idle_signal_stack(&self, _may_be_unmapped: bool) -> Option<Range<usize>> {
         None
     }

@@ -111,6 +111,7 @@ impl Merger {
         merged.members.append(&mut report.members);
         merged.blocks.append(&mut report.blocks);
         merged.steps = merged.steps.max(report.steps);
+        rows::either(&mut merged.growth_checked, report.growth_checked, |all, other| *all &= other);
         rows::either(&mut merged.total, report.total, rows::usage);
         if is_first {
             (merged.process, merged.leaks) = (report.process, report.leaks);
@@ -198,7 +199,8 @@ impl Merger {
         report.domain_growth = self.domain_growth.rows;
         let groups = &mut report.leaks.groups;
         groups.sort_by_key(|it| {
-            Reverse((it.class.is_leak(), it.bytes.saturating_add(it.retained_bytes)))
+            let bytes = it.bytes.saturating_add(it.retained_bytes);
+            Reverse((it.class.is_leak(), it.class.may_be_leak(), bytes))
         });
         report.growth.sort_by_key(|it| Reverse(it.bytes_per_step));
         keep_largest(&mut report.blocks);

@@ -167,9 +167,11 @@ pub fn leaks(into: &mut Leaks, from: Leaks) {
         into.status = LeakStatus::Partial;
     }
     into.reason = into.reason.take().or(from.reason);
+    either(&mut into.turned_off, from.turned_off, |all, other| *all &= other);
     // A process without a scan has these bytes under `unjudged_bytes`.
     either(&mut into.lost_bytes, from.lost_bytes, Figure::add);
     either(&mut into.indirect_bytes, from.indirect_bytes, Figure::add);
+    either(&mut into.possibly_lost_bytes, from.possibly_lost_bytes, Figure::add);
     either(&mut into.reachable_bytes, from.reachable_bytes, Figure::add);
     add!(into, from: unfreed_bytes suppressed_bytes unjudged_bytes);
     into.unstopped_threads = into.unstopped_threads.saturating_add(from.unstopped_threads);

@@ -14,6 +14,8 @@ const MAX_HELD_SITES: usize = 200;
 pub(super) struct Findings<'a> {
     /// Worst first.
     headlines: Vec<Headline>,
+    /// If the verdict is clean, what has to be said after "no leaks".
+    all_clear: Option<String>,
     growth_rate: String,
     growing_sites: Vec<GrowingSite<'a>>,
     growing_domains: Vec<GrowingDomain<'a>>,
@@ -45,7 +47,8 @@ struct GrowingDomain<'a> {
 
 impl<'a> Findings<'a> {
     pub(super) fn new(report: &'a Report) -> Self {
-        let headlines = headline::topics(report).into_iter().map(|topic| {
+        let topics = headline::topics(report);
+        let headlines = topics.iter().map(|&topic| {
             let (title, rest) = headline::words(report, topic);
             Headline { topic, title, rest }
         });
@@ -65,6 +68,7 @@ impl<'a> Findings<'a> {
         resident_parts.order_by(|&(_, bytes, _)| Reverse(bytes));
         Self {
             headlines: headlines.collect(),
+            all_clear: headline::all_clear(report, &topics),
             growth_rate: growth::rate(report),
             growing_sites: sites.collect(),
             growing_domains: domains.collect(),

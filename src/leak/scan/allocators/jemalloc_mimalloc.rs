@@ -6,6 +6,7 @@
 use crate::internal::MmapVec;
 use crate::leak::scan::Halt;
 use crate::leak::scan::block_index::BlockIndex;
+use crate::leak::scan::evidence::TREE_KEY_STEP;
 use crate::leak::scan::mappings::Mappings;
 use crate::leak::scan::reader::{Reader, WORD};
 use crate::sys::maps::{Backing, Mapping};
@@ -44,44 +45,22 @@ pub fn add_base_blocks(
     fits.then_some(()).ok_or(Halt::NoMemory)
 }
 
-/// jemalloc's thread-locals cache addresses rounded down to a whole GiB, or to this if it was built
-/// for 57-bit addresses.
-const TREE_KEY_STEP: usize = 128 << 20;
-
-/// A word that may be a key of jemalloc's cache rather than one of the program's pointers.
-#[derive(Clone, Copy)]
-pub struct TreeKey {
-    /// At the edge of a block, it may as well be the program's pointer.
-    is_at_edge: bool,
-}
-
-impl TreeKey {
-    /// For a word that points to `address` in `block`.
-    pub fn suspect(address: usize, block: Range<usize>) -> Option<Self> {
-        let is_at_edge = address == block.start || address == block.end;
-        address.is_multiple_of(TREE_KEY_STEP).then_some(Self { is_at_edge })
-    }
-
-    /// The cache is an array of pairs: a key and a leaf of the tree, or 1 and null if unused.
-    pub fn is_in_cache(
-        self,
-        source: usize,
-        reader: &mut Reader,
-        blocks: &BlockIndex,
-        mappings: &Mappings,
-    ) -> bool {
-        if !self.is_at_edge {
-            return true;
-        }
-        let mut word = |at: usize| reader.word(at, at.saturating_add(WORD)).unwrap_or(0);
-        let [before, own, after] =
-            [source - 2 * WORD, source, source + 2 * WORD].map(|at| (word(at), word(at + WORD)));
-        let is_used = |(key, leaf): (usize, usize)| {
-            key.is_multiple_of(TREE_KEY_STEP)
-                && mappings.at(leaf).is_some_and(may_be_arena)
-                && !blocks.is_in_a_block(leaf)
-                && !blocks.is_in_a_block(leaf - 1)
-        };
-        is_used(own) && [before, after].into_iter().any(|it| it == (1, 0) || is_used(it))
-    }
+/// Whether the word at `source` is a key in the cache that jemalloc has among its thread-locals. That
+/// is an array of pairs: a key and a leaf of its tree of addresses, or 1 and null if unused.
+pub fn is_cached_key(
+    source: usize,
+    reader: &mut Reader,
+    blocks: &BlockIndex,
+    mappings: &Mappings,
+) -> bool {
+    let mut word = |at: usize| reader.word(at, at.saturating_add(WORD)).unwrap_or(0);
+    let [before, own, after] =
+        [source - 2 * WORD, source, source + 2 * WORD].map(|at| (word(at), word(at + WORD)));
+    let is_used = |(key, leaf): (usize, usize)| {
+        key.is_multiple_of(TREE_KEY_STEP)
+            && mappings.at(leaf).is_some_and(may_be_arena)
+            && !blocks.is_in_a_block(leaf)
+            && !blocks.is_in_a_block(leaf - 1)
+    };
+    is_used(own) && [before, after].into_iter().any(|it| it == (1, 0) || is_used(it))
 }

@@ -13,16 +13,17 @@ mod probes;
 #[cfg_attr(windows, path = "windows.rs")]
 mod system;
 
-pub use jemalloc_mimalloc::{TreeKey, add_base_blocks};
+pub use jemalloc_mimalloc::{add_base_blocks, is_cached_key, may_be_arena};
 pub use probes::Probes;
 
+use super::Halt;
 use super::block_index::BlockIndex;
 use super::mappings::Mappings;
 use super::ranges::RangeSet;
 use super::reader::Reader;
-use super::{Doubt, Halt};
 use crate::config::{self, Inner};
 use crate::internal::MmapVec;
+use crate::leak::doubt::{Doubt, Doubts};
 use crate::ledger::mappings::Intervals;
 use crate::ledger::{aggregate, threads};
 use crate::settings::sources::Source;
@@ -39,8 +40,12 @@ pub struct Survey {
     /// Where C's blocks cannot be told from free space. A block that is reached only from here is
     /// neither lost nor known to be reachable.
     pub doubtful: MmapVec<Range<usize>>,
-    /// The worst reason found for doubting the scan's result.
-    pub doubt: Option<Doubt>,
+    /// Why that memory is doubtful, or why any may be.
+    pub doubts: Doubts,
+    /// The recorded blocks that the allocator has taken back, since they were freed unseen.
+    pub gone: MmapVec<usize>,
+    /// Whether every thread has stopped, so that what the allocator shows cannot change.
+    is_still: bool,
 }
 
 /// Whether Rust's blocks come straight from the system's allocator.
@@ -55,7 +60,7 @@ impl Survey {
     }
 
     fn add_doubtful(&mut self, range: Range<usize>, why: Doubt) -> Result<(), Halt> {
-        self.doubt = self.doubt.max(Some(why));
+        self.doubts.add(why);
         self.doubtful.push(range).ok_or(Halt::NoMemory)
     }
 }
@@ -67,8 +72,9 @@ pub fn survey(
     mappings: &Mappings,
     captured: &Intervals,
     shares_arenas: bool,
+    all_stopped: bool,
 ) -> Result<Survey, Halt> {
-    let mut survey = Survey::default();
+    let mut survey = Survey { is_still: all_stopped, ..Survey::default() };
     let mut heaps = system::Heaps::find(reader, blocks, mappings, &mut survey)?;
     // A block without a record is still live, at an unknown place in the allocator's memory.
     let is_reallocating = threads::all().any(|thread| thread.is_reallocating());
@@ -97,8 +103,13 @@ pub fn survey(
             continue;
         }
         next += 1;
-        // A thread that did not stop may have freed the block.
-        let Some(mapping) = mappings.at(block.start) else { continue };
+        let Some(mapping) = mappings.at(block.start) else {
+            // A thread that did not stop may have freed the block since its record was read.
+            if all_stopped && !block.is_empty() {
+                survey.gone.push(block.start).ok_or(Halt::NoMemory)?;
+            }
+            continue;
+        };
         if heaps.accounts_for(reader, blocks, block.clone(), &mut survey)? {
             continue;
         }
@@ -113,7 +124,7 @@ pub fn survey(
             None => survey.add_arena(around, Some(Doubt::UnknownAllocator))?,
         }
     }
-    heaps.add_c_blocks(reader, &mut survey)?;
+    heaps.add_c_blocks(reader, blocks, &mut survey)?;
 
     if is_reallocating {
         for heap in heaps.ranges() {

@@ -5,10 +5,11 @@
 
 use super::Survey;
 use crate::internal::MmapVec;
+use crate::leak::doubt::Doubt;
+use crate::leak::scan::Halt;
 use crate::leak::scan::block_index::BlockIndex;
 use crate::leak::scan::mappings::Mappings;
 use crate::leak::scan::reader::{Reader, WORD};
-use crate::leak::scan::{Doubt, Halt};
 use crate::sys::allocator;
 use std::ops::Range;
 
@@ -142,7 +143,12 @@ impl Heaps {
         Ok(survey.owned.range_at(block.start).is_some())
     }
 
-    pub fn add_c_blocks(&mut self, _: &mut Reader, _: &mut Survey) -> Result<(), Halt> {
+    pub fn add_c_blocks(
+        &mut self,
+        _: &mut Reader,
+        _: &BlockIndex,
+        _: &mut Survey,
+    ) -> Result<(), Halt> {
         Ok(())
     }
 

@@ -4,9 +4,9 @@
 use crate::config;
 use crate::internal::{self, MmapVec, Route, route};
 use crate::leak::scan::Halt;
-use crate::leak::scan::block_index::BlockIndex;
-use crate::report::LeakClass;
-use crate::sys::signal_mask;
+use crate::leak::scan::marker::Marker;
+use crate::ledger::threads::guard;
+use crate::sys::{caller_frame, signal_mask};
 use std::alloc::Layout;
 use std::ops::Range;
 
@@ -21,18 +21,17 @@ const COPIES: usize = 4;
 pub struct Probes(MmapVec<(usize, Layout)>);
 
 impl Probes {
-    /// Allocates none if an allocator call may have been interrupted and will never finish.
+    /// Whether the allocator can be called. A call that was interrupted would never finish. Call this
+    /// on the thread's own stack.
+    pub fn are_possible() -> bool {
+        !(config::has_lost_threads()
+            || route::InnerCall::is_under_way()
+            || guard::current_thread().is_some_and(|own| own.is_reallocating())
+            || caller_frame::is_in_signal_handler())
+    }
+
     pub fn allocate() -> Result<Self, Halt> {
         let mut probes = Self::default();
-        if config::get().shim.is_none()
-            || config::fork_generation() > 0
-            || route::InnerCall::is_under_way()
-            || crate::ledger::threads::guard::current_thread()
-                .is_some_and(|own| own.is_reallocating())
-            || signal_mask::may_be_in_handler()
-        {
-            return Ok(probes);
-        }
         probes.0.reserve(LAYOUTS.len() * COPIES).ok_or(Halt::NoMemory)?;
         let _no_handlers = signal_mask::SignalsHeld::new();
         for layout in LAYOUTS.into_iter().flat_map(|layout| [layout; COPIES]) {
@@ -51,11 +50,11 @@ impl Probes {
     }
 
     /// Whether marking reached every probe of some size. Also drops all probes from the scan.
-    pub fn were_reached(&self, blocks: &mut BlockIndex) -> bool {
+    pub fn were_reached(&self, marker: &mut Marker<'_>) -> bool {
         let mut retire = |&(start, _): &(usize, Layout)| {
-            let index = blocks.rank(start) - 1;
-            let was_reached = blocks.nodes[index].class() == LeakClass::Reachable;
-            blocks.nodes[index].set_class(LeakClass::Reachable);
+            let index = marker.blocks.rank(start) - 1;
+            let was_reached = marker.blocks.is_reached(index);
+            marker.retire(index);
             was_reached
         };
         let sizes = self.0.chunk_by(|a, b| a.1 == b.1);

@@ -11,11 +11,16 @@ fn addresses_of<T: ?Sized>(value: &T) -> Range<usize> {
 }
 
 impl Context<'_> {
+    /// The thread's signal stack. It is empty if there is none.
+    pub fn signal_stack(&self) -> Range<usize> {
+        let start = self.0.uc_stack.ss_sp.addr();
+        start..start.saturating_add(self.0.uc_stack.ss_size)
+    }
+
     /// The thread's signal stack, if only stop handlers, past or present, have frames on it. With
     /// `may_be_unmapped`, only if the present one shows that it is still there.
     pub fn idle_signal_stack(&self, may_be_unmapped: bool) -> Option<Range<usize>> {
-        let start = self.0.uc_stack.ss_sp.addr();
-        let stack = start..start.saturating_add(self.0.uc_stack.ss_size);
+        let stack = self.signal_stack();
         let is_there = !may_be_unmapped || stack.contains(&addresses_of(self.0).start);
         (is_there && !stack.contains(&self.stack_low())).then_some(stack)
     }
@@ -27,6 +32,13 @@ impl Context<'_> {
     /// the stack pointer.
     pub fn stack_low(&self) -> usize {
         (self.0.uc_mcontext.gregs[libc::REG_RSP as usize] as usize).saturating_sub(128)
+    }
+
+    /// Whether it is known to have been waiting in a system call.
+    pub fn is_in_system_call(&self) -> bool {
+        let read = |register: i32| self.0.uc_mcontext.gregs[register as usize] as u64;
+        // `syscall` leaves its return address in rcx. A call that will restart is two bytes before it.
+        read(libc::REG_RCX).wrapping_sub(read(libc::REG_RIP)) <= 2
     }
 
     /// The address just past its instruction's first byte, its stack pointer and its frame pointer.
@@ -58,11 +70,9 @@ impl Context<'_> {
         }
         // SAFETY: the area is at least 512 bytes long, and aligned.
         let read = |offset| unsafe { area.add(offset).cast::<u32>().read() };
-        // `syscall` leaves its return address in rcx. Compilers keep nothing in the wide
-        // registers across one, and what is left there would only hide leaks.
-        let in_syscall = (registers[libc::REG_RCX as usize]
-            .wrapping_sub(registers[libc::REG_RIP as usize]) as u64)
-            <= 2;
+        // Compilers keep nothing in the wide registers across a system call, and what is left there
+        // would only hide leaks.
+        let in_syscall = self.is_in_system_call();
         let size = if read(MAGIC_AT) == MAGIC && !in_syscall { read(SIZE_AT) as usize } else { 0 };
         let at = area.addr();
         [general, at + SSE.start..at + SSE.end, at + EXTENDED_AT..at + size.max(EXTENDED_AT)]
@@ -74,6 +84,11 @@ impl Context<'_> {
     /// The lowest address of its stack that is in use.
     pub fn stack_low(&self) -> usize {
         self.0.uc_mcontext.sp as usize
+    }
+
+    /// Whether it is known to have been waiting in a system call. The registers do not tell.
+    pub fn is_in_system_call(&self) -> bool {
+        false
     }
 
     /// Its return address, stack pointer and frame pointer. A thread mostly waits in a function that

@@ -16,7 +16,9 @@ pub struct Slot {
     pub(super) thread: AtomicI32,
     pub(super) answer: AtomicPtr<Answer>,
     pub(super) ended: AtomicBool,
-    /// Only the stopping thread uses these two.
+    /// Only the stopping thread uses these. The first is the thread's id in `/proc`.
+    pub(super) listed_as: Cell<i32>,
+    pub(super) is_left_asleep: Cell<bool>,
     pub(super) was_signalled: Cell<bool>,
     pub(super) asleep_in: Cell<Option<Syscall>>,
 }

@@ -32,6 +32,26 @@ pub fn repair(context: &mut ucontext_t, asleep_in: Option<Syscall>) -> bool {
     may_be_short && call.is_none_or(|call| !counts_events(call.number as c_long))
 }
 
+/// Whether the call ends just when and how it would have, if it is interrupted and started again.
+/// Most would begin their timeout anew, or return a short count.
+pub fn restarts_exactly(call: &Syscall) -> bool {
+    let [first, second, third, fourth, ..] = call.arguments;
+    match call.number as c_long {
+        // The other operations take a deadline.
+        libc::SYS_futex => second as i32 & 127 != libc::FUTEX_WAIT || fourth == 0,
+        // The kernel leaves the time that remains where the call reads its timeout.
+        libc::SYS_nanosleep => first == second,
+        libc::SYS_clock_nanosleep => second as i32 & libc::TIMER_ABSTIME != 0 || third == fourth,
+        libc::SYS_ppoll | libc::SYS_pselect6 | libc::SYS_wait4 | libc::SYS_waitid => true,
+        libc::SYS_epoll_pwait => (fourth as i32) < 0,
+        #[cfg(target_arch = "x86_64")]
+        libc::SYS_epoll_wait => (fourth as i32) < 0,
+        #[cfg(target_arch = "x86_64")]
+        libc::SYS_poll => (third as i32) < 0,
+        _ => false,
+    }
+}
+
 /// Calls whose positive result is an event count, which a signal cannot cut short.
 fn counts_events(number: c_long) -> bool {
     use libc::*;
@@ -49,7 +69,7 @@ fn returned(context: &ucontext_t, asleep_in: Option<Syscall>) -> Option<Returned
         [REG_RSP, REG_RIP, REG_RCX, REG_RAX, REG_RDI, REG_RDX]
             .map(|index| context.uc_mcontext.gregs[index as usize] as u64);
     let call = asleep_in.filter(|call| {
-        (call.stack_pointer, call.return_address, call.first_argument) == (sp, pc, first)
+        (call.stack_pointer, call.return_address, call.arguments[0]) == (sp, pc, first)
     });
     // The tracker's own sleep retries by itself, and may hold a lock that the report needs.
     let is_own_sleep = first == crate::sys::linux::futex::SLEEP_WORD.as_ptr().addr() as u64;
@@ -94,5 +114,5 @@ fn returned(context: &ucontext_t, asleep_in: Option<Syscall>) -> Option<Returned
 #[cfg(target_arch = "aarch64")]
 fn restart(context: &mut ucontext_t, call: Syscall) {
     context.uc_mcontext.pc -= 4;
-    context.uc_mcontext.regs[0] = call.first_argument;
+    context.uc_mcontext.regs[0] = call.arguments[0];
 }

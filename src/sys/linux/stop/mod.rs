@@ -24,6 +24,8 @@ use std::ptr;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
+const STOP_BIT: u64 = 1 << (STOP_SIGNAL - 1);
+
 /// How long a thread gets to answer: normally, and if it is asleep with the signal blocked. The C
 /// library blocks it briefly while a thread starts or exits.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(2);
@@ -43,8 +45,9 @@ pub struct Options<'a> {
     /// Whether the process is ending. If so, interrupted system calls are hidden from their
     /// threads. That restarts timeouts and may hold threads, so it suits only the final stop.
     pub is_last: bool,
-    /// Whether to restart the interrupted calls that can be, because the program asked for no stop.
-    pub restarts_calls: bool,
+    /// Whether no thread may notice the stop, because the program asked for none. A thread that waits
+    /// in a call which cannot be started again exactly is then left asleep.
+    pub is_unobtrusive: bool,
     /// Whether to signal threads that have a seccomp filter of the program's own.
     pub in_sandbox: bool,
     /// Whether a thread with this stack pointer has room for a handler.
@@ -57,12 +60,19 @@ pub struct Stopped<'a> {
     slots: &'a [Slot],
     used: usize,
     is_last: bool,
-    restarts_calls: bool,
+    is_unobtrusive: bool,
     libc_action: Option<Action>,
     /// The program's action for `SIGSEGV`, while it is replaced.
     fault_action: Option<Action>,
     /// Whether every thread was at least listed.
     pub listed_all: bool,
+}
+
+/// A thread's id in the process's own PID namespace, and in that of `/proc`.
+#[derive(Clone, Copy)]
+struct Thread {
+    id: i32,
+    listed_as: i32,
 }
 
 /// Stops every other thread that answers the signal in time. Only one stop may be in progress.
@@ -72,19 +82,25 @@ pub fn stop_others<'a>(slots: &'a [Slot], options: &Options<'_>) -> Stopped<'a> 
         slots,
         used: 0,
         is_last: options.is_last,
-        restarts_calls: options.restarts_calls,
+        is_unobtrusive: options.is_unobtrusive,
         libc_action: libc_action(STOP_SIGNAL),
         fault_action: None,
         listed_all: true,
     };
     let (own_id, main_id) = (thread_id(), std::process::id() as i32);
     stopped.install(STOP_SIGNAL, handler::on_stop, 0);
-    tasks::each_thread(|thread| {
-        let asleep_in = tasks::current_syscall(thread);
+    let is_proc_outer = tasks::is_proc_outer();
+    let thread_listed_as = |listed_as| {
+        let id = if is_proc_outer { tasks::status(listed_as).own_id? } else { listed_as };
+        (id != own_id).then_some(Thread { id, listed_as })
+    };
+    tasks::each_thread(|listed_as| {
+        let Some(thread) = thread_listed_as(listed_as) else { return };
+        let asleep_in = tasks::current_syscall(listed_as);
         let has_room =
             asleep_in.is_some_and(|call| (options.has_room)(call.stack_pointer as usize));
         // When another thread calls `process::exit`, std unmaps the main thread's signal stack.
-        if thread != own_id && (has_room || thread == main_id) {
+        if has_room || thread.id == main_id {
             stopped.ask(thread, asleep_in, options);
         }
     });
@@ -93,14 +109,14 @@ pub fn stop_others<'a>(slots: &'a [Slot], options: &Options<'_>) -> Stopped<'a> 
     loop {
         let known = stopped.used;
         let mut next_known = 0;
-        stopped.listed_all &= tasks::each_thread(|thread| {
+        stopped.listed_all &= tasks::each_thread(|listed_as| {
             // The listing order is stable, so a known thread is usually found on the first try.
-            let is_it = |index: &usize| slots[*index].thread.load(SeqCst) == thread;
+            let is_it = |index: &usize| slots[*index].listed_as.get() == listed_as;
             if let Some(index) = (next_known..known).chain(0..next_known).find(is_it) {
                 next_known = index + 1;
-            } else if thread != own_id {
+            } else if let Some(thread) = thread_listed_as(listed_as) {
                 stopped.use_signal_stacks();
-                stopped.ask(thread, tasks::current_syscall(thread), options);
+                stopped.ask(thread, tasks::current_syscall(listed_as), options);
             }
         });
         if stopped.used == known {
@@ -140,13 +156,22 @@ impl Stopped<'_> {
         }
     }
 
-    fn ask(&mut self, thread: i32, asleep_in: Option<Syscall>, options: &Options<'_>) {
+    fn ask(&mut self, thread: Thread, asleep_in: Option<Syscall>, options: &Options<'_>) {
         let Some(slot) = self.slots.get(self.used) else { return self.listed_all = false };
-        slot.thread.store(thread, SeqCst);
+        slot.thread.store(thread.id, SeqCst);
+        slot.listed_as.set(thread.listed_as);
         slot.asleep_in.set(asleep_in);
+        let would_notice = asleep_in.is_some_and(|call| !interrupted::restarts_exactly(&call));
+        slot.is_left_asleep.set(options.is_unobtrusive && would_notice);
+        let status = tasks::status(thread.listed_as);
+        // A kernel worker blocks every signal, which spares the other threads this question.
+        if status.blocked_signals & STOP_BIT != 0 && tasks::is_kernel_worker(thread.listed_as) {
+            slot.ended.store(true, SeqCst);
+        }
         // A thread's own filter may forbid the calls that the handler makes.
-        let is_allowed = options.in_sandbox || !tasks::status(thread).confinement.has_own_filter();
-        if self.libc_action.is_some() && is_allowed {
+        let is_allowed = options.in_sandbox || !status.confinement.has_own_filter();
+        let is_spared = slot.is_left_asleep.get() || slot.ended.load(SeqCst);
+        if self.libc_action.is_some() && is_allowed && !is_spared {
             slot.was_signalled.set(true);
             let request = Request {
                 signal: STOP_SIGNAL,
@@ -154,7 +179,7 @@ impl Stopped<'_> {
                 slot: self.used,
                 ..Request::default()
             };
-            let process = std::process::id();
+            let (process, thread) = (std::process::id(), thread.id);
             // SAFETY: the request has the layout and size of a `siginfo_t`.
             unsafe {
                 libc::syscall(libc::SYS_rt_tgsigqueueinfo, process, thread, STOP_SIGNAL, &request)
@@ -167,18 +192,27 @@ impl Stopped<'_> {
         let [answer_by, unblock_by] = [ANSWER_TIMEOUT, BLOCKING_TIMEOUT]
             .map(|timeout| Deadline::after(timeout).min(deadline));
         for slot in &self.slots[from..self.used] {
-            while slot.answer.load(SeqCst).is_null() {
-                let status = tasks::status(slot.thread.load(SeqCst));
-                slot.ended.store(status.has_ended, SeqCst);
-                let is_blocking =
-                    status.blocked_signals >> (STOP_SIGNAL - 1) & 1 == 1 && !status.is_running;
+            while slot.answer.load(SeqCst).is_null() && !slot.ended.load(SeqCst) {
+                let status = tasks::status(slot.listed_as.get());
+                let has_ended = status.has_ended
+                    || !status.is_readable && !tasks::exists(slot.thread.load(SeqCst));
+                slot.ended.store(has_ended, SeqCst);
+                let is_blocking = status.blocked_signals & STOP_BIT != 0 && !status.is_running;
                 let deadline = if is_blocking { unblock_by } else { answer_by };
-                if status.has_ended || !slot.was_signalled.get() || !deadline.is_ahead() {
+                if has_ended || !slot.was_signalled.get() || !deadline.is_ahead() {
                     break;
                 }
                 crate::sys::sleep(Duration::from_micros(50));
             }
         }
+    }
+
+    /// The innermost frame of each thread that was left asleep, as [`Context::frame`] gives it. The
+    /// frame pointer is not known.
+    pub fn sleepers(&self) -> impl Iterator<Item = [usize; 3]> {
+        let left = self.slots[..self.used].iter().filter(|slot| slot.is_left_asleep.get());
+        let calls = left.filter_map(|slot| slot.asleep_in.get());
+        calls.map(|call| [call.return_address as usize, call.stack_pointer as usize, 0])
     }
 
     /// Each other live thread: its state, or `None` if it did not stop.
@@ -193,8 +227,13 @@ impl Stopped<'_> {
 impl Drop for Stopped<'_> {
     fn drop(&mut self) {
         handler::close_slots();
-        let all_answered = self.threads().all(|context| context.is_some());
-        for slot in self.slots[..self.used].iter().filter(|_| self.is_last || self.restarts_calls) {
+        let is_awaited = |slot: &Slot| {
+            slot.was_signalled.get()
+                && !slot.ended.load(SeqCst)
+                && slot.answer.load(SeqCst).is_null()
+        };
+        let all_answered = !self.slots[..self.used].iter().any(is_awaited);
+        for slot in self.slots[..self.used].iter().filter(|_| self.is_last || self.is_unobtrusive) {
             // SAFETY: the answer's thread waits until `resume_all`.
             let Some(answer) = (unsafe { slot.answer.load(SeqCst).as_ref() }) else { continue };
             // SAFETY: as above, and no `Context` is left.

@@ -62,3 +62,5 @@ impl<T> std::ops::DerefMut for MmapVec<T> {
         &mut self.0
     }
 }
+
+pub fn wipe_dead_frames<const BYTES: usize>() {}

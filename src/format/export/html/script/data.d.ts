@@ -67,12 +67,14 @@ interface Leak {
   cycle: boolean;
   held_by: Maybe;
   label: string | null;
+  reason: string | null;
 }
 
 type Topic = "out_of_memory" | "leaks" | "growth" | "untracked" | "incomplete";
 
 interface Findings {
   headlines: { topic: Topic; title: string; rest: string }[];
+  all_clear: string | null;
   growth_rate: string;
   growing_sites: {
     site: number;
@@ -119,6 +121,7 @@ interface Data {
     reason: string | null;
     lost_bytes: Maybe;
     indirect_bytes: Maybe;
+    possibly_lost_bytes: Maybe;
     reachable_bytes: Maybe;
     unfreed_bytes: number;
     suppressed_bytes: number;

@@ -11,7 +11,8 @@ const isEstimate = (row) => row.estimated;
 
 /** @param {Data} data @param {Site[]} sites */
 export function leakSection({ leaks }, sites) {
-  const groups = leaks.groups.filter((group) => LEAK_CLASSES.includes(group.class));
+  const listed = [...LEAK_CLASSES, "possibly_lost"];
+  const groups = leaks.groups.filter((group) => listed.includes(group.class));
   if (groups.length === 0 && leaks.suppressions.length === 0) return null;
   /** @param {Leak} group */
   const extras = (group) => {
@@ -19,14 +20,16 @@ export function leakSection({ leaks }, sites) {
     return {
       label: group.label,
       tag: group.cycle && "in a cycle",
-      remark: holder && html("span", {}, "held by a block from ", frameLine(holder.lead)),
+      remark: group.reason
+        ? html("span", {}, group.reason)
+        : holder && html("span", {}, "held by a block from ", frameLine(holder.lead)),
     };
   };
   const leaked = table(
     groups,
     [
       siteColumn("Made at", (it) => sites[it.site], extras),
-      names("Class", (it) => it.class),
+      names("Class", (it) => it.class.replace("_", " ")),
       names("Domain", (it) => sites[it.site]?.domain ?? ""),
       figures("Bytes", (it) => it.bytes, bytes),
       figures("Blocks", (it) => it.blocks, number),

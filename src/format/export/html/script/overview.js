@@ -15,7 +15,7 @@ const TONES = {
 
 /** The findings, worst first, then the leak verdict if it is not among them.
  * @param {Data} data @returns {{ tone: string, title: string, rest: string }[]} */
-function statements({ findings: { headlines }, leaks }) {
+function statements({ findings: { headlines, all_clear }, leaks }) {
   const found = headlines.map((it) => ({ ...it, tone: TONES[it.topic] }));
   const has = (/** @type {Topic} */ topic) => headlines.some((it) => it.topic === topic);
   if (has("incomplete")) return found;
@@ -26,13 +26,9 @@ function statements({ findings: { headlines }, leaks }) {
       { tone: "warn", title: leaks.reason ? `${title}:` : title, rest: leaks.reason ?? "" },
     ];
   }
-  if (has("leaks")) return found;
-  const but = leaks.suppressed_bytes > 0 ? "other than those suppressed" : "";
-  if (found.length === 0) return [{ tone: "good", title: "No leaks", rest: but }];
-  return [
-    ...found,
-    { tone: "", title: "Leak check:", rest: `nothing that was tracked was lost ${but}` },
-  ];
+  if (all_clear === null) return found;
+  if (found.length === 0) return [{ tone: "good", title: "No leaks", rest: all_clear }];
+  return [...found, { tone: "", title: "Leak check:", rest: `no leaks ${all_clear}` }];
 }
 
 /** @param {Data} data */
@@ -50,6 +46,7 @@ function verdict(data) {
     ["lost", leaks.lost_bytes],
     ["indirectly lost", leaks.indirect_bytes],
     ["unfreed", leaks.unfreed_bytes],
+    ["possibly lost", leaks.possibly_lost_bytes],
     ["suppressed", leaks.suppressed_bytes],
     ["unjudged", leaks.unjudged_bytes],
     ["reachable", leaks.reachable_bytes],

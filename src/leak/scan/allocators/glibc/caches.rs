@@ -4,8 +4,10 @@
 //! A list is accepted only if every link leads to a chunk of its size, and it ends in null.
 
 use super::arenas::Arena;
-use super::chunks::{Chunk, HEADER_BYTES};
+use super::chunks::{Chunk, FLAGS, HEADER_BYTES, is_whole_chunk};
+use crate::internal::MmapVec;
 use crate::leak::scan::Halt;
+use crate::leak::scan::block_index::BlockIndex;
 use crate::leak::scan::reader::{Reader, WORD};
 use crate::sys;
 use std::ops::RangeInclusive;
@@ -40,11 +42,46 @@ struct List {
     is_mangled: bool,
 }
 
+/// The chunks that a list can lead to.
+struct Chunks<'a> {
+    reader: &'a mut Reader,
+    /// Those that hold no tracked block, in order of address.
+    untracked: &'a mut [Chunk],
+    blocks: &'a BlockIndex,
+    /// Gets the recorded blocks that turn out to be cached. `None` if that cannot be relied on.
+    gone: Option<&'a mut MmapVec<usize>>,
+}
+
+impl Chunks<'_> {
+    fn index_at(&self, start: usize) -> Option<usize> {
+        self.untracked.binary_search_by_key(&start, |chunk| chunk.start).ok()
+    }
+
+    fn at(&mut self, start: usize) -> Option<Chunk> {
+        if let Some(index) = self.index_at(start) {
+            return Some(self.untracked[index]);
+        }
+        let block = self.blocks.nodes[self.blocks.rank(start).checked_sub(1)?];
+        if self.gone.is_none() || block.start() != start || !is_whole_chunk(block) {
+            return None;
+        }
+        let mut word = |address| self.reader.word(address, start + WORD);
+        let (bytes, first_word) = (word(start - WORD)? & !FLAGS, word(start)?);
+        Some(Chunk { start, bytes, first_word, is_cached: false })
+    }
+
+    fn set_cached(&mut self, start: usize) -> Option<()> {
+        match self.index_at(start) {
+            Some(index) => self.untracked[index].is_cached = true,
+            None => self.gone.as_mut()?.push(start)?,
+        }
+        Some(())
+    }
+}
+
 impl List {
-    fn chunk_at(self, chunks: &[Chunk], link: usize) -> Option<usize> {
-        let start = link.wrapping_add(self.offset);
-        let index = chunks.binary_search_by_key(&start, |chunk| chunk.start).ok()?;
-        (chunks[index].bytes == self.chunk_bytes).then_some(index)
+    fn chunk_at(self, chunks: &mut Chunks<'_>, link: usize) -> Option<Chunk> {
+        chunks.at(link.wrapping_add(self.offset)).filter(|chunk| chunk.bytes == self.chunk_bytes)
     }
 
     fn link_in(self, chunk: Chunk) -> usize {
@@ -52,32 +89,36 @@ impl List {
     }
 
     /// `None` if a link is invalid, or the list is longer than `max`.
-    fn length(self, chunks: &[Chunk], max: usize) -> Option<usize> {
+    fn length(self, chunks: &mut Chunks<'_>, max: usize) -> Option<usize> {
         let (mut link, mut length) = (self.head, 0);
-        while link != 0 && length < max.min(chunks.len()) {
-            (link, length) = (self.link_in(chunks[self.chunk_at(chunks, link)?]), length + 1);
+        while link != 0 && length < max.min(chunks.untracked.len() + chunks.blocks.nodes.len()) {
+            (link, length) = (self.link_in(self.chunk_at(chunks, link)?), length + 1);
         }
         (link == 0).then_some(length)
     }
 
     /// Marks the chunks as cached, if the list is valid and its length is in `lengths`.
-    fn mark(self, chunks: &mut [Chunk], lengths: RangeInclusive<usize>) {
+    fn mark(self, chunks: &mut Chunks<'_>, lengths: RangeInclusive<usize>) -> Result<(), Halt> {
         if self.length(chunks, *lengths.end()).is_some_and(|length| lengths.contains(&length)) {
             let mut link = self.head;
-            while let Some(index) = self.chunk_at(chunks, link) {
-                chunks[index].is_cached = true;
-                link = self.link_in(chunks[index]);
+            while let Some(chunk) = self.chunk_at(chunks, link) {
+                chunks.set_cached(chunk.start).ok_or(Halt::NoMemory)?;
+                link = self.link_in(chunk);
             }
         }
+        Ok(())
     }
 }
 
-/// `chunks` are in order of address.
+/// `untracked` are in order of address. A recorded block that is cached is added to `gone`.
 pub fn mark_cached(
     reader: &mut Reader,
     arenas: &[Arena],
-    chunks: &mut [Chunk],
+    untracked: &mut [Chunk],
+    blocks: &BlockIndex,
+    gone: Option<&mut MmapVec<usize>>,
 ) -> Result<(), Halt> {
+    let chunks = &mut Chunks { reader, untracked, blocks, gone };
     let version = sys::allocator::glibc_minor_version();
     let list = |head, bin: usize, offset| List {
         head,
@@ -87,29 +128,28 @@ pub fn mark_cached(
     };
     for arena in arenas {
         for (bin, address) in arena.fastbins().step_by(WORD).enumerate() {
-            let head = reader.word(address, arena.end).unwrap_or(0);
-            list(head, bin, HEADER_BYTES).mark(chunks, 1..=usize::MAX);
+            let head = chunks.reader.word(address, arena.end).unwrap_or(0);
+            list(head, bin, HEADER_BYTES).mark(chunks, 1..=usize::MAX)?;
         }
     }
-    for index in 0..chunks.len() {
-        let (cache, end) = (chunks[index], chunks[index].contents().end);
+    for index in 0..chunks.untracked.len() {
+        let (cache, end) = (chunks.untracked[index], chunks.untracked[index].contents().end);
         let layout = CACHE_LAYOUTS.iter().find(|layout| layout.chunk_bytes == cache.bytes);
         let Some(&CacheLayout { bins_at, count_bytes, .. }) = layout else { continue };
-        reader.spend(CACHE_BINS)?;
+        chunks.reader.spend(CACHE_BINS)?;
         for bin in 0..CACHE_BINS {
             let count_at = cache.start + bin * count_bytes;
-            let counts = reader.word(count_at & !(WORD - 1), end).unwrap_or(0);
+            let counts = chunks.reader.word(count_at & !(WORD - 1), end).unwrap_or(0);
             let count = counts >> (count_at % WORD * 8) & ((1 << (count_bytes * 8)) - 1);
-            let head = reader.word(cache.start + bins_at + bin * WORD, end).unwrap_or(0);
+            let head = chunks.reader.word(cache.start + bins_at + bin * WORD, end).unwrap_or(0);
             let list = list(head, bin, 0);
             // Since glibc 2.29 a key follows a cached chunk's link. `malloc` clears only the key.
             let has_key = list.chunk_at(chunks, head).is_some()
-                && (version < 29 || reader.word(head + WORD, head + 2 * WORD).unwrap_or(0) != 0);
+                && (version < 29
+                    || chunks.reader.word(head + WORD, head + 2 * WORD).unwrap_or(0) != 0);
             if has_key {
-                list.mark(
-                    chunks,
-                    if count_bytes == 0 { 1..=u16::MAX.into() } else { count..=count },
-                );
+                let lengths = if count_bytes == 0 { 1..=u16::MAX.into() } else { count..=count };
+                list.mark(chunks, lengths)?;
             }
         }
     }

@@ -1,10 +1,14 @@
-//! Walking a run of glibc's chunks, to find those that C code has in use.
+//! Walking a run of glibc's chunks, to find those that C code has in use, and the recorded blocks that
+//! are no longer there.
 
 use crate::internal::MmapVec;
-use crate::leak::scan::allocators::Survey;
+use crate::leak::doubt::Doubt;
+use crate::leak::scan::Halt;
+use crate::leak::scan::allocators::{Survey, is_plain_system};
 use crate::leak::scan::block_index::BlockIndex;
+use crate::leak::scan::nodes::{Flag, Node};
 use crate::leak::scan::reader::{Reader, WORD};
-use crate::leak::scan::{Doubt, Halt};
+use crate::sys;
 use std::ops::Range;
 
 /// `prev_size`, valid only if the previous chunk is free, then this chunk's size and flags.
@@ -39,6 +43,13 @@ pub struct Walk<'a> {
     pub survey: &'a mut Survey,
     /// The arena's top chunk, at which a run ends.
     pub top: usize,
+    /// Whether a thread may be in the middle of splitting or joining chunks.
+    pub may_be_changing: bool,
+}
+
+/// Whether the block came straight from glibc, so that it is a chunk in use for as long as it lives.
+pub fn is_whole_chunk(block: Node) -> bool {
+    if block.is(Flag::FromMalloc) { sys::malloc_is_systems() } else { is_plain_system() }
 }
 
 /// How a run of chunks ends.
@@ -68,7 +79,7 @@ impl Walk<'_> {
             if let Some((chunk, held)) = previous.take() {
                 if header & PREVIOUS_IN_USE != 0 {
                     self.add_in_use(chunk, held)?;
-                } else if !held.is_empty() {
+                } else if !held.is_empty() && !self.add_gone(held, None)? {
                     break;
                 }
             }
@@ -77,6 +88,8 @@ impl Walk<'_> {
                 let is_whole = end - at <= 4 * HEADER_BYTES && end <= range.end;
                 return Ok(if is_whole { Ending::Whole(end) } else { Ending::Broken(last) });
             } else if at == self.top {
+                let held = next_block..self.blocks.rank(at + bytes - 1).max(next_block);
+                self.add_gone(held, None)?;
                 return Ok(Ending::Whole(at + bytes));
             }
             let start = at + HEADER_BYTES;
@@ -98,13 +111,35 @@ impl Walk<'_> {
 
     /// `held` has the indices of the tracked blocks that start in the chunk.
     fn add_in_use(&mut self, chunk: Chunk, held: Range<usize>) -> Result<(), Halt> {
-        match &self.blocks.nodes[held] {
+        let blocks = self.blocks;
+        match &blocks.nodes[held.clone()] {
             [] => self.chunks.push(chunk).ok_or(Halt::NoMemory),
-            [block] if block.start() == chunk.start => Ok(()),
+            &[block] if self.fills(block, chunk) => Ok(()),
+            _ if self.add_gone(held, Some(chunk))? => Ok(()),
             // An inner allocator has put a header of its own in front, or has carved the chunk up.
             [_] => self.survey.add_doubtful(chunk.contents(), Doubt::Unclear),
             _ => self.survey.add_doubtful(chunk.contents(), Doubt::UnknownAllocator),
         }
+    }
+
+    fn fills(&self, block: Node, chunk: Chunk) -> bool {
+        block.start() == chunk.start
+            && self.blocks.nodes.range_of(block).end <= chunk.contents().end
+    }
+
+    /// Notes that the `held` blocks are gone, but for one that fills the chunk `in_use`. False if they
+    /// may be there all the same.
+    fn add_gone(&mut self, held: Range<usize>, in_use: Option<Chunk>) -> Result<bool, Halt> {
+        let held = &self.blocks.nodes[held];
+        if self.may_be_changing || !held.iter().all(|&block| is_whole_chunk(block)) {
+            return Ok(false);
+        }
+        for &block in held {
+            if !in_use.is_some_and(|chunk| self.fills(block, chunk)) {
+                self.survey.gone.push(block.start()).ok_or(Halt::NoMemory)?;
+            }
+        }
+        Ok(true)
     }
 
     /// Walks a whole heap. After an invalid chunk, it resumes at the next tracked block.

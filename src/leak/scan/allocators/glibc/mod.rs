@@ -9,14 +9,17 @@ mod chunks;
 
 use super::Survey;
 use crate::internal::MmapVec;
+use crate::leak::doubt::Doubt;
+use crate::leak::scan::Halt;
 use crate::leak::scan::block_index::BlockIndex;
 use crate::leak::scan::mappings::Mappings;
 use crate::leak::scan::reader::{Reader, WORD};
-use crate::leak::scan::{Doubt, Halt};
 use crate::sys;
 use crate::sys::maps::Backing;
 use arenas::Arena;
-use chunks::{Chunk, Ending, FLAGS, HEADER_BYTES, IS_MMAPPED, PREVIOUS_IN_USE, Walk};
+use chunks::{
+    Chunk, Ending, FLAGS, HEADER_BYTES, IS_MMAPPED, PREVIOUS_IN_USE, Walk, is_whole_chunk,
+};
 use std::ops::Range;
 
 /// A non-main heap is aligned to its maximum size: 64 MiB, or four huge pages.
@@ -93,7 +96,9 @@ impl Heaps {
         };
         let heap = heap.start.next_multiple_of(HEADER_BYTES)..heap.end;
         self.add_range(heap.clone(), survey)?;
-        Walk { reader, blocks, chunks: &mut self.chunks, survey, top }.heap(heap, is_locked)
+        let may_be_changing = is_locked || !survey.is_still;
+        Walk { reader, blocks, chunks: &mut self.chunks, survey, top, may_be_changing }
+            .heap(heap, is_locked)
     }
 
     /// With huge pages, or once `brk` has failed, the main arena grows by `mmap` and keeps no list
@@ -105,7 +110,8 @@ impl Heaps {
         mappings: &Mappings,
         survey: &mut Survey,
     ) -> Result<(), Halt> {
-        let Arena { top, system_bytes, .. } = self.arenas[0];
+        let Arena { top, system_bytes, is_locked, .. } = self.arenas[0];
+        let may_be_changing = is_locked || !survey.is_still;
         let (mut found_bytes, mut starts) = (0, MmapVec::default());
         let memory = mappings.iter().filter(|it| it.backing == Backing::Anonymous && it.writable);
         for mapping in memory.filter(|mapping| mapping.may_be_written) {
@@ -123,20 +129,23 @@ impl Heaps {
                 if survey.owned.range_at(start).is_some() {
                     continue;
                 }
-                let before = (self.chunks.len(), survey.doubtful.len(), survey.doubt);
-                let mut walk = Walk { reader, blocks, chunks: &mut self.chunks, survey, top };
+                let before =
+                    (self.chunks.len(), survey.doubtful.len(), survey.doubts, survey.gone.len());
+                let chunks = &mut self.chunks;
+                let mut walk = Walk { reader, blocks, chunks, survey, top, may_be_changing };
                 if let Ending::Whole(end) = walk.run(start..start.saturating_add(system_bytes))? {
                     found_bytes += end - start;
                     self.add_range(start..end, survey)?;
                 } else {
                     self.chunks.truncate(before.0);
                     survey.doubtful.truncate(before.1);
-                    survey.doubt = before.2;
+                    survey.doubts = before.2;
+                    survey.gone.truncate(before.3);
                 }
             }
         }
         if found_bytes + sys::page_bytes() < system_bytes {
-            survey.doubt = Some(Doubt::UnknownAllocator);
+            survey.doubts.add(Doubt::UnknownAllocator);
         }
         Ok(())
     }
@@ -161,8 +170,25 @@ impl Heaps {
         block: Range<usize>,
         survey: &mut Survey,
     ) -> Result<bool, Halt> {
-        Ok(is_mapped_alone(reader, block.clone())
-            || self.add_heap_at(reader, blocks, block.start, survey)?)
+        /// glibc gives no smaller block a mapping of its own, unless it is told to.
+        const MIN_MAPPED_BYTES: usize = 100 << 10;
+        if is_mapped_alone(reader, block.clone())
+            || self.add_heap_at(reader, blocks, block.start, survey)?
+        {
+            return Ok(true);
+        }
+        // The block's mapping, or the end of its heap, was given back, and other memory lies there.
+        let is_in_trimmed_heap =
+            reader.word(block.start & !(WORD - 1), block.start + WORD).is_none();
+        let is_gone = survey.is_still
+            && !self.ranges.is_empty()
+            && !survey.doubts.has(Doubt::UnknownAllocator)
+            && is_whole_chunk(blocks.nodes[blocks.rank(block.start) - 1])
+            && (block.len() >= MIN_MAPPED_BYTES || is_in_trimmed_heap);
+        if is_gone {
+            survey.gone.push(block.start).ok_or(Halt::NoMemory)?;
+        }
+        Ok(is_gone)
     }
 
     /// Walks the non-main heap containing `address`, and its arena's earlier heaps. False if it
@@ -184,7 +210,16 @@ impl Heaps {
             let header_end = start + arena.start % 4096;
             let first = if header_end == arena.start { arena.end } else { header_end };
             self.add_range(start..start + heap.mapped_bytes, survey)?;
-            Walk { reader, blocks, chunks: &mut self.chunks, survey, top: arena.top }
+            let (top, may_be_changing) = (arena.top, arena.is_locked || !survey.is_still);
+            if !may_be_changing {
+                // glibc keeps the pages mapped when it shrinks such a heap.
+                let trimmed =
+                    blocks.rank(start + heap.bytes)..blocks.rank(start + heap.mapped_bytes - 1);
+                for node in blocks.nodes.get(trimmed).unwrap_or_default() {
+                    survey.gone.push(node.start()).ok_or(Halt::NoMemory)?;
+                }
+            }
+            Walk { reader, blocks, chunks: &mut self.chunks, survey, top, may_be_changing }
                 .heap(first.next_multiple_of(HEADER_BYTES)..start + heap.bytes, arena.is_locked)?;
             (next, found) = (heap.previous, true);
         }
@@ -192,9 +227,15 @@ impl Heaps {
     }
 
     /// Call it after every heap has been walked: a tcache can hold chunks from any of them.
-    pub fn add_c_blocks(&mut self, reader: &mut Reader, survey: &mut Survey) -> Result<(), Halt> {
+    pub fn add_c_blocks(
+        &mut self,
+        reader: &mut Reader,
+        blocks: &BlockIndex,
+        survey: &mut Survey,
+    ) -> Result<(), Halt> {
         self.chunks.sort_unstable_by_key(|chunk| chunk.start);
-        caches::mark_cached(reader, &self.arenas, &mut self.chunks)?;
+        let gone = survey.is_still.then_some(&mut survey.gone);
+        caches::mark_cached(reader, &self.arenas, &mut self.chunks, blocks, gone)?;
         let mut in_use = self.chunks.iter().filter(|chunk| !chunk.is_cached);
         in_use.try_for_each(|chunk| survey.c_blocks.push(chunk.contents())).ok_or(Halt::NoMemory)
     }

@@ -1,0 +1,163 @@
+//! Turning what a scan found into a verdict, once the threads run again.
+
+use super::Halt;
+use super::allocators;
+use super::block_index::BlockIndex;
+use super::hook_tokens::TokenNode;
+use super::nodes::{Flag, Node};
+use super::stale_records::StaleRecords;
+use super::tally::Tallies;
+use crate::format::words::bytes;
+use crate::leak::doubt::{Doubt, Doubts, Weakness};
+use crate::leak::holders::graph::Graph;
+use crate::leak::verdict::{Classification, Verdict};
+use crate::ledger::aggregate;
+use crate::report::LeakClass;
+
+/// The C library and the loader have some blocks from before capture starts.
+const MIN_NOTED_BYTES: u64 = 1 << 20;
+
+/// What a scan leaves behind, whether or not it reaches its end.
+#[derive(Default)]
+pub struct Found {
+    pub doubts: Doubts,
+    pub unstopped_threads: u32,
+    pub blocks: Option<BlockIndex>,
+    /// The heap blocks that were not reached, if the scan reached its end.
+    pub lost: Tallies,
+    pub graph: Option<Graph>,
+    pub stale: StaleRecords,
+    /// The bytes that are reachable only from memory which has no records.
+    pub held_by_untracked_bytes: u64,
+    /// The bytes that are reachable only by pointers which are the start of the next block too.
+    pub held_by_spare_bytes: u64,
+    /// Whether uncaptured memory of C's has the address of a device block that was not reached.
+    pub has_lost_what_c_knows: bool,
+    /// The bytes of C's blocks that have no records although `malloc` is captured.
+    pub uncaptured_c_bytes: u64,
+    /// Whether an embedded Python uses its own allocator.
+    pub has_pymalloc: bool,
+}
+
+impl Found {
+    pub fn into_verdict(mut self, halt: Option<Halt>) -> Verdict {
+        halt.into_iter().for_each(|halt| self.doubts.add(halt.into()));
+        if aggregate::UNRECORDED_BYTES.get() > 0 {
+            self.doubts.add(Doubt::Unrecorded);
+        }
+        let mut verdict = Verdict {
+            doubts: self.doubts,
+            unstopped_threads: self.unstopped_threads,
+            ..Verdict::default()
+        };
+        if let Some(blocks) = &self.blocks {
+            self.add_findings(blocks, halt.is_some(), &mut verdict);
+        }
+        if halt.is_none() {
+            self.add_notes(&mut verdict);
+        }
+        verdict
+    }
+
+    /// What the doubts leave of a classification.
+    fn settled(
+        &self,
+        found: Classification,
+        was_cut_short: bool,
+        is_devices: bool,
+    ) -> Classification {
+        let has_any = |doubts: &[Doubt]| doubts.iter().any(|&doubt| self.doubts.has(doubt));
+        let possibly =
+            |weakness| Classification { class: LeakClass::PossiblyLost, weakness, ..found };
+        match found.class {
+            LeakClass::Reachable if has_any(&[Doubt::KeepsPointers, Doubt::UnknownAllocator]) => {
+                Classification::default()
+            }
+            LeakClass::Reachable => found,
+            _ if was_cut_short => Classification::default(),
+            class if !class.is_leak() => found,
+            _ if has_any(&[Doubt::Unstopped]) => possibly(Weakness::Unstopped),
+            _ if has_any(&[Doubt::UnreadPages, Doubt::UnreadRing]) => possibly(Weakness::Unread),
+            _ if is_devices && has_any(&[Doubt::UnreadDevice]) => possibly(Weakness::Unread),
+            _ => found,
+        }
+    }
+
+    fn add_findings(&self, blocks: &BlockIndex, was_cut_short: bool, verdict: &mut Verdict) {
+        let settled = |found| self.settled(found, was_cut_short, false);
+        let class_of = |node: &Node| match node.class() {
+            _ if !node.is(Flag::Selected) => None,
+            LeakClass::Reachable if node.is(Flag::Doubtful) => Some(LeakClass::Unjudged),
+            LeakClass::Reachable => Some(LeakClass::Reachable),
+            LeakClass::Unjudged => Some(LeakClass::Unjudged),
+            _ => was_cut_short.then_some(LeakClass::Unjudged),
+        };
+        for run in blocks.nodes.chunk_by(|a, b| a.site() == b.site() && class_of(a) == class_of(b))
+        {
+            let Some(class) = class_of(&run[0]) else { continue };
+            let sizes = run.iter().map(|&node| blocks.nodes.range_of(node).len() as u64);
+            let sums = sizes.fold([0; 3], |[bytes, blocks, largest], size| {
+                [bytes + size, blocks + 1, size.max(largest)]
+            });
+            verdict.add(run[0].site(), settled(Classification::of(class)), sums, None);
+        }
+        for tally in self.lost.iter() {
+            verdict.add(tally.site, settled(tally.classification), tally.sums, None);
+        }
+        let classification_of = |token: &TokenNode| match &blocks.tokens[token.head] {
+            head if head.is_doubtful => Classification::default(),
+            head => self.settled(head.classification, was_cut_short, !head.is_mapping),
+        };
+        verdict.tokens = blocks.tokens.iter().map(|it| (it.key, classification_of(it))).collect();
+        let unclear = blocks.unclear.iter().map(|&start| blocks.rank(start) - 1);
+        let unreached = unclear.filter(|&index| !blocks.is_reached(index));
+        verdict.unclear_bytes = unreached.map(|index| blocks.nodes.range(index).len() as u64).sum();
+        verdict.covers_heap = true;
+    }
+
+    /// The ways in which this verdict could be wrong although everything was read.
+    fn add_notes(&self, verdict: &mut Verdict) {
+        if let held @ 1.. = self.held_by_untracked_bytes {
+            verdict.notes.push(format!(
+                "{} is reachable only from memory that is not tracked, such as C's, which may itself \
+                 be leaked or freed",
+                bytes(held)
+            ));
+        }
+        if let held @ 1.. = self.held_by_spare_bytes {
+            verdict.notes.push(format!(
+                "{} counts as reachable only because a pointer to the start of one block may be one \
+                 past the end of the block before it",
+                bytes(held)
+            ));
+        }
+        if self.has_pymalloc {
+            verdict.notes.push(
+                "Python's allocator keeps freed objects, which can hide leaks; run with \
+                 PYTHONMALLOC=malloc"
+                    .into(),
+            );
+        }
+        if let unseen @ MIN_NOTED_BYTES.. = self.uncaptured_c_bytes {
+            verdict.notes.push(format!(
+                "{} of C's blocks are not in `malloc`, and were not judged: calls that are not seen \
+                 made them, such as those of a library opened with RTLD_DEEPBIND",
+                bytes(unseen)
+            ));
+        }
+        if self.has_lost_what_c_knows {
+            verdict.notes.push(
+                "C's memory has the address of a lost device block; capture `malloc` to tell whether \
+                 only the driver does"
+                    .into(),
+            );
+        }
+        if !allocators::is_plain_system() && self.lost.iter().next().is_some() {
+            verdict.notes.push(
+                "blocks from the allocator's own functions, such as `mi_malloc` or `mallocx`, were not \
+                 read for pointers"
+                    .into(),
+            );
+        }
+    }
+}

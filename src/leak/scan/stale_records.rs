@@ -1,0 +1,74 @@
+//! Records that have outlived their blocks, which were freed by a call that the tracker does not see.
+
+use super::Halt;
+use super::allocators::{self, Survey};
+use super::block_index::BlockIndex;
+use crate::heap::unseen;
+use crate::internal::MmapVec;
+use crate::leak::verdict::Classification;
+use crate::ledger::blocks::{Frozen, Record};
+use crate::ledger::mappings::{self, Intervals, Origin};
+use crate::report::LeakClass;
+use std::ops::Range;
+
+#[derive(Default)]
+pub struct StaleRecords {
+    /// The heap's, which have been taken out of the ledger but not yet counted as freed.
+    records: MmapVec<Record>,
+    mappings: MmapVec<(Range<usize>, Origin)>,
+}
+
+impl StaleRecords {
+    /// Takes the heap's stale records out of the ledger. Returns whether there were any.
+    pub fn remove(
+        &mut self,
+        frozen: &mut Frozen,
+        blocks: &BlockIndex,
+        survey: &Survey,
+    ) -> Result<bool, Halt> {
+        let (before, mut fits) = (self.records.len(), true);
+        let mut keep = |record| fits &= self.records.push(record).is_some();
+        let mut has_twins = false;
+        for address in blocks.recorded_twice() {
+            frozen.remove_at(address, true, &mut keep);
+            has_twins = true;
+        }
+        // Of two records at one address, the survey may have taken either for the one that is gone.
+        if !has_twins {
+            survey.gone.iter().for_each(|&address| frozen.remove_at(address, false, &mut keep));
+        }
+        if fits { Ok(self.records.len() > before) } else { Err(Halt::NoMemory) }
+    }
+
+    /// Finds the captured mappings in which heap blocks lie, and keeps them from being judged. The
+    /// system's allocator puts none there, unless the mapping is gone.
+    pub fn find_replaced_mappings(
+        &mut self,
+        blocks: &mut BlockIndex,
+        captured: &Intervals,
+    ) -> Result<(), Halt> {
+        for piece in captured.iter() {
+            let Some((domain, serial)) = piece.domain.zip(piece.block) else { continue };
+            let Range { start, end } = piece.addresses;
+            let has_blocks =
+                blocks.is_in_a_block(start) || blocks.rank(end - 1) > blocks.rank(start);
+            let Some(index) = blocks.tokens.index_of((domain.id, serial)) else { continue };
+            if has_blocks {
+                let head = blocks.tokens[index].head;
+                blocks.tokens[head].classification = Classification::of(LeakClass::Reachable);
+                if allocators::is_plain_system() {
+                    self.mappings.push((start..end, piece.origin)).ok_or(Halt::NoMemory)?;
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Call it once the ledger is no longer frozen.
+pub fn count_as_freed(stale: &StaleRecords) {
+    stale.records.iter().for_each(|&record| unseen::count_stale(record));
+    for (addresses, origin) in stale.mappings.iter() {
+        mappings::forget_unseen(addresses.clone(), *origin);
+    }
+}
