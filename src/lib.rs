@@ -82,4 +82,6 @@ pub mod __private {
     pub use crate::capture::{gpu::lookup, libc::cpp, libc::malloc, libc::mmap};
     pub use crate::heap::Uncaptured;
     pub use crate::settings::sources::Source;
+    #[cfg(can_capture)]
+    pub use crate::sys::wiping_call::call_and_wipe;
 }

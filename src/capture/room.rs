@@ -17,13 +17,9 @@ const SPARE_STACK: Layout = Layout::new::<[u8; REGION_BYTES]>();
 /// The spare stacks that are not in use, or null.
 static IDLE: [AtomicPtr<u8>; 16] = [const { AtomicPtr::new(null_mut()) }; _];
 
-/// Whether the thread is on its own stack, and that is known to have room.
 #[inline(always)]
 pub fn is_roomy() -> bool {
-    let local = 0u8;
-    let Some(thread) = guard::current_thread() else { return false };
-    let (stack, here) = (thread.stack(), (&raw const local).addr());
-    stack.start + NEEDED_BYTES < here && here < stack.end
+    guard::has_stack_room(NEEDED_BYTES)
 }
 
 /// Runs `work` here if there is room, and then wipes `WIPED_BYTES` of the stack. Otherwise it runs on a

@@ -1,7 +1,7 @@
 //! The symbols that `install!` defines in the program.
 //!
 //! They are weak, so that a program with a definition of its own still links, and keeps that one.
-//! Each is a jump, which leaves no frame.
+//! Each is a jump, which leaves no frame. An unoptimised build goes by way of `call_and_wipe`.
 
 use std::ffi::{CStr, c_char, c_void};
 use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
@@ -40,6 +40,9 @@ macro_rules! __instruction {
     (jump) => {
         "jmp {function}"
     };
+    (jump_and_wipe) => {
+        "mov r11, [rip + {function}@GOTPCREL]\n jmp {wiping}"
+    };
     (pass_symbol) => {
         "lea r9, [rip + 2f]"
     };
@@ -52,8 +55,29 @@ macro_rules! __instruction {
     (jump) => {
         "b {function}"
     };
+    (jump_and_wipe) => {
+        "adrp x9, :got:{function}\n ldr x9, [x9, :got_lo12:{function}]\n b {wiping}"
+    };
     (pass_symbol) => {
         "adrp x5, 2f\n add x5, x5, :lo12:2f"
+    };
+}
+
+#[cfg(optimised)]
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __enter {
+    () => {
+        $crate::__instruction!(jump)
+    };
+}
+
+#[cfg(not(optimised))]
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __enter {
+    () => {
+        $crate::__instruction!(jump_and_wipe)
     };
 }
 
@@ -72,9 +96,10 @@ macro_rules! __define_symbols {
     (@plain $module:ident: $($name:ident)*) => {$(
         ::core::arch::global_asm!(
             $crate::__define_symbols!(@start $name),
-            $crate::__instruction!(jump),
-            ".popsection",
+            $crate::__enter!(),
+            ".popsection /* {wiping} */",
             function = sym $crate::__private::$module::$name,
+            wiping = sym $crate::__private::call_and_wipe,
         );
     )*};
     // The first name is the base of the others.
@@ -87,8 +112,8 @@ macro_rules! __define_symbols {
                 $crate::__define_symbols!(@start $name),
                 ::core::concat!("memledger_own_", ::core::stringify!($name), ":"),
                 $crate::__instruction!(pass_symbol),
-                $crate::__instruction!(jump),
-                ".popsection",
+                $crate::__enter!(),
+                ".popsection /* {wiping} */",
                 ::core::concat!(".pushsection .data.memledger_", ::core::stringify!($name), ",\"aw\""),
                 ".balign 8",
                 ::core::concat!(
@@ -99,10 +124,17 @@ macro_rules! __define_symbols {
                 ".popsection",
             )*
             function = sym $crate::__private::$module::$function,
+            wiping = sym $crate::__private::call_and_wipe,
         );
     };
+    // It tells its caller by the return address.
     (dlsym) => {
-        $crate::__define_symbols!(@plain lookup: dlsym);
+        ::core::arch::global_asm!(
+            $crate::__define_symbols!(@start dlsym),
+            $crate::__instruction!(jump),
+            ".popsection",
+            function = sym $crate::__private::lookup::dlsym,
+        );
     };
     (malloc) => {
         $crate::__define_symbols!(@plain malloc: malloc calloc realloc reallocarray free free_sized

@@ -2,6 +2,7 @@
 
 use super::allocation::{Allocation, CallerFrame, Flag};
 use crate::hash::{self, mix};
+use crate::heap::wipe;
 use crate::internal::{self, ArenaKind, deferred, route};
 use crate::ledger::domains::{self, DomainState};
 use crate::ledger::hook_blocks::{
@@ -31,9 +32,18 @@ struct Call<'a> {
 /// Runs `work` as a hook call. `None` if reentrant, tracking is off or the domain has no hooks.
 #[inline(always)]
 fn call<R>(domain: DomainId, work: impl FnOnce(&mut Call<'_>) -> R) -> Option<R> {
+    /// The stack in which a call can leave a token or a key.
+    const WIPED_BYTES: usize = if cfg!(optimised) { 768 } else { 3 << 10 };
     if route::get().is_inside() || config::get().is_off() {
         return None;
     }
+    let result = enter(domain, work);
+    wipe::dead_frames::<WIPED_BYTES>();
+    result
+}
+
+#[inline(never)]
+fn enter<R>(domain: DomainId, work: impl FnOnce(&mut Call<'_>) -> R) -> Option<R> {
     let domain = domains::get(domain)?;
     let mut guard = guard::enter();
     internal::with_arena(ArenaKind::Unscanned, || {

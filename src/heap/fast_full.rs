@@ -4,8 +4,8 @@
 
 use super::realloc::Realloc;
 use super::record::{self, attribute, count_free_whole, degrade_if_exhausted, take_full};
-use super::{failure, slow_path};
-use crate::internal::{self, Route, regions};
+use super::{failure, slow_path, wipe};
+use crate::internal::{self, Route, Waiting, regions};
 use crate::ledger::blocks;
 use crate::ledger::ids::{HEAP_ID, NO_SITE, SiteId};
 use crate::ledger::threads::ThreadLocalState;
@@ -17,11 +17,12 @@ use crate::stack::Registers;
 /// the function that calls this one.
 #[cfg_attr(not(debug_assertions), inline(always))]
 #[cfg_attr(debug_assertions, inline(never))]
-pub fn allocated(block: *mut u8, size: usize, start: Registers) {
-    if block.is_null() || !try_record(block.addr(), size, start) {
+pub fn allocated(block: &Waiting<u8>, size: usize, start: Registers) {
+    if block.get().is_null() || !try_record(block, size, start) {
         // A copy, so that the fast path need not keep `start` in memory.
         let copy = start;
-        slow_path::finish(block, None, size, &copy);
+        slow_path::finish(block.get(), None, size, &copy);
+        wipe::dead_frames_of_slow_path();
         std::hint::black_box(&copy);
     }
 }
@@ -29,7 +30,7 @@ pub fn allocated(block: *mut u8, size: usize, start: Registers) {
 /// False if the block is not a usual one. In a debug build its large frame is gone by then, which
 /// leaves a small stack room for the slow path.
 #[cfg_attr(not(debug_assertions), inline(always))]
-fn try_record(address: usize, size: usize, start: Registers) -> bool {
+fn try_record(block: &Waiting<u8>, size: usize, start: Registers) -> bool {
     // No call gets a reference to the guard, so that it can stay in registers.
     let Some(mut guard) = guard::enter_from(Route::Full) else { return false };
     if !guard.usual.covers(size) {
@@ -38,7 +39,7 @@ fn try_record(address: usize, size: usize, start: Registers) -> bool {
     let site = guard.heap_site(start);
     let born_ms = guard.usual.clock.now_ms();
     let (thread, record) = (guard.thread, guard.usual.record(size, site, born_ms));
-    record::add(&mut guard, address, size, site, record);
+    record::add(&mut guard, block.get().addr(), size, site, record);
     thread.counters.count(None, size);
     true
 }
@@ -47,12 +48,12 @@ fn try_record(address: usize, size: usize, start: Registers) -> bool {
 /// block is the tracker's own or the thread's route has changed.
 #[cfg_attr(not(debug_assertions), inline(always))]
 #[cfg_attr(debug_assertions, inline(never))]
-pub fn try_free(address: usize, size: usize) -> bool {
+pub fn try_free(block: &Waiting<u8>, size: usize) -> bool {
     let Some(mut guard) = guard::enter_from(Route::Full) else { return false };
     // First, so that little has to be kept across the call.
     let now_ms = guard.usual.clock.now_ms();
-    let Some(record) = blocks::take_from(guard.buffer, address) else {
-        let is_programs = free_unbuffered(&mut guard, address, size, now_ms);
+    let Some(record) = blocks::take_from(guard.buffer, block.get().addr()) else {
+        let is_programs = free_unbuffered(&mut guard, block.get().addr(), size, now_ms);
         internal::wipe_dead_frames::<256>();
         return is_programs;
     };

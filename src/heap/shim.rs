@@ -3,10 +3,14 @@
 use super::fast_counters::{self, Freeing};
 use super::{fast_full, reentrant, slow_path, wipe};
 use crate::config::Inner;
-use crate::internal::{self, ArenaKind, Route, deferred, regions, route};
+use crate::internal::{self, ArenaKind, Route, Waiting, deferred, regions, route};
 use crate::settings::Settings;
 use crate::stack::Registers;
 use std::alloc::{GlobalAlloc, Layout, System};
+use std::ptr::null_mut;
+
+/// The stack that a usual realloc takes, with the inner allocator's part.
+const REALLOC_FRAME_BYTES: usize = 768;
 
 /// The allocator shim, for use with `#[global_allocator]`. [`install!`](crate::install) is short
 /// for this.
@@ -95,24 +99,30 @@ impl<A: GlobalAlloc> Tracker<A> {
         unsafe { if ZEROED { self.inner.alloc_zeroed(layout) } else { self.inner.alloc(layout) } }
     }
 
-    /// Calls the inner allocator, then wipes stale pointers from the block for the leak check. Also
-    /// returns where a walk of the stack can start.
+    /// Has the inner allocator make `block`, then wipes stale pointers from that for the leak check.
+    /// Returns where a walk of the stack can start.
     ///
     /// # Safety
     /// As for [`GlobalAlloc::alloc`].
     #[inline(always)]
-    unsafe fn forward_for_check<const ZEROED: bool>(&self, layout: Layout) -> (*mut u8, Registers) {
+    unsafe fn forward_for_check<const ZEROED: bool>(
+        &self,
+        layout: Layout,
+        block: &Waiting<u8>,
+    ) -> Registers {
         let inner = self.kind();
         let _call = (inner == Inner::Other).then(route::InnerCall::begin);
         // SAFETY: the caller's promise. The block is null or new.
         unsafe {
+            let new = self.forward::<ZEROED>(layout);
+            block.set(new);
             // Before the wipe, into whose branches the compiler would copy it. A walk is quickest
             // from the same place as the last.
-            let (block, start) = (self.forward::<ZEROED>(layout), Registers::here());
+            let start = Registers::here();
             if !ZEROED {
-                wipe::after_alloc(block, layout, 0, inner);
+                wipe::after_alloc(new, layout, 0, inner);
             }
-            (block, start)
+            start
         }
     }
 
@@ -144,13 +154,14 @@ impl<A: GlobalAlloc> Tracker<A> {
     /// As for [`GlobalAlloc::alloc`].
     #[inline(never)]
     unsafe fn allocate_traced<const ZEROED: bool>(&self, layout: Layout) -> *mut u8 {
+        let block = Waiting::new(null_mut());
         // SAFETY: the caller's promise.
-        let (block, start) = unsafe { self.forward_for_check::<ZEROED>(layout) };
-        fast_full::allocated(block, layout.size(), start);
+        let start = unsafe { self.forward_for_check::<ZEROED>(layout, &block) };
+        fast_full::allocated(&block, layout.size(), start);
         // In a debug build that is a real call, and this frame must outlive the walk that starts from it.
         #[cfg(debug_assertions)]
         std::hint::black_box(&start);
-        block
+        block.take()
     }
 
     /// # Safety
@@ -158,14 +169,25 @@ impl<A: GlobalAlloc> Tracker<A> {
     #[cold]
     #[inline(never)]
     unsafe fn allocate_slowly<const ZEROED: bool>(&self, layout: Layout) -> *mut u8 {
-        // SAFETY: the caller's promise.
-        let forward = || unsafe { self.forward_for_check::<ZEROED>(layout).0 };
+        let block = Waiting::new(null_mut());
+        let forward = || {
+            // SAFETY: the caller's promise.
+            unsafe { self.forward_for_check::<ZEROED>(layout, &block) };
+            block.get()
+        };
         let start = Registers::here();
-        let block =
-            slow_path::allocate(&self.settings, self.kind(), layout, ZEROED, &start, &forward);
+        block.set(slow_path::allocate(
+            &self.settings,
+            self.kind(),
+            layout,
+            ZEROED,
+            &start,
+            &forward,
+        ));
+        wipe::dead_frames_of_slow_path();
         // This frame must outlive the walk that starts from it.
         std::hint::black_box(&start);
-        block
+        block.take()
     }
 
     /// # Safety
@@ -196,13 +218,14 @@ impl<A: GlobalAlloc> Tracker<A> {
     /// As for [`GlobalAlloc::dealloc`].
     #[inline(never)]
     unsafe fn free_traced(&self, block: *mut u8, layout: Layout) {
+        let block = Waiting::new(block);
         // SAFETY: the caller's promise.
         unsafe {
-            if !fast_full::try_free(block.addr(), layout.size()) {
-                return self.free_slowly(block, layout);
+            if !fast_full::try_free(&block, layout.size()) {
+                return self.free_slowly(block.take(), layout);
             }
-            wipe::before_free(block, layout, self.kind());
-            self.inner.dealloc(block, layout);
+            wipe::before_free(block.get(), layout, self.kind());
+            self.inner.dealloc(block.take(), layout);
         }
     }
 
@@ -211,14 +234,18 @@ impl<A: GlobalAlloc> Tracker<A> {
     #[cold]
     #[inline(never)]
     unsafe fn free_slowly(&self, block: *mut u8, layout: Layout) {
+        let block = Waiting::new(block);
         // SAFETY: the caller's promise.
         unsafe {
-            if route::get() == Route::Probe && !regions::owns(block.addr()) {
-                internal::with_arena(ArenaKind::Scanned, || self.inner.dealloc(block, layout));
-            } else if reentrant::must_defer_free(block) {
-                self.free_later(block, layout);
-            } else if slow_path::freeing(block, layout, self.kind()) {
-                self.inner.dealloc(block, layout);
+            if route::get() == Route::Probe && !regions::owns(block.get().addr()) {
+                internal::with_arena(ArenaKind::Scanned, || {
+                    self.inner.dealloc(block.take(), layout)
+                });
+            } else if reentrant::must_defer_free(block.get()) {
+                self.free_later(block.take(), layout);
+            } else if slow_path::freeing(block.get(), layout, self.kind()) {
+                wipe::dead_frames_of_slow_path();
+                self.inner.dealloc(block.take(), layout);
             }
         }
     }
@@ -362,8 +389,16 @@ unsafe impl<A: GlobalAlloc> GlobalAlloc for Tracker<A> {
                 {
                     self.resize_counted(block, layout, new_size)
                 }
-                Route::Full => self.resize_traced(block, layout, new_size),
-                _ => self.resize_slowly(block, layout, new_size),
+                Route::Full => {
+                    let moved = self.resize_traced(block, layout, new_size);
+                    wipe::dead_frames::<REALLOC_FRAME_BYTES>();
+                    moved
+                }
+                _ => {
+                    let moved = self.resize_slowly(block, layout, new_size);
+                    wipe::dead_frames_of_slow_path();
+                    moved
+                }
             }
         };
         wipe::dead_frames_of_debug_build();

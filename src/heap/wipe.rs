@@ -5,7 +5,9 @@
 //! frees mark the 64-byte lines that they leave dirty, and only those are zeroed.
 
 use crate::config::{Config, Inner};
+use crate::internal::route;
 use crate::ledger::dirty_lines::{self, LINE_BYTES, PAGE_BYTES};
+use crate::ledger::threads::guard;
 use crate::sys;
 use std::alloc::Layout;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
@@ -31,7 +33,7 @@ static MALLOC_GIVES_CHUNKS: AtomicBool = AtomicBool::new(false);
 
 pub fn configure(config: &Config) {
     if config.checks_leaks() {
-        let _uncaptured = crate::internal::route::InnerCall::begin();
+        let _uncaptured = route::InnerCall::begin();
         MALLOC_GIVES_CHUNKS.store(sys::malloc_gives_chunks(), Relaxed);
         IS_ON.store(true, Relaxed);
         TINY_BELOW.store(MAX_TINY_BYTES + 1, Relaxed);
@@ -198,14 +200,29 @@ pub fn dead_frames<const BYTES: usize>() {
     }
 }
 
+/// The same after the general path, unless that served the tracker itself.
+#[inline(never)]
+pub fn dead_frames_of_slow_path() {
+    if !route::get().is_inside() {
+        dead_frames::<1024>();
+    }
+}
+
 /// The same after any call of the shim. Unoptimised code copies addresses all over its large frames.
 #[cfg_attr(not(debug_assertions), inline(always))]
 #[cfg_attr(debug_assertions, inline(never))]
 pub fn dead_frames_of_debug_build() {
+    /// The frames of a call that moves records to the map.
+    const DEEPEST_BYTES: usize = 6 << 10;
     /// Less than the tracker's own frames just used, so this cannot overflow the stack.
-    const BYTES: usize = 1536;
-    if cfg!(debug_assertions) {
-        dead_frames::<BYTES>();
+    const LEAST_BYTES: usize = 1536;
+    if !cfg!(debug_assertions) || !IS_ON.load(Relaxed) || route::get().is_inside() {
+        return;
+    }
+    if guard::has_stack_room(2 * DEEPEST_BYTES) {
+        dead_frames::<DEEPEST_BYTES>();
+    } else {
+        dead_frames::<LEAST_BYTES>();
     }
 }
 

@@ -8,6 +8,7 @@
 pub mod allowance;
 pub mod arena;
 pub mod deferred;
+mod leftovers;
 #[cfg(leak_scan)]
 mod mmap_vec;
 pub mod regions;
@@ -16,6 +17,7 @@ pub mod sharded_map;
 pub mod stamp;
 mod table;
 
+pub use leftovers::{Waiting, wipe_dead_frames};
 #[cfg(leak_scan)]
 pub use mmap_vec::MmapVec;
 pub use regions::ArenaKind;
@@ -49,14 +51,6 @@ pub fn on_route<R>(route: Route, work: impl FnOnce() -> R) -> R {
     let _restore = Restore(route::get());
     route::set(route);
     work()
-}
-
-/// Zeroes that much of the stack below the caller's frame. What the tracker's calls have left there
-/// would hide a leak, once a later frame covered it without writing it.
-#[inline(never)]
-pub fn wipe_dead_frames<const BYTES: usize>() {
-    let mut dead = [0u8; BYTES];
-    crate::sys::cpu::keep_stores(dead.as_mut_ptr());
 }
 
 /// Makes room in one of the tracker's vectors. False if there is no memory for it.

@@ -55,11 +55,14 @@ pub fn is_driver(path: &str) -> bool {
     DRIVERS.iter().any(|driver| file_name(path).contains(driver))
 }
 
+pub fn is_loader(path: &str) -> bool {
+    ["ld-linux", "ld-2."].iter().any(|name| file_name(path).starts_with(name))
+}
+
 fn owner_of_module(module: &LoadedModule) -> Owner {
-    let name = file_name(&module.path);
-    if is_driver(name) {
+    if is_driver(&module.path) {
         Owner::Driver
-    } else if name.starts_with("ld-linux") || name.starts_with("ld-2.") {
+    } else if is_loader(&module.path) {
         Owner::Loader
     } else if module.addresses.contains(&MALLOC_ADDRESS.load(Relaxed)) {
         Owner::Allocator
@@ -83,7 +86,10 @@ fn owner_of_library(number: u32) -> Owner {
 
 /// The frame that called a captured function. A captured call's stack starts in that function.
 fn caller_of(site: SiteId) -> Option<(u64, u32)> {
-    sites::get(site)?.stack().frames().nth(1)
+    let callers = sites::get(site)?.stack().frames().skip(1);
+    #[cfg(can_capture)]
+    let callers = callers.filter(|frame| !sys::wiping_call::is_its_frame(frame.0 as usize));
+    { callers }.next()
 }
 
 pub fn is_called_by_library(site: SiteId) -> bool {

@@ -25,6 +25,37 @@ pub fn keep_stores(block: *mut u8) {
     std::hint::black_box(block);
 }
 
+/// Zeroes memory that is never read again. A call of `memset` would have the caller push registers.
+///
+/// # Safety
+/// That many bytes at `start` can be written.
+#[inline(always)]
+pub unsafe fn zero_without_a_call<const BYTES: usize>(start: *mut u8) {
+    const { assert!(BYTES > 0 && BYTES.is_multiple_of(128)) };
+    // SAFETY: the caller's promise.
+    #[cfg(target_arch = "x86_64")]
+    unsafe {
+        std::arch::asm!(
+            "xorps xmm0, xmm0",
+            "2:", ".irp offset, 0, 16, 32, 48, 64, 80, 96, 112", "movups [rcx + \\offset], xmm0", ".endr",
+            "sub rcx, -128", "cmp rcx, rdx", "jb 2b",
+            inout("rcx") start => _, in("rdx") start.add(BYTES), out("xmm0") _, options(nostack),
+        );
+    }
+    // SAFETY: the caller's promise.
+    #[cfg(target_arch = "aarch64")]
+    unsafe {
+        std::arch::asm!(
+            "movi v0.2d, #0",
+            "2:", ".rept 4", "stp q0, q0, [x9], #32", ".endr", "cmp x9, x10", "b.lo 2b",
+            inout("x9") start => _, in("x10") start.add(BYTES), out("v0") _, options(nostack),
+        );
+    }
+    // No leak scan runs on other processors.
+    #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
+    let _ = start;
+}
+
 /// Loads a word with inline assembly, so that uninitialised or racing memory is not UB to read.
 ///
 /// # Safety

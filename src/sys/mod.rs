@@ -282,7 +282,7 @@ pub use linux::{file_view::FileView, memory::resident_in, modules::mapped_path};
 // Capture.
 #[cfg(can_capture)]
 pub(crate) use {
-    c_library::{MALLOC_BEHIND_CAPTURE, imports, stack_bounds_without_lock, symbols},
+    c_library::{MALLOC_BEHIND_CAPTURE, imports, stack_bounds_without_lock, symbols, wiping_call},
     linux::weak::weak_function,
     linux::{mapped_file::*, thread::is_main_thread},
     linux::{memory::is_mapped, side_stack::on_spare_stack},

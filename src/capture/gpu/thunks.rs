@@ -35,7 +35,12 @@ fn dispatch(
 ) -> usize {
     // SAFETY: `bind` stored a handler before it gave this thunk out.
     let handler = unsafe { std::mem::transmute::<*mut c_void, Handler>(handler.load(Acquire)) };
-    Call { real: real.load(Acquire), arguments, start }.handle(handler)
+    let mut call = Call { real: real.load(Acquire), arguments, start };
+    let result = call.handle(handler);
+    // The driver will give a freed address out again, and a copy in this frame would hold that block.
+    call.arguments = [0; 6];
+    std::hint::black_box(&call);
+    result
 }
 
 macro_rules! table {

@@ -14,8 +14,8 @@ use crate::capture::gpu;
 use crate::capture::room::with_room;
 use crate::config::Inner;
 use crate::heap::{c_blocks, wipe};
-use crate::internal::deferred;
 use crate::internal::route::{self, InnerCall};
+use crate::internal::{Waiting, deferred};
 use crate::ledger::blocks;
 use crate::settings::sources::Source;
 use crate::stack::Registers;
@@ -61,9 +61,10 @@ pub(super) fn new_block(
 ) -> Pointer {
     let start = Registers::here();
     let is_captured = is_on(Source::Malloc) && !gpu::is_backing_store(size);
-    let block = forward(allocate).unwrap_or(null_mut());
-    if is_captured && (!block.is_null() || size > 0 && is_out_of_memory()) {
+    let block = Waiting::new(forward(allocate).unwrap_or(null_mut()));
+    if is_captured && (!block.get().is_null() || size > 0 && is_out_of_memory()) {
         with_room::<WIPED_BYTES, _>(|| {
+            let block = block.get();
             if !is_zeroed && let Some(layout) = layout_of(size) {
                 // SAFETY: the block is null or new, and that large.
                 unsafe { wipe::after_alloc(block.cast(), layout, 0, Inner::System) };
@@ -71,7 +72,7 @@ pub(super) fn new_block(
             c_blocks::allocated(block.addr(), size, &start);
         });
     }
-    block
+    block.take()
 }
 
 #[cold]
@@ -92,6 +93,10 @@ pub unsafe extern "C" fn malloc(size: usize) -> Pointer {
 }
 
 pub unsafe extern "C" fn calloc(count: usize, size: usize) -> Pointer {
+    if let Some(calloc) = next::CALLOC.for_inner_call() {
+        // SAFETY: this has no preconditions.
+        return unsafe { calloc(count, size) };
+    }
     new_block(count.saturating_mul(size), true, || {
         // SAFETY: this has no preconditions.
         Some(unsafe { next::CALLOC.get()?(count, size) })
@@ -143,19 +148,22 @@ unsafe extern "C" fn record_and_free(block: Pointer) {
     if block.is_null() {
         return;
     }
+    let block = Waiting::new(block);
     if is_on(Source::Malloc) {
         // The record cannot be taken now, and until it is, no other thread may get the address.
         if route::get().is_inside() {
             // SAFETY: the caller's promise holds until the block is freed.
             return deferred::push(
                 |[block, ..]| unsafe { free(block as Pointer) },
-                [block as u64, 0, 0],
+                [block.take() as u64, 0, 0],
             );
         }
-        // The record may be that of an earlier block here, which a library freed unseen.
-        // SAFETY: the caller's promise.
-        let within_block = |size: usize| unsafe { next::usable_size(block) }.map(|it| it.min(size));
         with_room::<WIPED_BYTES, _>(|| {
+            let block = block.get();
+            // The record may be that of an earlier block here, which a library freed unseen.
+            // SAFETY: the caller's promise.
+            let within_block =
+                |size: usize| unsafe { next::usable_size(block) }.map(|it| it.min(size));
             let size = c_blocks::freeing(block.addr()).and_then(within_block);
             if let Some(layout) = size.and_then(layout_of) {
                 // SAFETY: the block is live and that large.
@@ -164,7 +172,7 @@ unsafe extern "C" fn record_and_free(block: Pointer) {
         });
     }
     // SAFETY: the caller's promise.
-    next::FREE.get().inspect(|free| forward(|| unsafe { free(block) }));
+    next::FREE.get().inspect(|free| forward(|| unsafe { free(block.take()) }));
 }
 
 pub unsafe extern "C" fn free_sized(block: Pointer, _size: usize) {
@@ -184,35 +192,43 @@ pub unsafe extern "C" fn reallocarray(block: Pointer, count: usize, size: usize)
 
 pub unsafe extern "C" fn realloc(block: Pointer, size: usize) -> Pointer {
     let Some(realloc) = next::REALLOC.get() else { return null_mut() };
+    let block = Waiting::new(block);
     // SAFETY: the caller's promise.
-    let resize = || forward(|| unsafe { realloc(block, size) });
-    if block.is_null() {
-        return new_block(size, false, || Some(resize()));
+    let resize = |block| forward(|| unsafe { realloc(block, size) });
+    if block.get().is_null() {
+        return new_block(size, false, || Some(resize(null_mut())));
     } else if !is_on(Source::Malloc) {
-        return resize();
+        return resize(block.take());
     }
     // The program may have used all of this, and not only what it asked for.
     // SAFETY: the caller's promise.
-    let usable = unsafe { next::usable_size(block) };
+    let usable = unsafe { next::usable_size(block.get()) };
     if route::get().is_inside() {
+        let Some(usable) = usable else { return resize(block.take()) };
         // SAFETY: the caller's promise.
-        return usable.map_or_else(resize, |usable| unsafe { copy_and_free(block, usable, size) });
+        return unsafe { copy_and_free(block.take(), usable, size) };
     }
     let start = Registers::here();
-    let resize_and_wipe = || {
-        let Some(layout) = usable.and_then(layout_of).filter(|_| layout_of(size).is_some()) else {
-            return resize().expose_provenance();
+    with_room::<{ 2 * WIPED_BYTES }, _>(|| {
+        let old = block.get();
+        // The new address is put in this frame at once, since no scan reads a spare stack.
+        let resize = || {
+            block.set(resize(old));
+            block.get().cast()
         };
-        // SAFETY: the block is live, and has that many usable bytes.
-        unsafe {
-            wipe::around_realloc(block.cast(), layout, size, Inner::System, || resize().cast())
-        }
-        .expose_provenance()
-    };
-    let moved = with_room::<{ 2 * WIPED_BYTES }, _>(|| {
-        c_blocks::reallocate(block.addr(), size, &start, &resize_and_wipe)
+        let resize_and_wipe = || {
+            match usable.and_then(layout_of).filter(|_| layout_of(size).is_some()) {
+                // SAFETY: the block is live, and has that many usable bytes.
+                Some(layout) => unsafe {
+                    wipe::around_realloc(old.cast(), layout, size, Inner::System, resize)
+                },
+                None => resize(),
+            }
+            .addr()
+        };
+        c_blocks::reallocate(old.addr(), size, &start, &resize_and_wipe);
     });
-    std::ptr::with_exposed_provenance_mut(moved)
+    block.take()
 }
 
 /// A `realloc` as a `malloc` and a `free`, so that the `free` can wait.

@@ -12,7 +12,7 @@ use crate::capture::gpu;
 use crate::capture::recorder::{self, Recorder, record};
 use crate::config;
 use crate::internal::route::{self, InnerCall};
-use crate::internal::{Route, deferred};
+use crate::internal::{Route, Waiting, deferred};
 use crate::ledger::domains::{DomainState, Rollup};
 use crate::ledger::hook_blocks::Captured;
 use crate::ledger::mappings::{Interval, MAPPINGS, Origin};
@@ -77,13 +77,13 @@ pub unsafe extern "C" fn mmap(
     let (start, is_followed) = (Registers::here(), is_followed());
     let Some(mmap) = next::MMAP.get() else { return MAP_FAILED };
     // SAFETY: the caller's promise.
-    let mapped = unsafe { mmap(hint, bytes, access, flags, file, offset) };
-    if is_followed && mapped != MAP_FAILED {
+    let mapped = Waiting::new(unsafe { mmap(hint, bytes, access, flags, file, offset) });
+    if is_followed && mapped.get() != MAP_FAILED {
         record(stack_from(&start), |recorder| {
-            add(recorder, pages(mapped, mapped_bytes(bytes, flags)), access, flags, file);
+            add(recorder, pages(mapped.get(), mapped_bytes(bytes, flags)), access, flags, file);
         });
     }
-    mapped
+    mapped.take()
 }
 
 fn add(recorder: &mut Recorder<'_>, range: Range<usize>, access: c_int, flags: c_int, file: c_int) {
@@ -114,9 +114,10 @@ fn add(recorder: &mut Recorder<'_>, range: Range<usize>, access: c_int, flags: c
 }
 
 pub unsafe extern "C" fn munmap(start: Pointer, bytes: usize) -> c_int {
-    let (is_followed, latest) = (is_followed(), Origin::latest());
+    let (start, is_followed, latest) = (Waiting::new(start), is_followed(), Origin::latest());
     // SAFETY: the caller's promise.
-    let result = next::MUNMAP.get().map_or(-1, |munmap| unsafe { munmap(start, bytes) });
+    let result = next::MUNMAP.get().map_or(-1, |munmap| unsafe { munmap(start.get(), bytes) });
+    let start = start.take();
     if is_followed && result == 0 {
         // The addresses are inverted, since a leak scan reads the arguments of a job that waits.
         let range = pages(start, bytes);
@@ -141,16 +142,18 @@ fn forget([start, end, latest]: deferred::Arguments) {
 }
 
 pub unsafe extern "C" fn mprotect(address: Pointer, bytes: usize, access: c_int) -> c_int {
+    let address = Waiting::new(address);
     let (start, is_followed) = (Registers::here(), is_followed() && !InnerCall::is_under_way());
     // SAFETY: the caller's promise.
-    let result =
-        next::MPROTECT.get().map_or(-1, |mprotect| unsafe { mprotect(address, bytes, access) });
+    let result = next::MPROTECT
+        .get()
+        .map_or(-1, |mprotect| unsafe { mprotect(address.get(), bytes, access) });
     if is_followed && result == 0 && bytes > 0 {
         let is_used = access != PROT_NONE;
         record(is_used.then_some(&start), |recorder| {
             let mut intervals = MAPPINGS.lock();
             for mut interval in
-                intervals.take(pages(address, bytes), !is_used, |it| it.domain.is_some())
+                intervals.take(pages(address.get(), bytes), !is_used, |it| it.domain.is_some())
             {
                 if is_used {
                     count(recorder, &mut interval);
@@ -161,6 +164,7 @@ pub unsafe extern "C" fn mprotect(address: Pointer, bytes: usize, access: c_int)
             }
         });
     }
+    address.take();
     result
 }
 
@@ -171,17 +175,20 @@ pub unsafe extern "C" fn mremap(
     flags: c_int,
     target: Pointer,
 ) -> Pointer {
+    let old = Waiting::new(old);
     let (start, is_followed, latest) = (Registers::here(), is_followed(), Origin::latest());
     let Some(mremap) = next::MREMAP.get() else { return MAP_FAILED };
     // This comes first, because afterwards another thread may be given the old addresses.
-    let describe = |_: &mut Recorder<'_>| MAPPINGS.lock().at(old.addr()).cloned();
+    let describe = |_: &mut Recorder<'_>| MAPPINGS.lock().at(old.get().addr()).cloned();
     let before = is_followed.then(|| record(None, describe)).flatten().flatten();
     // SAFETY: the caller's promise.
-    let moved = unsafe { mremap(old, old_bytes, bytes, flags, target) };
-    if !is_followed || moved == MAP_FAILED {
-        return moved;
+    let moved = Waiting::new(unsafe { mremap(old.get(), old_bytes, bytes, flags, target) });
+    if !is_followed || moved.get() == MAP_FAILED {
+        old.take();
+        return moved.take();
     }
-    record(stack_from(&start), move |recorder| {
+    record(stack_from(&start), |recorder| {
+        let (old, moved) = (old.take(), moved.get());
         let (mut intervals, range) = (MAPPINGS.lock(), pages(moved, bytes));
         // An old size of 0 makes a second mapping of the same pages, and the old one stays.
         if old_bytes != 0 && flags & libc::MREMAP_DONTUNMAP == 0 {
@@ -204,5 +211,5 @@ pub unsafe extern "C" fn mremap(
         }
         intervals.insert(new);
     });
-    moved
+    moved.take()
 }

@@ -33,6 +33,8 @@ pub enum Memory {
     Report,
     /// std's table of threads. A removed entry keeps addresses in a stack that is now unmapped.
     ThreadTable,
+    /// The dynamic loader's variables. They keep addresses in its cache file, long after that is unmapped.
+    Loader,
     /// An allocator's memory that could not be told from its free space.
     Doubtful,
 }
@@ -143,9 +145,10 @@ pub fn judge(hit: &Hit, memory: Memory, has_other_allocator: bool) -> Option<Evi
     let (is_at_end, is_tagged) = (hit.address() == hit.block.end, hit.word != hit.address());
     let is_large = hit.block.len() >= LARGE_BYTES;
     Some(match memory {
-        Memory::ThreadTable if hit.aim != Aim::HeapBlock => Evidence::None,
+        Memory::ThreadTable | Memory::Loader if hit.aim != Aim::HeapBlock => Evidence::None,
         _ if hit.word == hit.block.start => Evidence::Sure,
         Memory::ThreadTable if is_large => Evidence::None,
+        Memory::Loader if !hit.is_shallow() => Evidence::None,
         // A free list links to the block that follows.
         Memory::Doubtful if is_at_end => Evidence::None,
         // The C library and the loader keep the start of each stack and module.

@@ -79,6 +79,7 @@ struct Prepared {
     probes: Probes,
     permanent_modules: Vec<FoundModule>,
     drivers: Vec<Range<usize>>,
+    loader: Range<usize>,
     has_pymalloc: bool,
 }
 
@@ -123,6 +124,7 @@ fn prepare(request: Request, is_probed: bool) -> Result<Prepared, Halt> {
     let is_captured = config::get().settings.installed_sources != 0;
     let drivers =
         modules.iter().skip(1).filter(|it| is_captured && system_code::is_driver(&it.path));
+    let loader = modules.iter().skip(1).find(|it| system_code::is_loader(&it.path));
     let has_python = modules.iter().any(|it| it.path.contains("/libpython"));
     let python_allocator = sys::variable(c"PYTHONMALLOC").unwrap_or_default();
     Ok(Prepared {
@@ -133,6 +135,7 @@ fn prepare(request: Request, is_probed: bool) -> Result<Prepared, Halt> {
             Vec::new()
         },
         drivers: drivers.map(|driver| driver.addresses.clone()).collect(),
+        loader: loader.map_or(0..0, |loader| loader.addresses.clone()),
         has_pymalloc: has_python && !python_allocator.to_string_lossy().starts_with("malloc"),
     })
 }
@@ -146,7 +149,7 @@ const MAY_DROP_LOCALS: bool = cfg!(all(panic = "abort", any(optimised, not(debug
 
 fn scan(
     request: Request,
-    Prepared { probes, permanent_modules, drivers, .. }: &Prepared,
+    Prepared { probes, permanent_modules, drivers, loader, .. }: &Prepared,
     deadline: Deadline,
     found: &mut Found,
 ) -> Result<(), Halt> {
@@ -228,6 +231,7 @@ fn scan(
         thread_stack,
         caller,
         drivers,
+        loader: loader.clone(),
     };
     let edges = (request.purpose != Purpose::Verdict).then(|| edges::Edges::new(blocks)).flatten();
     let mut roots =

@@ -39,6 +39,7 @@ pub struct Roots<'a> {
     /// The drivers' data and mappings.
     pub(super) drivers: RangeSet,
     constants: Constants,
+    loader: Range<usize>,
     /// Whether to look out for the bookkeeping of allocators other than glibc's.
     has_other_allocator: bool,
     /// Words that may be in jemalloc's cache, with each one's address.
@@ -86,6 +87,7 @@ impl<'a> Roots<'a> {
         }
         Ok(Self {
             constants: Constants::find(reader, mappings)?,
+            loader: around.loader.clone(),
             marker,
             reader,
             mappings,
@@ -262,6 +264,8 @@ impl<'a> Roots<'a> {
         }
         let usual = if marker.is_doubtful {
             Memory::Doubtful
+        } else if self.loader.contains(&range.start) {
+            Memory::Loader
         } else if mapping.backing == Backing::MainStack
             || [range.start, range.end - 1].iter().any(|&it| sys::offset_in_program(it).is_some())
         {

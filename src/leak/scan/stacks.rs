@@ -24,6 +24,8 @@ pub struct ThreadInfo<'a> {
     pub caller: Option<Caller>,
     /// Where the drivers that are loaded lie.
     pub drivers: &'a [Range<usize>],
+    /// Where the dynamic loader lies.
+    pub loader: Range<usize>,
 }
 
 pub fn side_stack_of(context: &Context<'_>) -> Option<Range<usize>> {

@@ -36,6 +36,15 @@ pub fn current_thread() -> Option<&'static ThreadShared> {
     LOCAL.with(|local| local.thread.get())
 }
 
+/// Whether the thread is on its own stack, and that is known to have this much room.
+#[inline(always)]
+pub fn has_stack_room(bytes: usize) -> bool {
+    let local = 0u8;
+    let Some(thread) = current_thread() else { return false };
+    let (stack, here) = (thread.stack(), (&raw const local).addr());
+    stack.start + bytes < here && here < stack.end
+}
+
 /// While this lives, the thread's route is `Busy`, and so nothing else can reach its state.
 pub struct TrackerGuard {
     state: NonNull<ThreadLocalState>,

@@ -5,6 +5,8 @@ pub mod imports;
 mod malloc;
 #[cfg(can_capture)]
 pub mod symbols;
+#[cfg(can_capture)]
+pub mod wiping_call;
 
 #[cfg(can_capture)]
 pub use malloc::MALLOC_BEHIND_CAPTURE;
