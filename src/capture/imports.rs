@@ -16,12 +16,12 @@ use std::ffi::CStr;
 static DONE: SpinLock<(Generation, usize)> =
     SpinLock::new((Generation { loads: 0, unloads: 0 }, 0));
 
-/// Capture's own function for one of the C library's.
-fn own_function(name: &CStr) -> Option<usize> {
+/// Capture's own function for one of the C library's, and the source that it belongs to.
+fn own_function(name: &CStr) -> Option<(usize, Source)> {
     macro_rules! find {
         ($source:ident $module:ident: $($function:ident)*) => {$(
             if name.to_bytes() == stringify!($function).as_bytes() && config::captures(Source::$source) {
-                return Some($module::$function as *const () as usize);
+                return Some(($module::$function as *const () as usize, Source::$source));
             }
         )*};
     }
@@ -42,16 +42,27 @@ fn is_wanted(name: &CStr) -> bool {
     }
 }
 
-/// The function that is to be called in the place of an import, if any.
-fn replacement(import: &Import) -> Option<usize> {
+/// The function that is to be called in the place of an import, if any. `all` are its module's imports.
+///
+/// An import that the loader has not bound yet may be meant for an allocator of the library's own. It
+/// goes the way of its bound siblings, so that a block is never made seen and freed unseen.
+fn replacement(import: &Import, all: &[Import]) -> Option<usize> {
     let name = &*import.name;
-    if let Some(own) = own_function(name) {
-        // Until the loader has bound it, it may as well be meant for an allocator of the library's own.
-        return (import.target? == next::named(name)?.addr()).then_some(own);
+    let is_lazy = import.target.is_none() && !import.is_own;
+    if let Some((own, source)) = own_function(name) {
+        let goes_past = |it: &Import| {
+            own_function(&it.name).is_some_and(|(_, its_source)| its_source == source)
+                && next::named(&it.name).is_some_and(|next| it.target == Some(next.addr()))
+        };
+        return (goes_past(import) || is_lazy && all.iter().any(goes_past)).then_some(own);
     }
     if let Some(own) = cpp::in_place_of_allocators(name) {
-        let allocators = symbols::next_definition(name).addr();
-        return import.target.is_none_or(|target| target == allocators).then_some(own);
+        let goes_past = |it: &Import| it.target == Some(symbols::next_definition(&it.name).addr());
+        let goes_elsewhere = |it: &Import| {
+            let own = cpp::in_place_of_allocators(&it.name);
+            own.is_some() && it.target.is_some() && it.target != own && !goes_past(it)
+        };
+        return (goes_past(import) || is_lazy && !all.iter().any(goes_elsewhere)).then_some(own);
     }
     if import.is_own || system_code::is_driver(&import.module) {
         return None;
@@ -62,7 +73,7 @@ fn replacement(import: &Import) -> Option<usize> {
 /// The modules as they are now, and how many of them have been gone through. `None` if all have.
 fn new_modules() -> Option<(Generation, usize)> {
     // In a forked child, a thread that is gone may hold the loader's lock.
-    if config::has_lost_threads() || sys::is_unannounced_child() {
+    if config::fork_generation() > 0 || sys::is_unannounced_child() {
         return None;
     }
     // If the lock is busy, all modules are gone through again, which does no harm.
@@ -82,8 +93,10 @@ pub fn redirect_new() {
         // A lookup waits until a `dlopen` on another thread has relocated its modules.
         symbols::next_definition(c"free");
         let Some((imports, count)) = imports::list(now, skipped, &is_wanted) else { continue };
-        let changes: Vec<_> =
-            imports.into_iter().filter_map(|it| replacement(&it).map(|new| (it, new))).collect();
+        let changes: Vec<_> = imports
+            .chunk_by(|a, b| a.module == b.module)
+            .flat_map(|all| all.iter().filter_map(|it| Some((it, replacement(it, all)?))))
+            .collect();
         symbols::clear_error();
         // SAFETY: the loader had finished with the modules, and each replacement passes its calls on.
         if unsafe { imports::redirect(now, &changes) } {
@@ -101,6 +114,8 @@ pub fn missed_library() -> Option<String> {
     let (imports, _) = imports::list(now, skipped, &lookup::is_captured)?;
     let is_direct =
         |it: &Import| it.target.is_none_or(|target| sys::offset_in_program(target).is_none());
-    let mut missed = imports.into_iter().filter(|it| !it.is_own && is_direct(it));
+    // The executable, which has no name here, was gone through at the start.
+    let is_missed = |it: &Import| !it.is_own && !it.module.is_empty() && is_direct(it);
+    let mut missed = imports.into_iter().filter(is_missed);
     missed.find(|it| !system_code::is_driver(&it.module)).map(|it| it.module)
 }

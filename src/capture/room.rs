@@ -4,7 +4,8 @@
 use crate::internal::regions::REGION_BYTES;
 use crate::internal::{ArenaKind, arena};
 use crate::ledger::threads::guard;
-use crate::sys::{self, signal_mask::SignalsHeld};
+use crate::sys;
+use crate::sys::signal_mask::{SignalsHeld, signal_stack, without_signal_stack};
 use std::alloc::Layout;
 use std::ptr::{NonNull, null_mut};
 use std::sync::atomic::AtomicPtr;
@@ -47,12 +48,15 @@ fn run_apart(work: &mut impl FnMut()) {
 #[cold]
 #[inline(never)]
 fn on_a_spare_stack(work: &mut dyn FnMut()) {
+    let here = (&raw const work).addr();
+    let is_on_signal_stack = !guard::has_stack_room(0) && signal_stack().contains(&here);
     // A program's handler may expect its thread's own stack, as those of garbage collectors do.
-    let _held = SignalsHeld::of_program();
+    let _held = if is_on_signal_stack { SignalsHeld::new() } else { SignalsHeld::of_program() };
     let Some(stack) = take_idle().or_else(make) else { return work() };
+    let mut work = || if is_on_signal_stack { without_signal_stack(work) } else { work() };
     let start = stack.addr().get();
     // SAFETY: the stack is whole pages, and was taken from the pool or is new.
-    unsafe { sys::on_spare_stack(start..start + SPARE_STACK.size(), work) };
+    unsafe { sys::on_spare_stack(start..start + SPARE_STACK.size(), &mut work) };
     for place in &IDLE {
         if place.compare_exchange(null_mut(), stack.as_ptr(), Release, Relaxed).is_ok() {
             return;

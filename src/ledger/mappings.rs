@@ -155,13 +155,31 @@ impl Intervals {
     }
 }
 
+/// A captured call that may have unmapped pages whose records it has yet to remove.
+pub struct Unmapping(());
+
+static UNMAPPINGS: Count = Count::new(0);
+
+impl Unmapping {
+    pub fn begin() -> Self {
+        UNMAPPINGS.add_shared(1);
+        Self(())
+    }
+}
+
+impl Drop for Unmapping {
+    fn drop(&mut self) {
+        UNMAPPINGS.add_shared(-1);
+    }
+}
+
 /// Forgets a part of a mapping that was unmapped unseen. The thread must be inside the tracker.
 pub fn forget_unseen(range: Range<usize>, origin: Origin) {
     internal::with_arena(ArenaKind::Unscanned, || {
         let mut intervals = MAPPINGS.lock();
         let was_counted = intervals.at(range.start).is_some_and(|it| it.block.is_some());
         intervals.clear(range, |it| it.origin == origin, Caller::of_no_thread());
-        if was_counted {
+        if was_counted && UNMAPPINGS.get() == 0 {
             logs::note(format_args!(
                 "some mappings were unmapped by a raw system call, so they counted until a report \
                  found them gone"
@@ -187,7 +205,7 @@ pub fn forget_unmapped() {
             let inside = listed[first..].iter().take_while(|it| it.range.start < range.end);
             let kept = inside.filter(|it| !(is_anonymous && it.backing == Backing::PrivateFile));
             let mut from = range.start;
-            for next in kept.map(|it| it.range.clone()).chain([range.end..range.end]) {
+            for next in kept.map(|it| it.range.clone()).chain(Some(range.end..range.end)) {
                 if from < next.start && is_still_gone(from..next.start, origin, is_anonymous) {
                     forget_unseen(from..next.start, origin);
                 }

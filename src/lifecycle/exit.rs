@@ -28,6 +28,18 @@ pub fn has_begun() -> bool {
     REPORTING.load(SeqCst)
 }
 
+/// Linked libraries' destructors are still to run, and may free keyed blocks. The report waits for them
+/// only if there are such blocks, since a destructor may also end the process, or unload a driver.
+#[cfg(linux_sys)]
+pub extern "C" fn after_own_destructors() {
+    if cfg!(glibc) && crate::ledger::hook_blocks::HAS_KEYED.get() > 0 {
+        sys::at_next_exit(report);
+    } else {
+        report_once();
+        std::hint::black_box(());
+    }
+}
+
 /// Its frame is kept small, since the scan of this thread's stack may have to start there.
 pub extern "C" fn report() {
     report_once();

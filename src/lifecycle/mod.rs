@@ -25,7 +25,7 @@ static BEFORE_MAIN: extern "C" fn() = before_main;
 #[cfg(linux_sys)]
 #[used]
 #[unsafe(link_section = ".fini_array.00000")]
-static AT_EXIT: extern "C" fn() = exit::report;
+static AT_EXIT: extern "C" fn() = exit::after_own_destructors;
 
 /// The initialisation that is not safe to do inside an allocator call.
 extern "C" fn before_main() {

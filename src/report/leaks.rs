@@ -170,7 +170,7 @@ impl Leaks {
     }
 
     /// The bytes that are leaked or possibly lost.
-    pub(crate) fn suspect_bytes(&self) -> u64 {
+    pub fn suspect_bytes(&self) -> u64 {
         self.leaked_bytes().unwrap_or(0).saturating_add(self.possibly_lost_bytes.unwrap_or(0))
     }
 }

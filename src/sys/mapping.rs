@@ -52,3 +52,14 @@ pub enum Rings {
     /// The queues may have been overwritten since.
     Wrapped,
 }
+
+/// Which pages of a mapping may hold data.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Pages {
+    /// Those that the process wrote, and not those that still match their file.
+    Written,
+    /// All that are in the process's page tables.
+    Mapped,
+    /// All that the kernel has in memory.
+    Cached,
+}

@@ -269,7 +269,7 @@ pub use os::{maps, memory::page_bytes};
 #[cfg(leak_scan)]
 pub use {
     c_library::allocator,
-    mapping::Rings,
+    mapping::{Pages, Rings},
     os::memory::prefer_huge_pages,
     os::side_stack::{frame_left_at, side_stacks},
     os::{caller_frame, kernel_words, signal_mask, stop, thread::wipe_dead_stack},

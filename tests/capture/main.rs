@@ -2,6 +2,8 @@
 #![cfg_attr(not(can_capture), allow(unused))]
 
 #[cfg(can_capture)]
+mod habits;
+#[cfg(can_capture)]
 mod malloc;
 #[cfg(can_capture)]
 mod mmap;
@@ -12,7 +14,7 @@ use memledger::report::{DomainFigures, LeakClass, LeakStatus};
 use memledger::{Report, Settings};
 use support::{assert_says, program};
 #[cfg(can_capture)]
-use {malloc::*, mmap::*};
+use {habits::*, malloc::*, mmap::*};
 
 memledger::install!(settings = Settings::new(), capture = all,);
 
@@ -26,6 +28,7 @@ fn row(domain: &str) -> DomainFigures {
 #[track_caller]
 fn leaked_in(report: &Report, domain: &str) -> [u64; 2] {
     assert_eq!(report.leaks.status, LeakStatus::Complete, "{report}");
+    assert_eq!(report.leaks.possibly_lost_bytes, Some(0), "{report}");
     [LeakClass::Lost, LeakClass::Indirect].map(|class| {
         let groups = report.leaks.groups.iter().filter(|group| group.class == class);
         groups
@@ -78,7 +81,10 @@ support::main! {
 
 #[cfg(can_capture)]
 support::main! {
-    programs: [does_nothing, counts_each_call, loses_across_languages, uses_libc_cleanly, forks_and_loses, loses_mappings, loses_in_cpp],
+    programs: [
+        does_nothing, counts_each_call, loses_across_languages, uses_libc_cleanly, forks_and_loses, loses_mappings,
+        loses_in_cpp, exits_while_cancelled, gives_descriptor_2_to_a_file, polls_for_a_second, uses_a_deeply_bound_plugin,
+    ],
     tests: [
         an_empty_program_has_no_leak_and_no_note,
         the_variable_narrows_what_is_captured,
@@ -87,6 +93,9 @@ support::main! {
         libcs_own_blocks_are_no_leaks,
         a_child_is_blamed_only_for_its_own_blocks,
         a_lost_mapping_is_named_and_a_held_one_is_not,
+        a_pending_cancellation_does_not_stop_the_report,
+        the_summary_follows_a_redirection_but_enters_no_data_file,
+        native_looking_for_holders_lets_a_wait_end,
     ],
     isolated: [
         a_failure_is_recorded_and_changes_nothing,
@@ -100,8 +109,18 @@ support::main! {
         a_reservation_counts_only_where_it_is_accessible,
         a_remapped_file_keeps_its_label,
         allocators_and_the_tracker_map_nothing,
+        a_mapping_that_a_system_call_removed_is_no_leak,
+        a_refused_munmap_frees_nothing,
+        a_lost_mapping_holds_neither_itself_nor_what_it_points_to,
+        a_block_leaves_its_own_domain_whichever_language_frees_it,
+        intervals_that_mprotect_split_are_joined_again,
+        a_thread_of_the_least_size_can_allocate,
+        native_a_fault_handler_can_commit_pages,
+        native_a_child_made_without_fork_handlers_can_map,
+        #[cfg(target_arch = "x86_64")] native_captured_calls_leave_no_address_behind,
     ],
     ignored: [
+        a_deeply_bound_plugin_may_free_the_programs_blocks = "needs cc",
         cpp_blocks_are_judged_as_valgrind_judges_them = "needs c++ and valgrind",
         preloaded_allocators_get_an_exact_verdict = "needs jemalloc, mimalloc and tcmalloc",
         native_other_releases_of_glibc_are_captured = "needs other releases of glibc",

@@ -13,7 +13,7 @@ use std::ptr::null_mut;
 
 const M: usize = 1 << 20;
 
-fn map(at: *mut c_void, bytes: usize, access: i32) -> *mut c_void {
+pub fn map(at: *mut c_void, bytes: usize, access: i32) -> *mut c_void {
     let fixed = if at.is_null() { 0 } else { MAP_FIXED };
     unsafe { libc::mmap(at, bytes, access, MAP_PRIVATE | MAP_ANONYMOUS | fixed, -1, 0) }
 }

@@ -2,7 +2,7 @@
 
 use crate::fixtures;
 
-use fixtures::{V1, V1_EVERY_FIELD, V1_HOLDERS, assert_says, text, trainer};
+use fixtures::{V1, V1_DOUBTS, V1_EVERY_FIELD, V1_HOLDERS, assert_says, text, trainer};
 use memledger::{Format, Report};
 use serde_json::{Value, json};
 use std::collections::BTreeMap;
@@ -24,7 +24,7 @@ fn version_1_opens_whole_and_saves_equal() {
             _ => assert_eq!(old, new, "{at}"),
         }
     }
-    for file in [V1, V1_EVERY_FIELD, V1_HOLDERS] {
+    for file in [V1, V1_EVERY_FIELD, V1_HOLDERS, V1_DOUBTS] {
         let report = Report::read(file.as_bytes()).unwrap();
         let saved = text(&report, Format::Json);
         let [old, new] = [file, &saved].map(|json| serde_json::from_str(json).unwrap());
@@ -76,8 +76,8 @@ fn assert_in_the_manual(paths: impl Iterator<Item = String>) {
 
 #[test]
 fn the_newest_fixture_and_the_manual_have_every_field() {
-    let written = fields_of(&text(&Report::read(V1_HOLDERS.as_bytes()).unwrap(), Format::Json));
-    let fixture = fields_of(V1_HOLDERS);
+    let written = fields_of(&text(&Report::read(V1_DOUBTS.as_bytes()).unwrap(), Format::Json));
+    let fixture = fields_of(V1_DOUBTS);
     for path in written.keys() {
         assert_eq!(fixture.get(path), Some(&true), "the fixture does not fill {path}");
     }

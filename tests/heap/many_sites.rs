@@ -35,7 +35,7 @@ pub fn has_a_thousand_sites() {
 pub fn past_the_limit_the_smallest_sites_are_added_up() {
     let run = |limit| program("has_a_thousand_sites").env("MEMLEDGER_MAX_SITES", limit).run();
     let (whole, cut) = (run("0").succeeded().report(), run("100").succeeded().report());
-    assert!(whole.sites.len() > PATHS && whole.notes.is_empty());
+    assert!(whole.sites.len() > PATHS && whole.notes.is_empty(), "{:?}", whole.notes);
     // The 100 largest blocks keep their sites too.
     assert!((100..=201).contains(&cut.sites.len()), "{}", cut.sites.len());
     let left_out = whole.sites.len() - (cut.sites.len() - 1);

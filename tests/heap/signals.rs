@@ -1,7 +1,7 @@
 //! Signal handlers that interrupt the tracker.
 
 use crate::recording::{self, assert_records_agree};
-use crate::support::program;
+use crate::support::{assert_says, program};
 use memledger::{Domain, Kind, Token};
 use std::ffi::c_int;
 use std::hint::black_box;
@@ -76,17 +76,9 @@ pub fn is_interrupted() {
 pub fn a_signal_handler_may_allocate_and_free() {
     for mode in ["full", "sampled", "counters"] {
         let program = program("is_interrupted").env("MEMLEDGER_SAMPLE_PERIOD", "100");
-        assert_eq!(
-            program
-                .env("MEMLEDGER_MODE", mode)
-                .run()
-                .succeeded()
-                .report()
-                .leaks
-                .leaked_bytes()
-                .unwrap_or(0),
-            0
-        );
+        let report = program.env("MEMLEDGER_MODE", mode).run().succeeded().report();
+        assert_eq!(report.leaks.is_clean(), cfg!(leak_scan) && mode == "full", "{report}");
+        assert_eq!(report.leaks.suspect_bytes(), 0, "{report}");
     }
 }
 
@@ -104,16 +96,20 @@ pub fn exits_from_a_handler() {
     }
 }
 
-/// The interrupted work may hold a lock for ever. Then there is a line in place of the report.
+/// The interrupted work may hold a lock for ever. Then there is a line in place of the report. The
+/// first victim only allocates, and seldom holds one.
 pub fn a_signal_handler_may_exit() {
-    let mut reports = 0;
-    for victim in (0..3).cycle().take(9) {
+    let mut reports = [0; 3];
+    for victim in (0..3).cycle().take(15) {
         let run = program("exits_from_a_handler").env("VICTIM", victim.to_string()).run();
         assert_eq!(run.status.code(), Some(7), "{}", run.stderr);
-        if !run.stderr.contains("no report") {
-            assert!(run.report().process.at_exit);
-            reports += 1;
+        if run.stderr.contains("no report") {
+            assert_says(&run.stderr, &["lock"]);
+        } else {
+            let report = run.report();
+            assert!(report.process.at_exit && report.leaks.suspect_bytes() == 0, "{report}");
+            reports[victim] += 1;
         }
     }
-    assert!(reports > 0);
+    assert!(reports[0] >= 4, "{reports:?}");
 }

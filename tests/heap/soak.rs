@@ -43,7 +43,14 @@ pub fn soaks() {
         let spawn = |index| thread::spawn(move || work(rounds * THREADS + index));
         let threads: Vec<_> = (0..THREADS).map(spawn).collect();
         let report = memledger::check_leaks();
-        assert_eq!(report.leaks.leaked_bytes().unwrap_or(0), 0, "{report}");
+        let is_checked = cfg!(leak_scan) && report.process.mode == memledger::Mode::Full;
+        // Under Memcheck, whose own records point to every block, there is no whole verdict.
+        let is_clean = is_checked && std::env::var_os("UNDER_MEMCHECK").is_none();
+        assert_eq!(
+            (report.leaks.is_clean(), report.leaks.suspect_bytes()),
+            (is_clean, 0),
+            "{report}"
+        );
         threads.into_iter().for_each(|thread| thread.join().unwrap());
         (rounds, calls) = (rounds + 1, assert_records_agree());
     }

@@ -25,12 +25,8 @@ fn root<'a>(report: &'a Report, name: &str) -> &'a Root {
 
 /// On a thread of its own, so that no copy of a pointer stays on this one's stack.
 fn elsewhere(work: impl FnOnce() + Send) {
-    #[inline(never)]
-    fn scrub() {
-        black_box(&mut [0usize; 4096]);
-    }
     std::thread::scope(|scope| scope.spawn(work).join().unwrap());
-    scrub();
+    crate::support::scrub();
 }
 
 #[inline(never)]

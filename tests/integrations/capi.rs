@@ -25,6 +25,15 @@ fn from_threads() {
     Domain::new("gpu", Kind::Device).free(0);
 }
 
+fn from_a_destructor() {
+    call(example::load("cc", "tests/native/hooks.c").unwrap(), "keep_until_the_end");
+}
+
+fn a_librarys_destructor_frees_in_time() {
+    let run = program("from_a_destructor").env("MEMLEDGER_EXIT_CODE", "23").run();
+    assert_eq!((run.report().leaks.unfreed_bytes, run.status.code()), (23, Some(23)));
+}
+
 fn c_hooks() {
     example::main().unwrap();
 }
@@ -75,8 +84,9 @@ fn the_example_names_the_line_of_c_that_leaks() {
 }
 
 support::main! {
-    programs: [from_c, from_threads, c_hooks],
+    programs: [from_c, from_a_destructor, from_threads, c_hooks],
     ignored: [
+        a_librarys_destructor_frees_in_time = "needs cc",
         every_hook_works_and_bad_input_is_harmless = "needs cc",
         foreign_threads_share_a_domain_with_rust = "needs c++",
         the_example_names_the_line_of_c_that_leaks = "needs cc",

@@ -16,14 +16,20 @@ fn forget_untouched(blocks: usize, bytes: usize) {
 /// Leaves no copy of an address on the stack, and does not use another thread's heap.
 fn plant(leak: fn()) {
     black_box(leak)();
-    crate::roots::scrub();
+    crate::support::scrub();
 }
 
 #[track_caller]
 fn assert_leaked(bytes: u64) {
+    assert_verdict(bytes, 0);
+}
+
+#[track_caller]
+fn assert_verdict(bytes: u64, possibly_lost_bytes: u64) {
     let report = memledger::check_leaks();
-    let found = (report.leaks.status, report.leaks.leaked_bytes());
-    assert_eq!(found, (LeakStatus::Complete, Some(bytes)), "{report}");
+    let leaks = &report.leaks;
+    let found = (leaks.status, leaks.leaked_bytes(), leaks.possibly_lost_bytes);
+    assert_eq!(found, (LeakStatus::Complete, Some(bytes), Some(possibly_lost_bytes)), "{report}");
 }
 
 /// The low 48 bits of these words hit each of the blocks about 8 times.
@@ -33,12 +39,14 @@ pub fn random_data_hides_no_large_leak() {
         state = state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
         state ^ state >> 32
     };
-    // One word in 4,000 has the top bits of a plain or NaN-boxed pointer. If such a word hits a block,
-    // no scan can tell that it is data, and whether one does depends on where the blocks are mapped.
-    let is_data = |word: &u64| word >> 48 != 0 && word >> 51 & 0xfff != 0xfff;
-    keep_forever(Vec::from_iter(std::iter::repeat_with(next).filter(is_data).take(1 << 20)));
+    keep_forever(Vec::from_iter(std::iter::repeat_with(next).take(1 << 20)));
     plant(|| forget_untouched(4, 2 << 30));
-    assert_leaked(8 << 30);
+    // One word in 65,536 has the top bits of a plain pointer. If such a word hits a block, as depends on
+    // where that is mapped, it is a doubt.
+    let report = memledger::check_leaks();
+    let found = (report.leaks.status, report.leaks.suspect_bytes());
+    assert_eq!(found, (LeakStatus::Complete, 8 << 30), "{report}");
+    assert!(report.leaks.leaked_bytes() >= Some(6 << 30), "{report}");
 }
 
 /// As a `u32` of 0 does, if its padding keeps the top half of an old pointer.
@@ -52,7 +60,7 @@ pub fn a_half_overwritten_pointer_hides_no_leak() {
 
 /// As numbers in libgcc's unwind tables do. A variable still counts when it is made read-only.
 #[cfg(unix)]
-pub fn a_read_only_constant_hides_no_leak() {
+pub fn a_block_that_only_a_constant_hits_is_possibly_lost() {
     use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
     const PAGE_BYTES: usize = 64 << 10;
     type Pages = [AtomicUsize; PAGE_BYTES / 4];
@@ -70,7 +78,7 @@ pub fn a_read_only_constant_hides_no_leak() {
     plant(|| point_into_a_block(black_box(&VARIABLES), 1 << 20));
     assert_leaked(0);
     plant(|| point_into_a_block(black_box(&CONSTANTS), 2 << 20));
-    assert_leaked(2 * MIB);
+    assert_verdict(0, 2 * MIB);
 }
 
 #[cfg_attr(windows, expect(dead_code, reason = "Wine keeps the bounds of ended threads' stacks"))]
@@ -133,4 +141,24 @@ pub fn holds_a_large_map() {
 pub fn ten_million_blocks_are_judged_within_the_default_limit() {
     let leaks = program("holds_a_large_map").run().succeeded().report().leaks;
     assert_eq!((leaks.status, leaks.leaked_bytes()), (LeakStatus::Complete, Some(11_930)));
+}
+
+#[cfg(all(glibc, target_arch = "x86_64"))]
+#[expect(clippy::undocumented_unsafe_blocks, reason = "each call gets the block of the one before")]
+pub fn native_the_trackers_calls_leave_no_address_behind() {
+    use std::alloc::{Layout, alloc, dealloc, realloc};
+    const SMALL: Layout = Layout::new::<[u64; 5]>();
+    const GROWN: Layout = Layout::new::<[u64; 25]>();
+    let calls: &[crate::support::leftovers::Call] = &[
+        ("alloc", |_| !unsafe { alloc(GROWN) }.addr()),
+        ("dealloc", |old| (unsafe { dealloc(!old as _, GROWN) }, old).1),
+        ("tiny alloc", |_| !unsafe { alloc(SMALL) }.addr()),
+        ("realloc", |old| !unsafe { realloc(!old as _, SMALL, 32) }.addr()),
+        ("tiny dealloc", |old| (unsafe { dealloc(!old as _, Layout::new::<[u64; 4]>()) }, old).1),
+        ("track", |_| !unsafe {
+            std::mem::transmute::<memledger::Token, usize>(crate::gpu().track(1))
+        }),
+    ];
+    // std's unoptimised functions and the shim's entry have frames of their own.
+    crate::support::leftovers::assert_none(calls, 1024);
 }

@@ -4,6 +4,8 @@
 //! not under qemu-user or Valgrind.
 #![cfg_attr(not(all(leak_scan, glibc)), allow(unused))]
 
+#[cfg(all(leak_scan, glibc))]
+mod doubts;
 #[cfg(leak_scan)]
 mod hiding;
 #[cfg(leak_scan)]
@@ -23,7 +25,7 @@ use std::sync::{Barrier, OnceLock};
 use std::thread;
 use support::{Run, program};
 #[cfg(all(leak_scan, glibc))]
-use systems::*;
+use {doubts::*, systems::*};
 #[cfg(leak_scan)]
 use {hiding::*, roots::holds_by_a_root};
 
@@ -274,10 +276,6 @@ fn a_check_while_running_judges_no_key_and_the_program_goes_on() {
 
 fn checks_five_closures_at_once() {
     fn forget_blocks(bytes: usize) {
-        // Where all threads share a heap, these take the places that the main thread has freed.
-        static FILLERS: std::sync::Mutex<[Vec<Vec<u8>>; 2]> =
-            std::sync::Mutex::new([Vec::new(), Vec::new()]);
-        FILLERS.lock().unwrap()[bytes % 4 / 2] = vec![vec![0; bytes]; 200];
         (0..8).for_each(|_| forget_bytes(bytes));
     }
     // No thread reuses an ended one's heap. Starting a thread leaves an address of its heap in a
@@ -376,7 +374,9 @@ fn awaits_pages() {
 
 fn native_the_scan_waits_for_no_userfaultfd() {
     let leaks = program("awaits_pages").run().succeeded().report().leaks;
-    assert_eq!((leaks.status, leaks.leaked_bytes()), (LeakStatus::Complete, Some(5000)));
+    // The handler may keep pages that have pointers, and supply them later.
+    let found = (leaks.status, leaks.leaked_bytes(), leaks.possibly_lost_bytes);
+    assert_eq!(found, (LeakStatus::Partial, Some(0), Some(5000)));
 }
 
 #[cfg(unix)]
@@ -465,6 +465,12 @@ support::main! {
         asserts_no_leaks, shows_freed_bytes, #[cfg(unix)] handles_every_signal_and_polls, trains, #[cfg(unix)] awaits_pages,
         checks_five_closures_at_once, holds_a_large_map, #[cfg(glibc)] interleaves_on_threads, #[cfg(glibc)] drops_privileges,
         #[cfg(glibc)] forgets_in_main, forgets_what_it_takes_from_maps,
+        #[cfg(glibc)] has_a_word_deep_in_a_block,
+        #[cfg(glibc)] cannot_open_files,
+        #[cfg(glibc)] takes_even_steps,
+        #[cfg(glibc)] leaks_beside_busy_threads,
+        #[cfg(glibc)] has_c_free_its_blocks,
+        #[cfg(glibc)] hands_a_block_to_a_ring,
     ],
     tests: [
         each_root_keeps_a_block_that_is_lost_without_it,
@@ -486,18 +492,27 @@ support::main! {
         a_removed_entry_of_a_map_hides_no_leak,
         #[cfg(glibc)] glibc_is_understood_however_it_is_tuned,
         #[cfg(glibc)] a_suppression_of_start_up_code_hides_nothing_of_mains,
+        #[cfg(glibc)] native_a_word_among_numbers_is_a_doubt_and_among_pointers_is_none,
+        #[cfg(glibc)] only_a_check_that_the_user_turned_off_passes_the_gate,
+        #[cfg(glibc)] no_leaks_says_whether_growth_was_looked_at,
+        #[cfg(glibc)] a_block_that_c_freed_unseen_is_no_leak,
     ],
     isolated: [
         a_check_while_running_judges_no_key_and_the_program_goes_on,
         #[cfg(unix)] the_scan_commits_no_page_and_survives_protected_ones,
         #[cfg(unix)] random_data_hides_no_large_leak,
         #[cfg(unix)] a_half_overwritten_pointer_hides_no_leak,
-        #[cfg(unix)] a_read_only_constant_hides_no_leak,
+        #[cfg(unix)] a_block_that_only_a_constant_hits_is_possibly_lost,
         #[cfg(unix)] ended_threads_hide_no_leak_at_their_stacks_addresses,
         a_reused_vector_of_a_report_keeps_its_tables,
         a_buffer_inherits_no_pointers_from_a_freed_table,
+        #[cfg(all(glibc, target_arch = "x86_64"))] native_the_trackers_calls_leave_no_address_behind,
+        #[cfg(glibc)] the_test_helper_counts_a_thread_that_c_started,
+        #[cfg(glibc)] the_test_helper_counts_a_pool_that_the_test_started_earlier,
     ],
     ignored: [
+        #[cfg(glibc)] native_threads_are_stopped_in_a_pid_namespace = "needs root",
+        #[cfg(glibc)] native_a_ring_holds_its_requests_data = "needs io_uring",
         #[cfg(glibc)] a_preloaded_allocator_hides_no_leak_and_accuses_no_block = "needs jemalloc, mimalloc and tcmalloc",
         #[cfg(glibc)] native_a_process_without_rights_gets_a_verdict = "needs root",
         #[cfg(glibc)] native_other_releases_of_glibc_are_understood = "needs other releases of glibc",

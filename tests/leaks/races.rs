@@ -4,6 +4,7 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+use memledger::report::LeakStatus;
 use memledger::testing::assert_no_leaks;
 use memledger::{Domain, Kind};
 use std::alloc::{GlobalAlloc, Layout, System};
@@ -58,11 +59,6 @@ unsafe impl GlobalAlloc for Pausing {
 
 memledger::install!(inner = Pausing);
 
-#[inline(never)]
-fn scrub() {
-    black_box(&mut [0usize; 4096]);
-}
-
 fn grow_a_list_of_boxes() {
     #[inline(never)]
     #[expect(clippy::vec_box)]
@@ -70,7 +66,7 @@ fn grow_a_list_of_boxes() {
         (0..1000).map(|_| Box::new([1; 100])).collect()
     }
     let mut list = black_box(fill());
-    scrub();
+    support::scrub();
     list.reserve_exact(PAUSED_BYTES / 8 - list.len());
     black_box(list);
 }
@@ -81,7 +77,9 @@ fn check_during(start: fn()) {
     let report = memledger::check_leaks();
     GO_ON.store(true, SeqCst);
     grower.join().unwrap();
-    assert_eq!(report.leaks.leaked_bytes(), Some(0), "{report}");
+    // What only the block in hand points to has no verdict, and the report says so.
+    let found = (report.leaks.status, report.leaks.suspect_bytes(), report.leaks.unjudged_bytes);
+    assert_eq!(found, (LeakStatus::Partial, 0, 100_000), "{report}");
 }
 
 fn a_block_in_realloc_keeps_what_it_points_to() {
@@ -89,7 +87,7 @@ fn a_block_in_realloc_keeps_what_it_points_to() {
 }
 
 /// The thread gives its state back before the second round of its keys' destructors.
-fn so_it_does_on_a_thread_that_is_ending() {
+fn a_block_in_realloc_on_an_ending_thread_keeps_what_it_points_to() {
     static KEY: AtomicUsize = AtomicUsize::new(0);
     extern "C" fn destroy(round: *mut libc::c_void) {
         if round.addr() == 1 {
@@ -112,17 +110,15 @@ fn so_it_does_on_a_thread_that_is_ending() {
 
 /// The middle thread has ended by the time its child first allocates, so the child takes its state.
 fn a_thread_that_takes_over_its_parents_state_is_still_its_child() {
-    extern "C" fn child(start_box: *mut libc::c_void) -> *mut libc::c_void {
+    extern "C" fn child(_: *mut libc::c_void) -> *mut libc::c_void {
         wait_for(&GO_ON);
-        // SAFETY: it is the box made below.
-        drop(unsafe { Box::from_raw(start_box.cast::<[u8; 64]>()) });
         (0..8).for_each(|_| std::mem::forget(black_box(vec![1u8; 333])));
         std::ptr::null_mut()
     }
     let start_child = || {
-        let (mut id, start_box) = (0, Box::into_raw(Box::new([0u8; 64])));
+        let mut id = 0;
         // SAFETY: the pointers are valid.
-        unsafe { libc::pthread_create(&mut id, std::ptr::null(), child, start_box.cast()) };
+        unsafe { libc::pthread_create(&mut id, std::ptr::null(), child, std::ptr::null_mut()) };
         id
     };
     let work = || {
@@ -181,7 +177,7 @@ support::main! {}
 support::main! {
     isolated: [
         a_block_in_realloc_keeps_what_it_points_to,
-        so_it_does_on_a_thread_that_is_ending,
+        a_block_in_realloc_on_an_ending_thread_keeps_what_it_points_to,
         a_thread_that_takes_over_its_parents_state_is_still_its_child,
         a_fork_handler_may_wait_for_a_thread_that_calls_a_hook,
     ],

@@ -1,6 +1,6 @@
 //! Each kind of root, both ways: a block is lost without it, and reachable with it.
 
-use crate::support::{Variables, program};
+use crate::support::{Variables, program, scrub};
 use memledger::report::LeakStatus;
 use memledger::{Domain, Kind};
 use std::cell::Cell;
@@ -29,12 +29,6 @@ fn plant_at(offset: usize) -> usize {
 
 fn plant() -> usize {
     plant_at(0)
-}
-
-/// Overwrites the dead stack, where copies of an address linger.
-#[inline(never)]
-pub fn scrub() {
-    black_box(&mut [0usize; 4096]);
 }
 
 /// Starts a thread that runs `setup`, and then stays in `stay` with its result.
@@ -164,6 +158,49 @@ const ROOTS: &[(&str, fn())] = &[
         // SAFETY: the mapping is not written again.
         unsafe { libc::mprotect(memory.cast(), 1 << 20, libc::PROT_READ) };
     }),
+    ("an unaligned field", || {
+        let packed = memledger::keep_forever([0u8; 16]).as_mut_ptr();
+        // SAFETY: the word lies within the array.
+        unsafe { black_box(packed).add(3).cast::<usize>().write_unaligned(plant()) };
+    }),
+    #[cfg(unix)]
+    ("a mapping without access", || {
+        let memory = map(libc::MAP_PRIVATE);
+        store_in(memory, 3);
+        // SAFETY: the mapping is not used again.
+        unsafe { libc::mprotect(memory.cast(), 1 << 20, libc::PROT_NONE) };
+    }),
+    #[cfg(unix)]
+    ("a shared mapping of a file", || {
+        let file = tempfile::tempfile_in(".").unwrap();
+        file.set_len(4096).unwrap();
+        let file = std::os::fd::AsRawFd::as_raw_fd(&file);
+        // SAFETY: it is a new mapping.
+        store_in(unsafe { libc::mmap(null_mut(), 4096, 3, libc::MAP_SHARED, file, 0).cast() }, 7);
+    }),
+    #[cfg(unix)]
+    ("the data of an epoll entry", || {
+        let mut event = libc::epoll_event { events: libc::EPOLLIN as u32, u64: plant() as u64 };
+        // SAFETY: the pointer is valid for the call.
+        unsafe {
+            libc::epoll_ctl(
+                libc::epoll_create1(0),
+                libc::EPOLL_CTL_ADD,
+                libc::eventfd(0, 0),
+                &mut event,
+            )
+        };
+    }),
+    #[cfg(unix)]
+    ("the value of a timer", || {
+        // SAFETY: all zeros is an event, and the pointers are valid for the call.
+        unsafe {
+            let mut event: libc::sigevent = std::mem::zeroed();
+            (event.sigev_notify, event.sigev_signo) = (libc::SIGEV_SIGNAL, libc::SIGUSR1);
+            event.sigev_value.sival_ptr = plant() as _;
+            assert_eq!(libc::timer_create(libc::CLOCK_MONOTONIC, &mut event, &mut null_mut()), 0);
+        }
+    }),
     #[cfg(unix)]
     ("a static made read-only", || {
         #[repr(align(4096))]
@@ -263,14 +300,16 @@ fn expect_lost(variables: Variables, root: &str, hold: bool, bytes: usize) {
     let program = program("holds_by_a_root").envs(variables).env("ROOT", root);
     let run = if hold { program.env("HOLD", "") } else { program }.run().succeeded();
     let leaks = run.report().leaks;
-    let found = (leaks.status, leaks.leaked_bytes().unwrap(), leaks.unjudged_bytes);
-    assert_eq!(
-        found,
-        (LeakStatus::Complete, bytes as u64, 0),
-        "{root}, held: {hold}\n{}",
-        run.stderr
-    );
-    assert!(leaks.unstopped_threads > 0 || !root.contains("cannot be stopped"));
+    let possibly_lost = leaks.possibly_lost_bytes.unwrap();
+    let found = (leaks.status, leaks.leaked_bytes().unwrap(), possibly_lost, leaks.unjudged_bytes);
+    // A thread that runs on may move a pointer past the scan.
+    let is_running = root.contains("cannot be stopped");
+    let expected = match is_running {
+        true => (LeakStatus::Partial, 0, bytes as u64, 0),
+        false => (LeakStatus::Complete, bytes as u64, 0, 0),
+    };
+    assert_eq!(found, expected, "{root}, held: {hold}\n{}", run.stderr);
+    assert_eq!(leaks.unstopped_threads, u32::from(is_running));
 }
 
 pub fn check_roots(variables: Variables) {

@@ -25,7 +25,7 @@ pub fn interleaves_on_threads() {
     for worker in [(); 2].map(|()| thread::spawn(interleave)) {
         memledger::keep_forever(worker.join().unwrap());
     }
-    crate::roots::scrub();
+    crate::support::scrub();
 }
 
 const INTERLEAVED_BYTES: u64 = 2 * 250 * (24 + 56 + 200 + 1500);
@@ -57,9 +57,13 @@ pub fn a_preloaded_allocator_hides_no_leak_and_accuses_no_block() {
         let (leaked, unjudged) =
             (report.leaks.leaked_bytes().unwrap(), report.leaks.unjudged_bytes);
         assert!(leaked <= INTERLEAVED_BYTES && leaked + unjudged >= INTERLEAVED_BYTES, "{report}");
-        assert_eq!(report.leaks.status == LeakStatus::Complete, unjudged == 0, "{report}");
+        // The allocators' free lists lead to few blocks, so most are judged.
+        assert!(leaked >= INTERLEAVED_BYTES / 2, "{report}");
+        let status = if unjudged == 0 { LeakStatus::Complete } else { LeakStatus::Partial };
+        assert_eq!(report.leaks.status, status, "{report}");
         let clean = start().env("CLEAN", "").run().succeeded().report();
-        assert_eq!(clean.leaks.leaked_bytes(), Some(0), "{clean}");
+        assert_eq!(clean.leaks.suspect_bytes(), 0, "{clean}");
+        assert_ne!(clean.leaks.status, LeakStatus::NotRun, "{clean}");
     }
 }
 
@@ -100,5 +104,5 @@ pub fn a_suppression_of_start_up_code_hides_nothing_of_mains() {
 
 pub fn forgets_in_main() {
     forget_bytes(12_345);
-    crate::roots::scrub();
+    crate::support::scrub();
 }

@@ -61,3 +61,15 @@ void give_bad_input(void) {
         memledger_release_all(unknown[i]);
     }
 }
+
+static memledger_domain cache;
+
+void keep_until_the_end(void) {
+    cache = memledger_domain_new("cache", MEMLEDGER_DEVICE, 0);
+    memledger_alloc(cache, 1, 100, NULL);
+    memledger_alloc(cache, 2, 23, NULL);
+}
+
+__attribute__((destructor)) static void free_at_the_end(void) {
+    if (cache) memledger_free(cache, 1);
+}

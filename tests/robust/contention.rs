@@ -13,7 +13,7 @@ use std::time::Duration;
 fn look() {
     assert!(memledger::snapshot().domain("heap").is_some());
     let report = memledger::check_leaks();
-    assert_eq!(report.leaks.leaked_bytes(), SCANS.then_some(0), "{report}");
+    assert_eq!(report.leaks.is_clean(), SCANS, "{report}");
     thread::sleep(Duration::from_millis(20));
 }
 

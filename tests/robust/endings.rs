@@ -81,11 +81,25 @@ pub fn exits_with_stderr_broken() {
     }
 }
 
+pub fn exits_with_stderr_unread() {
+    plant::<1193>();
+    let (reader, mut writer) = std::io::pipe().unwrap();
+    // SAFETY: both descriptors are open.
+    let capacity = unsafe {
+        libc::dup2(writer.as_raw_fd(), 2);
+        libc::fcntl(2, libc::F_GETPIPE_SZ)
+    };
+    std::io::Write::write_all(&mut writer, &vec![0; capacity as usize]).unwrap();
+    std::mem::forget(reader);
+}
+
 pub fn the_state_of_stderr_never_matters() {
     for (name, count) in [
         ("exits_with_stderr_held", 1),
-        ("exits_with_stderr_closed", 0),
+        // The file that was standard error is opened again.
+        ("exits_with_stderr_closed", usize::from(cfg!(can_capture))),
         ("exits_with_stderr_broken", 0),
+        ("exits_with_stderr_unread", 0),
     ] {
         let run = program(name).run().succeeded();
         assert_eq!(summaries(&run.stderr), count, "{name}: {}", run.stderr);

@@ -62,23 +62,11 @@ pub fn start_a_thread() {
     thread::spawn(|| black_box(vec![1u8; 64])).join().unwrap();
 }
 
-/// Leaks [`PLANTED_BLOCKS`] blocks, and overwrites the stack that held pointers to them.
+/// Leaks [`PLANTED_BLOCKS`] blocks, on a thread whose stack and registers are then gone.
 #[inline(never)]
 pub fn plant<const BYTES: usize>() {
-    #[inline(never)]
-    fn leak(bytes: usize) {
-        (0..PLANTED_BLOCKS).for_each(|_| _ = black_box(vec![1u8; bytes].leak()));
-        // This one's address takes the place of the last one's in the registers.
-        black_box(vec![1u8; bytes]);
-    }
-    #[inline(never)]
-    fn scrub() {
-        black_box(&mut [0usize; 512]);
-    }
-    // These take the places of blocks that start-up freed, whose addresses may be in registers.
-    memledger::keep_forever([(); 4].map(|()| vec![0u8; BYTES]));
-    leak(BYTES);
-    scrub();
+    let leak = || (0..PLANTED_BLOCKS).for_each(|_| _ = black_box(vec![1u8; BYTES].leak()));
+    thread::spawn(leak).join().unwrap();
 }
 
 /// Checks that the leaks are those that [`plant`] made, and no others.
@@ -95,7 +83,7 @@ pub fn assert_planted(report: &Report, bytes: u64) {
     assert_eq!(leaks.status, LeakStatus::Complete, "{:?}", leaks.reason);
     let lost = leaks.groups.iter().filter(|group| group.class == LeakClass::Lost);
     let blocks: u64 = lost.map(|group| group.blocks).sum();
-    assert_eq!((blocks, leaks.leaked_bytes().unwrap()), planted, "{report}");
+    assert_eq!((blocks, leaks.suspect_bytes()), planted, "{report}");
 }
 
 pub fn summaries(stderr: &str) -> usize {

@@ -36,6 +36,7 @@ support::main! {
         exits_with_stderr_held,
         exits_with_stderr_closed,
         exits_with_stderr_broken,
+        exits_with_stderr_unread,
         exits_with_files_limited,
         exits_elsewhere,
         exits_with_no_descriptors,

@@ -37,9 +37,7 @@ pub fn exits_on_a_switched_stack() {
         let kept = [(); 100].map(|()| {
             // SAFETY: the other context was saved by the switch that came here.
             unsafe { libc::swapcontext(context(1), context(0)) };
-            // Small, so that they push no planted block out of the buffer: that would leave its
-            // address on this stack, all of which is scanned.
-            vec![1u8; 21]
+            vec![1u8; 2100]
         });
         if black_box(true) {
             std::process::exit(0);
@@ -67,7 +65,7 @@ pub fn switched_stacks_are_walked_and_scanned() {
     let report = program("exits_on_a_switched_stack").run().succeeded().report();
     assert_planted(&report, 1193);
     let bytes = sites_in(&report, "on_the_fiber").into_iter().map(|site| site.current_bytes);
-    assert_eq!(bytes.sum::<u64>(), 2100);
+    assert_eq!(bytes.sum::<u64>(), 210_000);
 }
 
 #[inline(never)]

@@ -8,6 +8,9 @@
 #[cfg(unix)]
 pub mod started;
 
+#[cfg(all(unix, target_arch = "x86_64"))]
+pub mod leftovers;
+
 use libtest_mimic::{Arguments, Trial};
 use memledger::Report;
 use std::ffi::OsStr;
@@ -174,6 +177,12 @@ impl Run {
         let loaded = Report::load(self.folder.path().join("report.json"));
         loaded.unwrap_or_else(|error| panic!("{error}\n{}\n{}", self.status, self.stderr))
     }
+}
+
+/// Overwrites the dead stack, where the test's own frames have left copies of addresses.
+#[inline(never)]
+pub fn scrub() {
+    std::hint::black_box(&mut [0usize; 4096]);
 }
 
 /// The sites that have a function on their stack whose name contains `function`.

@@ -1,7 +1,8 @@
 //! Counts how many planted leaks the check finds over each allocator, beside Valgrind's Memcheck.
 //!
 //! Build every example with `cargo build --release --examples`, and then run this one. Its argument is the
-//! number of seeds. It fails on a false accusation, or if Valgrind finds more than `System` does.
+//! number of seeds. It fails if a correct block is lost or possibly lost, or if a leak over `System` is
+//! missed. A second argument leaves Valgrind out.
 
 use memledger::Report;
 use memledger::report::{Leak, LeakStatus};
@@ -33,10 +34,11 @@ fn by_memledger(allocator: &str, arguments: [&str; 2]) -> Found {
         stack.find_map(|frame| class_in(frame.function.as_deref()?))
     };
     let mut found = Found::default();
-    for leak in report.leaks.groups.iter().filter(|leak| leak.class.is_leak()) {
+    for leak in report.leaks.groups.iter().filter(|leak| leak.class.may_be_leak()) {
         let class =
             class_of(leak).unwrap_or_else(|| panic!("{command:?} is accused falsely:\n{report}"));
-        found[class] += leak.blocks;
+        // A leak that is only possibly lost does not count as found.
+        found[class] += if leak.class.is_leak() { leak.blocks } else { 0 };
     }
     found
 }
@@ -64,7 +66,9 @@ fn main() -> ExitCode {
     let titles = CLASSES.map(|class| class.1).into_iter().chain(WORKLOADS.map(|it| it.0));
     println!("| | all | {} |", titles.collect::<Vec<_>>().join(" | "));
     println!("{}|", "|---".repeat(2 + CLASSES.len() + WORKLOADS.len()));
-    let [system, _, _, valgrind] = ["system", "mimalloc", "jemalloc", "Valgrind"].map(|checker| {
+    let checkers = ["system", "captured", "mimalloc", "jemalloc", "Valgrind"];
+    let count = checkers.len() - usize::from(std::env::args().nth(2).is_some());
+    let found = checkers[..count].iter().map(|&checker| {
         let (mut by_class, mut by_workload) = (Found::default(), [0; WORKLOADS.len()]);
         for (index, (workload, _)) in WORKLOADS.into_iter().enumerate() {
             for seed in 0..seeds {
@@ -85,5 +89,5 @@ fn main() -> ExitCode {
         println!("| {checker} |{}{}{}", shares(&[all]), shares(&by_class), shares(&by_workload));
         all
     });
-    if system >= valgrind { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+    if found.collect::<Vec<u64>>()[..2] == [planted; 2] { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }

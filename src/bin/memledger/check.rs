@@ -131,7 +131,7 @@ impl Check {
 }
 
 /// Whether the user ruled the leak check out. Reports of earlier releases tell that only in words.
-fn is_turned_off(report: &Report) -> bool {
+pub fn is_turned_off(report: &Report) -> bool {
     report.leaks.turned_off.unwrap_or_else(|| {
         let was_degraded = report.notes.iter().any(|note| note.contains("with counters alone"));
         report.process.mode != Mode::Full && !was_degraded

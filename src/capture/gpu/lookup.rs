@@ -91,6 +91,8 @@ unsafe extern "C" fn intercept(
     }
     // A library that has just been opened is asked for a function before it is used.
     sys::keeping_errno(|| {
+        // A lookup frees the last error's message, which is a captured block.
+        symbols::next_definition(c"free");
         let _uncaptured = InnerCall::begin();
         internal::with_arena(ArenaKind::Unscanned, imports::redirect_new);
     });

@@ -15,14 +15,14 @@ use crate::internal::route::{self, InnerCall};
 use crate::internal::{Route, Waiting, deferred};
 use crate::ledger::domains::{DomainState, Rollup};
 use crate::ledger::hook_blocks::Captured;
-use crate::ledger::mappings::{Interval, MAPPINGS, Origin};
+use crate::ledger::mappings::{Interval, MAPPINGS, Origin, Unmapping};
 use crate::ledger::system_code::{self, Owner};
 use crate::report::{Key, Kind, MMAP, SiteRole};
 use crate::settings::sources::Source;
 use crate::stack::Registers;
 use crate::sys::{self, MappedFile};
 use libc::{MAP_FAILED, PROT_NONE};
-use std::ffi::c_int;
+use std::ffi::{c_int, c_void};
 use std::ops::Range;
 
 /// Unlike `malloc`, these are followed inside the allocator too, to learn which memory is its own.
@@ -114,30 +114,36 @@ fn add(recorder: &mut Recorder<'_>, range: Range<usize>, access: c_int, flags: c
 }
 
 pub unsafe extern "C" fn munmap(start: Pointer, bytes: usize) -> c_int {
+    // The address waits until the record is gone, so that a scan meanwhile finds the mapping held.
     let (start, is_followed, latest) = (Waiting::new(start), is_followed(), Origin::latest());
+    let _under_way = Unmapping::begin();
     // SAFETY: the caller's promise.
     let result = next::MUNMAP.get().map_or(-1, |munmap| unsafe { munmap(start.get(), bytes) });
-    let start = start.take();
     if is_followed && result == 0 {
-        // The addresses are inverted, since a leak scan reads the arguments of a job that waits.
-        let range = pages(start, bytes);
-        let arguments = [!range.start as u64, !range.end as u64, latest];
         if matches!(route::get(), Route::Busy | Route::UnscannedArena) {
             // A signal handler has interrupted the tracker.
-            sys::keeping_errno(|| deferred::push(forget, arguments));
+            let arguments = [start.get().addr() as u64, bytes as u64, latest];
+            sys::keeping_errno(|| deferred::push(forget_later, arguments));
         } else {
-            forget(arguments);
+            forget(&start, bytes, latest);
         }
     }
+    start.take();
     result
+}
+
+fn forget_later([start, bytes, latest]: deferred::Arguments) {
+    let start = Waiting::new(start as Pointer);
+    forget(&start, bytes as usize, latest);
+    start.take();
 }
 
 /// Forgets what was unmapped. Another thread may have been given those addresses since, but then its
 /// mapping's origin is later than `latest`.
-fn forget([start, end, latest]: deferred::Arguments) {
+fn forget(start: &Waiting<c_void>, bytes: usize, latest: u64) {
     record(None, |recorder| {
         let is_old = |it: &Interval| it.origin.serial <= latest;
-        MAPPINGS.lock().clear(!start as usize..!end as usize, is_old, recorder.caller);
+        MAPPINGS.lock().clear(pages(start.get(), bytes), is_old, recorder.caller);
     });
 }
 
@@ -181,6 +187,7 @@ pub unsafe extern "C" fn mremap(
     // This comes first, because afterwards another thread may be given the old addresses.
     let describe = |_: &mut Recorder<'_>| MAPPINGS.lock().at(old.get().addr()).cloned();
     let before = is_followed.then(|| record(None, describe)).flatten().flatten();
+    let _under_way = Unmapping::begin();
     // SAFETY: the caller's promise.
     let moved = Waiting::new(unsafe { mremap(old.get(), old_bytes, bytes, flags, target) });
     if !is_followed || moved.get() == MAP_FAILED {
@@ -188,7 +195,7 @@ pub unsafe extern "C" fn mremap(
         return moved.take();
     }
     record(stack_from(&start), |recorder| {
-        let (old, moved) = (old.take(), moved.get());
+        let (old, moved) = (old.get(), moved.get());
         let (mut intervals, range) = (MAPPINGS.lock(), pages(moved, bytes));
         // An old size of 0 makes a second mapping of the same pages, and the old one stays.
         if old_bytes != 0 && flags & libc::MREMAP_DONTUNMAP == 0 {
@@ -211,5 +218,6 @@ pub unsafe extern "C" fn mremap(
         }
         intervals.insert(new);
     });
+    old.take();
     moved.take()
 }

@@ -122,14 +122,20 @@ impl Hit {
 
     /// Whether the address is one that numbers have all the time, and a pointer next to never: that of
     /// a stale pointer whose low half a small `u32` has overwritten, or a key of jemalloc's.
-    fn is_round(&self, has_other_allocator: bool) -> bool {
+    fn is_round(&self, may_be_key: bool) -> bool {
         let address = self.address();
         match self.aim {
             // A mapping this large may have been made in order to get an aligned address.
             Aim::Mapping { .. } if self.block.len() >> 32 > 0 && address as u32 == 0 => false,
-            Aim::HeapBlock if has_other_allocator && address.is_multiple_of(TREE_KEY_STEP) => true,
-            _ => (address as u32) < 16,
+            Aim::HeapBlock if may_be_key && address.is_multiple_of(TREE_KEY_STEP) => true,
+            _ => (address as u32) < 16 && self.draws_small_pairs(),
         }
+    }
+
+    /// Whether the block often spans a multiple of 4 GiB, near which small pairs aim. A driver's pool
+    /// may start at one. For a smaller block, a pointer is the likelier cause.
+    fn draws_small_pairs(&self) -> bool {
+        self.aim == Aim::Device || self.block.len() >= 16 << 20
     }
 
     /// Whether the word links one unreachable block to another. That only decides which is blamed.
@@ -139,9 +145,9 @@ impl Hit {
     }
 }
 
-/// `None` if the word has to be weighed.
+/// `None` if the word has to be weighed. `may_be_key` if it lies where jemalloc could keep a cache.
 #[inline(always)]
-pub fn judge(hit: &Hit, memory: Memory, has_other_allocator: bool) -> Option<Evidence> {
+pub fn judge(hit: &Hit, memory: Memory, may_be_key: bool) -> Option<Evidence> {
     let (is_at_end, is_tagged) = (hit.address() == hit.block.end, hit.word != hit.address());
     let is_large = hit.block.len() >= LARGE_BYTES;
     Some(match memory {
@@ -157,13 +163,13 @@ pub fn judge(hit: &Hit, memory: Memory, has_other_allocator: bool) -> Option<Evi
         {
             Evidence::None
         }
-        Memory::Constants if is_tagged || hit.is_round(has_other_allocator) => Evidence::None,
+        Memory::Constants if is_tagged || hit.is_round(may_be_key) => Evidence::None,
         Memory::Constants => return None,
         Memory::Report if is_tagged => return None,
         _ if hit.is_shallow() || hit.is_exact() => Evidence::Sure,
-        _ if hit.is_round(has_other_allocator) => Evidence::None,
+        _ if hit.is_round(may_be_key) => Evidence::None,
         // These are the sizes and counts that the high half of a stale pointer is left beside.
-        _ if is_small_pair(hit.word) && (hit.word as u32) > 0 => {
+        _ if is_small_pair(hit.word) && (hit.word as u32) > 0 && hit.draws_small_pairs() => {
             Evidence::Weak(Weakness::MayBeStale)
         }
         _ => return None,
@@ -297,6 +303,19 @@ mod tests {
             assert!(evidence(tag + deep, memory, random(100_000)) == Evidence::None);
             assert!(evidence(tag + 16, memory, random(100_000)) == Evidence::Sure);
         }
+    }
+
+    #[test]
+    fn a_cursor_into_a_modest_block_is_not_taken_for_a_number() {
+        let round = 0x7f12_0000_0000;
+        let judged = |word, bytes: usize, may_be_key| {
+            let block = round - bytes / 2..round + bytes / 2;
+            judge(&Hit { word, block, aim: Aim::HeapBlock }, Memory::Program, may_be_key)
+        };
+        assert!(judged(round + 4, 1 << 20, false).is_none());
+        assert!(judged(round + 4, GIB, false) == Some(Evidence::None));
+        assert!(judged(round + TREE_KEY_STEP, GIB, false).is_none());
+        assert!(judged(round + TREE_KEY_STEP, GIB, true) == Some(Evidence::None));
     }
 
     #[test]

@@ -172,7 +172,8 @@ impl<'a> Marker<'a> {
 
     #[inline(always)]
     fn consider(&mut self, node: usize, hit: &Hit) {
-        match evidence::judge(hit, self.memory, self.has_other_allocator) {
+        let may_be_key = self.has_other_allocator && !matches!(self.company, Company::Site(_));
+        match evidence::judge(hit, self.memory, may_be_key) {
             Some(Evidence::Sure) => self.mark_surely(node, Some(hit)),
             Some(evidence) => self.accept(node, evidence),
             None => {

@@ -5,7 +5,7 @@ use super::mappings::Mappings;
 use super::nodes::Extent;
 use crate::internal::MmapVec;
 use crate::sys::maps::Backing;
-use crate::sys::{self, Deadline, cpu, read_memory};
+use crate::sys::{self, Deadline, Pages, cpu, read_memory};
 use std::ops::Range;
 
 pub const WORD: usize = size_of::<usize>();
@@ -14,6 +14,8 @@ pub const LARGE_BYTES: usize = 64 << 10;
 const WINDOW_WORDS: usize = LARGE_BYTES / WORD;
 /// Read-ahead size, for when the next reads will be nearby.
 const AHEAD_BYTES: usize = 16 << 10;
+/// A larger file is a database, whose cached pages would take long to read, and swell the resident size.
+const MAX_CACHED_BYTES: usize = 1 << 30;
 
 pub struct Reader {
     pages: read_memory::PageMap,
@@ -153,7 +155,7 @@ impl Reader {
     ) -> Result<(), Halt> {
         let range = whole_words(range);
         if range.len() >= LARGE_BYTES {
-            return self.each_used_word(range, false, visit);
+            return self.each_used_word(range, Pages::Written, visit);
         }
         self.window.each_word(
             range.clone(),
@@ -164,17 +166,17 @@ impl Reader {
         self.spend(range.len() / WORD)
     }
 
-    /// Like `each_word`, but only for pages in use. Reading an unused page of a `shared` mapping
-    /// would commit it.
+    /// Like `each_word`, but only for `which` pages. Reading an unused page of a shared mapping would
+    /// commit it.
     pub fn each_used_word(
         &mut self,
         range: Range<usize>,
-        shared: bool,
+        which: Pages,
         mut visit: impl FnMut(usize, usize),
     ) -> Result<(), Halt> {
         const STEP_BYTES: usize = 4 << 20;
         let Self { pages, window, deadline, .. } = self;
-        pages.each_used(whole_words(range), shared, &mut |used| {
+        pages.each_used(whole_words(range), which, &mut |used| {
             used.clone().step_by(STEP_BYTES).all(|start| {
                 let end = used.end.min(start + STEP_BYTES);
                 window.each_word(start..end, end, pages, &mut visit);
@@ -196,12 +198,17 @@ impl Reader {
             match mapping.backing {
                 Backing::Foreign => {}
                 Backing::SharedMemory | Backing::SharedFile | Backing::Ring => {
-                    self.each_used_word(part, true, &mut visit)?;
+                    // The kernel may have unmapped a page that the program wrote, and still cache it.
+                    // Of a file that cannot be written, it calls every page cached.
+                    let is_modest = mapping.writable && mapping.range.len() <= MAX_CACHED_BYTES;
+                    let is_file = mapping.backing == Backing::SharedFile;
+                    let which = if is_file && is_modest { Pages::Cached } else { Pages::Mapped };
+                    self.each_used_word(part, which, &mut visit)?;
                 }
                 Backing::Anonymous | Backing::MainStack if mapping.readable => {
                     self.each_word(part, mapping.range.end, &mut visit)?;
                 }
-                _ => self.each_used_word(part, false, &mut visit)?,
+                _ => self.each_used_word(part, Pages::Written, &mut visit)?,
             }
         }
         Ok(())
@@ -215,7 +222,7 @@ impl Reader {
     /// Whether a file's page is in memory, so that reading it will not wait for the file system.
     pub fn has_page_at(&self, address: usize) -> bool {
         let mut is_used = false;
-        self.pages.each_used(address..address + WORD, true, &mut |used| {
+        self.pages.each_used(address..address + WORD, Pages::Mapped, &mut |used| {
             is_used |= !used.is_empty();
             true
         });
@@ -230,7 +237,7 @@ impl Reader {
         mut visit: impl FnMut(usize, [usize; WORDS]),
     ) -> Result<(), Halt> {
         let Self { pages, window, deadline, .. } = self;
-        pages.each_used(range, false, &mut |used| {
+        pages.each_used(range, Pages::Written, &mut |used| {
             (used.start.next_multiple_of(step)..used.end).step_by(step).all(|start| {
                 if let Some(&words) = window.from(start, start + WORDS * WORD).first_chunk() {
                     visit(start, words);

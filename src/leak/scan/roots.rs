@@ -24,7 +24,7 @@ use crate::internal::{ArenaKind, MmapVec};
 use crate::ledger::{aggregate, dirty_lines};
 use crate::sys::maps::{Backing, Mapping};
 use crate::sys::stop::Stopped;
-use crate::sys::{self, signal_mask};
+use crate::sys::{self, Pages, signal_mask};
 use std::ops::Range;
 
 pub struct Roots<'a> {
@@ -111,7 +111,7 @@ impl<'a> Roots<'a> {
         self.scan_roots(is_likely)?;
         let has_other_allocator = self.has_other_allocator;
         self.scan_roots(|it| {
-            !is_likely(it) && !(has_other_allocator && allocators::may_be_arena(it))
+            !(is_likely(it) || has_other_allocator && allocators::may_be_arena(it))
         })
     }
 
@@ -299,7 +299,7 @@ impl<'a> Roots<'a> {
                 marker.visit(word);
             };
             if mapping.backing == Backing::Foreign {
-                reader.each_used_word(part, true, visit)?;
+                reader.each_used_word(part, Pages::Mapped, visit)?;
             } else {
                 reader.each_word_in(mappings, part, visit)?;
             }

@@ -7,9 +7,10 @@ use super::edges::NOWHERE;
 use super::evidence::Memory;
 use super::mappings::Mappings;
 use super::nodes::Flag;
+use super::ranges::RangeSet;
 use super::roots::{Roots, may_hold_roots};
 use super::unaligned::Search;
-use crate::internal::regions;
+use crate::internal::{MmapVec, regions};
 use crate::leak::doubt::{Doubt, Doubts};
 use crate::ledger::threads;
 use crate::sys::maps::{Backing, Mapping};
@@ -94,9 +95,15 @@ impl Roots<'_> {
                 self.marker.search_block(self.reader, index)?;
             }
         }
-        while let Some(range) = self.scanned.pop() {
-            self.search_root(range)?;
-            if self.scanned.is_empty() {
+        let mut stacks = MmapVec::default();
+        threads::all().try_for_each(|it| stacks.push(it.stack())).ok_or(Halt::NoMemory)?;
+        let stacks = RangeSet::from_unsorted(stacks);
+        // The list grows whenever a mapping is reached.
+        let mut next = 0;
+        while let Some(range) = self.scanned.get(next).cloned() {
+            self.search_root(range.clone(), stacks.range_at(range.start).is_some())?;
+            next += 1;
+            if next == self.scanned.len() {
                 self.settle()?;
             }
         }
@@ -107,8 +114,7 @@ impl Roots<'_> {
         self.marker.blocks.nodes[index].site() == crate::ledger::ids::NO_SITE
     }
 
-    fn search_root(&mut self, range: Range<usize>) -> Result<(), Halt> {
-        let is_on_a_stack = threads::all().any(|thread| thread.stack().contains(&range.start));
+    fn search_root(&mut self, range: Range<usize>, is_on_a_stack: bool) -> Result<(), Halt> {
         let (marker, mut before) = (&mut self.marker, 0);
         self.reader.each_word_in(self.mappings, range, |source, word| {
             let low = std::mem::replace(&mut before, word);
@@ -127,7 +133,7 @@ fn is_worth_a_look(mapping: &Mapping, rings: Rings, knows_written_pages: bool) -
         _ if may_hold_roots(mapping) => false,
         Backing::Foreign => false,
         Backing::Ring => rings != Rings::Idle,
-        Backing::SharedFile => mapping.writable && mapping.resident_bytes > 0,
+        Backing::SharedFile => mapping.writable,
         Backing::SharedMemory => mapping.resident_bytes > 0,
         // These are locked pages, and code that has been patched.
         Backing::PrivateFile => mapping.may_be_written && knows_written_pages,

@@ -82,9 +82,9 @@ pub fn dead_stacks(
             idle_signal_stacks.push(idle)?;
         }
     }
-    stopped
-        .sleepers()
-        .try_for_each(|[_, stack_pointer, _]| add_low(stack_pointer - RED_ZONE_BYTES, 0..0))?;
+    stopped.sleepers().try_for_each(|[_, stack_pointer, _]| {
+        add_low(stack_pointer.saturating_sub(RED_ZONE_BYTES), 0..0)
+    })?;
     idle_signal_stacks.iter().try_for_each(|stack| dead.push(stack.clone()))?;
     lows.sort_unstable();
     // Take the lowest stack pointer, in case one thread runs on memory inside another's stack.

@@ -28,6 +28,9 @@ use crate::sync::{Count, LockVisitor, SpinLock};
 use crate::sys;
 use once_cell::race::OnceBox;
 
+/// 1 once there has been a block that counts as unfreed if it is still live at exit.
+pub static HAS_KEYED: Count = Count::new(0);
+
 /// Where a segment lies.
 #[derive(Clone, Copy)]
 pub struct Extent {
@@ -270,6 +273,9 @@ impl HookBlocks {
     pub fn add(&mut self, domain: &DomainState, mut id: BlockId, block: Block, caller: Caller) {
         if self.blocks.try_reserve(1).is_err() {
             return allowance::set_exhausted();
+        }
+        if block.captured.is_none() && !matches!(id, BlockId::Token(_)) {
+            HAS_KEYED.set(1);
         }
         if let (BlockId::Keyed(key), 0) = (id, block.size) {
             let count = self.empties.entry(key).or_default();

@@ -21,6 +21,11 @@ fn parent_of(child: u32) -> Option<u32> {
     Some((entry >> 32) as u32).filter(|&parent| entry as u32 == child && parent < child)
 }
 
+/// Whether a later thread has taken the place of this one's entry.
+fn is_forgotten(number: u32) -> bool {
+    number != MAIN && PARENTS[number as usize % PARENTS.len()].load(Relaxed) as u32 > number
+}
+
 /// Thread `number`, then its parent, and so on as far as they are known.
 fn lineage(number: u32) -> impl Iterator<Item = u32> {
     std::iter::successors(Some(number), |&child| parent_of(child))
@@ -61,9 +66,13 @@ impl Selection {
             Standing::Selected
         } else if born_ms.wrapping_sub(from) > until.wrapping_sub(from) || number == self.caller {
             Standing::Unrelated
-        } else if descends_from(number, self.caller) || !descends_from(number, MAIN) {
-            // The caller started the thread earlier, as it would a pool. Or nobody is known to have
-            // started it, as with those of C.
+        } else if descends_from(number, self.caller) {
+            // The caller started the thread earlier, as it would a pool.
+            Standing::Selected
+        } else if lineage(number).last().is_some_and(is_forgotten) {
+            Standing::Unclear
+        } else if !descends_from(number, MAIN) {
+            // Nobody is known to have started the thread, as with those of C.
             Standing::Selected
         } else if number == MAIN || parent_of(number) == parent_of(self.caller) {
             // These are the test harness and the other tests.

@@ -35,7 +35,7 @@ impl<Read: FnMut(usize) -> Option<usize>> Unwinder<'_, Read> {
         let known = self.permanent.iter().find(|module| module.addresses.contains(&call)).cloned();
         let module =
             known.or_else(|| sys::find_module(call, false)).filter(|it| it.unwind_tables != 0)?;
-        // SAFETY: the module is loaded, and no thread runs that could close it.
+        // SAFETY: the module is loaded, and a program does not close one that a thread has a frame in.
         let rule = unsafe { tables::rule_at(module.unwind_tables, call) };
         let slots =
             Some(rule.slots(sp, fp)).filter(|slots| rule.is_plain() && slots.caller_sp > sp)?;

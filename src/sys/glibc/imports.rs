@@ -156,7 +156,7 @@ unsafe fn add_imports(
 /// # Safety
 /// The imports were listed in that generation, once the loader had finished with its modules. Each
 /// function can stand for the one that its import names.
-pub unsafe fn redirect(generation: Generation, changes: &[(Import, usize)]) -> bool {
+pub unsafe fn redirect(generation: Generation, changes: &[(&Import, usize)]) -> bool {
     let mut is_same = false;
     // The loader's lock keeps the modules loaded, and other threads from protecting the same page.
     each_module(&mut |info, _| {

@@ -2,6 +2,7 @@
 
 use super::errno::{errno, keeping_errno};
 use super::{memory::page_bytes, proc_file, sandbox, thread::thread_id};
+use crate::sys::mapping::Pages;
 use std::fs::File;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
@@ -87,7 +88,7 @@ impl PageMap {
         let mut map = Self { file, page: page_bytes(), has_no_swapped_pages: false };
         // Some sandboxes fake `pagemap`. Test it on this stack page, which is surely in use.
         let (here, mut seen) = ((&raw const map).addr(), false);
-        map.each_used(here..here + 1, false, &mut |part| {
+        map.each_used(here..here + 1, Pages::Written, &mut |part| {
             seen |= !part.is_empty();
             true
         });
@@ -131,23 +132,22 @@ impl PageMap {
 
     /// Calls `visit` on the parts of `range` that may hold data, until it returns false. Each
     /// unused run yields an empty range, so that `visit` can give up in a huge unused mapping.
-    ///
-    /// Pages that still match their file count only if the mapping is `shared`.
     pub fn each_used(
         &self,
         range: Range<usize>,
-        shared: bool,
+        pages: Pages,
         visit: &mut dyn FnMut(Range<usize>) -> bool,
     ) {
         const PRESENT_OR_SWAPPED: u64 = 3 << 62;
         const OF_A_FILE: u64 = 1 << 61;
         let mut entries = [0u8; 16 << 10];
-        let mut at = range.start;
+        let (mut at, shared) = (range.start, pages != Pages::Written);
+        let file = self.file.as_ref().filter(|_| pages != Pages::Cached);
         while at < range.end {
             let first = at / self.page;
             let wanted = (range.end.div_ceil(self.page) - first).min(entries.len() / 8);
             let buffer = &mut entries[..wanted * 8];
-            let read = self.file.as_ref().map(|file| file.read_exact_at(buffer, first as u64 * 8));
+            let read = file.map(|file| file.read_exact_at(buffer, first as u64 * 8));
             let is_known = matches!(read, Some(Ok(())))
                 || (shared || self.has_no_swapped_pages) && self.fill_by_residence(first, buffer);
             if !is_known {

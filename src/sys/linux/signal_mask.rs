@@ -53,3 +53,19 @@ pub fn signal_stack() -> Range<usize> {
         0..0
     }
 }
+
+/// For a thread that has blocked all signals and moved off its signal stack, where a handler's frames are
+/// still live. The kernel takes that stack for idle, and would put the next handler on top of them.
+#[cfg(can_capture)]
+pub fn without_signal_stack(work: &mut dyn FnMut()) {
+    let none =
+        libc::stack_t { ss_sp: std::ptr::null_mut(), ss_flags: libc::SS_DISABLE, ss_size: 0 };
+    let mut old = none;
+    // SAFETY: the pointers are valid for the call.
+    unsafe { libc::sigaltstack(&none, &mut old) };
+    let stoppable = SignalsHeld::of_program();
+    work();
+    drop(stoppable);
+    // SAFETY: as above. It is the stack that the thread had.
+    unsafe { libc::sigaltstack(&old, std::ptr::null_mut()) };
+}

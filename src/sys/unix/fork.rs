@@ -39,6 +39,12 @@ fn wiped_by_fork() -> Option<&'static AtomicU32> {
     unsafe { WIPED_BY_FORK.load(Acquire).as_ref() }
 }
 
+/// False in a child of `vfork` too, which [`is_unannounced_child`] takes for its parent.
+#[cfg(can_capture)]
+pub(super) fn is_announced_process() -> bool {
+    [0, std::process::id()].contains(&PROCESS.load(Relaxed))
+}
+
 pub fn is_unannounced_child() -> bool {
     match wiped_by_fork() {
         Some(word) => word.load(Relaxed) == 0,

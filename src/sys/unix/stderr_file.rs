@@ -9,8 +9,8 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 /// The [`identity`] of standard error at the start, or 0 if that is not known.
 static AT_START: AtomicU64 = AtomicU64::new(0);
-/// The same for the latest redirections. There are several, since a child of `vfork` shares this memory.
-static REDIRECTED: [AtomicU64; 8] = [const { AtomicU64::new(0) }; _];
+/// The same for the latest redirection.
+static REDIRECTED: AtomicU64 = AtomicU64::new(0);
 /// The path of the first one, and its identity.
 static FIRST: OnceBox<(CString, u64)> = OnceBox::new();
 
@@ -47,9 +47,7 @@ pub(super) fn is_in_place() -> bool {
             0 => libc::fcntl(2, libc::F_GETFD) & libc::FD_CLOEXEC == 0,
             first => {
                 let now = identity(2);
-                now == first
-                    || REDIRECTED.iter().any(|it| it.load(Relaxed) == now)
-                    || libc::isatty(2) == 1
+                now == first || now == REDIRECTED.load(Relaxed) || libc::isatty(2) == 1
             }
         }
     }
@@ -74,9 +72,8 @@ mod redirection {
     use super::*;
     use crate::sys::{keeping_errno, symbols};
     use std::ffi::c_void;
-    use std::sync::atomic::{AtomicPtr, AtomicUsize};
+    use std::sync::atomic::AtomicPtr;
 
-    static REDIRECTIONS: AtomicUsize = AtomicUsize::new(0);
     static NEXT: [AtomicPtr<c_void>; 2] = [const { AtomicPtr::new(std::ptr::null_mut()) }; 2];
 
     macro_rules! define {
@@ -113,9 +110,9 @@ mod redirection {
                 None => libc::syscall(libc::SYS_dup3, old, new, flags) as c_int,
             }
         };
-        if result == 2 {
-            let file = keeping_errno(|| identity(2));
-            REDIRECTED[REDIRECTIONS.fetch_add(1, Relaxed) % REDIRECTED.len()].store(file, Relaxed);
+        // A child of `vfork` shares this memory, but has descriptors of its own.
+        if result == 2 && crate::sys::unix::fork::is_announced_process() {
+            REDIRECTED.store(keeping_errno(|| identity(2)), Relaxed);
         }
         result
     }

@@ -67,7 +67,7 @@ impl PageMap {
     pub fn each_used(
         &self,
         range: Range<usize>,
-        _shared: bool,
+        _: crate::sys::mapping::Pages,
         visit: &mut dyn FnMut(Range<usize>) -> bool,
     ) {
         visit(range);

@@ -80,7 +80,7 @@ fn loses_and_keeps_at_round_addresses() {
     SLICES.lock().unwrap()[1] = allocate(4096);
     let range = allocate(8192).as_ptr_range();
     RANGES.lock().unwrap()[0] = (range.start.addr(), range.end.addr());
-    roots::scrub();
+    support::scrub();
 }
 
 fn check(variables: support::Variables) {

@@ -8,10 +8,10 @@ use memledger::Kind;
 use std::hint::black_box;
 use std::ptr::null_mut;
 
-const M: usize = 1 << 20;
+pub const M: usize = 1 << 20;
 
 #[track_caller]
-fn ok(result: CUresult) {
+pub fn ok(result: CUresult) {
     result.result().unwrap();
 }
 

@@ -1,12 +1,13 @@
 //! CUDA and Vulkan capture, against each driver's own figures. A missing driver fails its tests.
 
 mod cuda;
+mod cuda_habits;
 #[path = "../../support/mod.rs"]
 mod support;
 mod vulkan;
 
 use memledger::report::{DomainFigures, LeakStatus};
-use {cuda::*, vulkan::*};
+use {cuda::*, cuda_habits::*, vulkan::*};
 
 memledger::install!(capture = all);
 
@@ -20,7 +21,7 @@ fn row(domain: &str) -> DomainFigures {
 #[track_caller]
 fn leaked_in(report: &memledger::Report, prefix: &str) -> u64 {
     assert_eq!(report.leaks.status, LeakStatus::Complete, "{report}");
-    let leaks = report.leaks.groups.iter().filter(|group| group.class.is_leak());
+    let leaks = report.leaks.groups.iter().filter(|group| group.class.may_be_leak());
     leaks
         .filter(|it| report.sites[it.site as usize].domain.starts_with(prefix))
         .map(|it| it.bytes)
@@ -28,9 +29,10 @@ fn leaked_in(report: &memledger::Report, prefix: &str) -> u64 {
 }
 
 support::main! {
-    programs: [forgets_a_slice, forgets_a_buffer_and_some_memory],
+    programs: [forgets_a_slice, recovers_from_one_failure, forgets_a_buffer_and_some_memory],
     tests: [
         cuda_a_forgotten_slice_is_the_only_leak,
+        cuda_the_report_is_of_the_last_failure,
         vulkan_a_forgotten_buffer_and_forgotten_memory_are_the_only_leaks,
     ],
     isolated: [
@@ -40,6 +42,13 @@ support::main! {
         cuda_a_context_takes_its_memory_with_it,
         cuda_a_failure_has_the_drivers_figures,
         cuda_a_tracked_stream_lends_labels_and_counts_nothing_twice,
+        cuda_numbers_do_not_hide_a_block_at_a_low_address,
+        cuda_a_view_into_a_block_holds_it,
+        cuda_a_refused_free_is_no_free,
+        cuda_a_managed_table_holds_its_blocks,
+        cuda_stacks_in_a_trimmed_reservation_hold_their_blocks,
+        cuda_a_captured_stream_allocates_nothing_yet,
+        cuda_on_two_devices_a_block_lies_where_its_pool_does,
         vulkan_memory_and_resources_agree_with_the_driver,
         vulkan_aliased_resources_count_once_in_the_verdict,
         vulkan_each_device_has_its_own_domains,

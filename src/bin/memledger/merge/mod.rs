@@ -5,10 +5,11 @@
 
 mod rows;
 
-use crate::sites;
+use crate::{check, sites};
 use memledger::report::{
     Block, DomainFigures, DomainGrowth, FORMAT_VERSION, Frame, Growth, KindUsage, Leak, LeakClass,
-    Member, Module, Root, RootKind, ScopeFigures, Shared, Site, SiteRole, ThreadFigures,
+    LeakStatus, Member, Module, Root, RootKind, ScopeFigures, Shared, Site, SiteRole,
+    ThreadFigures,
 };
 use memledger::{Kind, Report};
 use std::cmp::Reverse;
@@ -67,6 +68,9 @@ impl Merger {
             .label
             .as_ref()
             .map_or(file_name.into(), |label| format!("{file_name} ({label})"));
+        if report.leaks.status == LeakStatus::NotRun {
+            report.leaks.turned_off = Some(check::is_turned_off(&report));
+        }
         self.add_sites(&mut report);
         self.add_notes(&mut report, &name);
         for mut domain in take(&mut report.domains) {

@@ -210,7 +210,8 @@ impl Stopped<'_> {
     /// The innermost frame of each thread that was left asleep, as [`Context::frame`] gives it. The
     /// frame pointer is not known.
     pub fn sleepers(&self) -> impl Iterator<Item = [usize; 3]> {
-        let left = self.slots[..self.used].iter().filter(|slot| slot.is_left_asleep.get());
+        let live = self.slots[..self.used].iter().filter(|slot| !slot.ended.load(SeqCst));
+        let left = live.filter(|slot| slot.is_left_asleep.get());
         let calls = left.filter_map(|slot| slot.asleep_in.get());
         calls.map(|call| [call.return_address as usize, call.stack_pointer as usize, 0])
     }

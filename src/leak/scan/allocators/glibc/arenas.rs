@@ -66,11 +66,15 @@ pub fn find(reader: &mut Reader, mappings: &Mappings) -> Result<MmapVec<Arena>, 
     let (mut empty_bins, mut arenas) = (MmapVec::default(), MmapVec::default());
     let data = mappings.iter().filter(|it| it.backing == Backing::PrivateFile && it.writable);
     for mapping in data.filter(|mapping| mapping.may_be_written) {
-        reader.each_used_word(mapping.range.clone(), false, |address, word| {
-            if word == address.wrapping_sub(2 * WORD) {
-                empty_bins.push(address);
-            }
-        })?;
+        reader.each_used_word(
+            mapping.range.clone(),
+            crate::sys::Pages::Written,
+            |address, word| {
+                if word == address.wrapping_sub(2 * WORD) {
+                    empty_bins.push(address);
+                }
+            },
+        )?;
         while let Some(bin) = empty_bins.pop() {
             reader.spend(0)?;
             for bytes in [BYTES_WITH_FASTBINS, BYTES_WITHOUT_FASTBINS] {
