@@ -68,12 +68,22 @@ impl Interval {
         Self { addresses: address..end, block, ..self.clone() }
     }
 
-    /// Whether `next` goes on where this one ends, and is the same but for that.
-    fn is_continued_by(&self, next: &Self) -> bool {
-        self.addresses.end == next.addresses.start
+    /// Takes in `next`, if it goes on where this one ends and is the same but for that.
+    fn join(&mut self, next: &Self) -> bool {
+        let is_alike = self.addresses.end == next.addresses.start
             && self.origin == next.origin
             && self.label == next.label
-            && self.domain.map(|it| it.id) == next.domain.map(|it| it.id)
+            && self.domain.map(|it| it.id) == next.domain.map(|it| it.id);
+        let is_joined = is_alike
+            && match (self.domain, self.block, next.block) {
+                (Some(domain), Some(head), Some(tail)) => hook_blocks::of(domain)
+                    .is_some_and(|blocks| blocks.lock().join(domain, head, tail)),
+                _ => true,
+            };
+        if is_joined {
+            self.addresses.end = next.addresses.end;
+        }
+        is_joined
     }
 }
 
@@ -88,22 +98,16 @@ impl Intervals {
         Self([BTreeMap::new(), BTreeMap::new()])
     }
 
-    /// One that has no block is merged with its neighbours, if they are parts of the same.
+    /// It is joined with its neighbours, if they are parts of the same.
     pub fn insert(&mut self, mut interval: Interval) {
         let map = &mut self.0[usize::from(interval.block.is_some())];
-        if interval.block.is_none() {
-            let Range { start, end } = interval.addresses;
-            if map.get(&end).is_some_and(|next| interval.is_continued_by(next)) {
-                interval.addresses.end = map.remove(&end).map_or(end, |next| next.addresses.end);
-            }
-            if let Some((_, before)) = map.range_mut(..start).next_back()
-                && before.is_continued_by(&interval)
-            {
-                before.addresses.end = interval.addresses.end;
-                return;
-            }
+        let Range { start, end } = interval.addresses;
+        if map.get(&end).is_some_and(|next| interval.join(next)) {
+            map.remove(&end);
         }
-        map.insert(interval.addresses.start, interval);
+        if !map.range_mut(..start).next_back().is_some_and(|(_, before)| before.join(&interval)) {
+            map.insert(start, interval);
+        }
     }
 
     /// In no order.

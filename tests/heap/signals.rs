@@ -104,7 +104,7 @@ pub fn a_signal_handler_may_exit() {
         let run = program("exits_from_a_handler").env("VICTIM", victim.to_string()).run();
         assert_eq!(run.status.code(), Some(7), "{}", run.stderr);
         if run.stderr.contains("no report") {
-            assert_says(&run.stderr, &["lock"]);
+            assert_says(&run.stderr, &["interrupted the tracker"]);
         } else {
             let report = run.report();
             assert!(report.process.at_exit && report.leaks.suspect_bytes() == 0, "{report}");

@@ -78,8 +78,9 @@ fn check_during(start: fn()) {
     GO_ON.store(true, SeqCst);
     grower.join().unwrap();
     // What only the block in hand points to has no verdict, and the report says so.
-    let found = (report.leaks.status, report.leaks.suspect_bytes(), report.leaks.unjudged_bytes);
-    assert_eq!(found, (LeakStatus::Partial, 0, 100_000), "{report}");
+    // A register may still reach one of the boxes.
+    assert_eq!((report.leaks.status, report.leaks.suspect_bytes()), (LeakStatus::Partial, 0));
+    assert!((99_000..=100_000).contains(&report.leaks.unjudged_bytes), "{report}");
 }
 
 fn a_block_in_realloc_keeps_what_it_points_to() {

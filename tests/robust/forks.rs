@@ -42,7 +42,7 @@ pub fn forks_under_load() {
         let pid = in_a_child(reports, || {
             churn();
             churn_on_a_device();
-            plant::<777>();
+            load::plant_here::<777>();
         });
         if reports {
             println!("{pid}");
@@ -61,6 +61,7 @@ pub fn native_a_forked_child_reports_only_its_own_leaks_to_its_own_file() {
         let report = Report::load(run.folder.path().join(format!("{pid}.json"))).unwrap();
         assert_eq!(report.process.pid, pid.parse().ok());
         assert_planted(&report, 777);
+        assert_eq!(report.notes.iter().any(|it| it.contains("other threads ran")), load::SCANS);
     }
 }
 

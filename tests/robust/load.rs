@@ -63,10 +63,13 @@ pub fn start_a_thread() {
 }
 
 /// Leaks [`PLANTED_BLOCKS`] blocks, on a thread whose stack and registers are then gone.
-#[inline(never)]
 pub fn plant<const BYTES: usize>() {
-    let leak = || (0..PLANTED_BLOCKS).for_each(|_| _ = black_box(vec![1u8; BYTES].leak()));
-    thread::spawn(leak).join().unwrap();
+    thread::spawn(plant_here::<BYTES>).join().unwrap();
+}
+
+#[inline(never)]
+pub fn plant_here<const BYTES: usize>() {
+    (0..PLANTED_BLOCKS).for_each(|_| _ = black_box(vec![1u8; BYTES].leak()));
 }
 
 /// Checks that the leaks are those that [`plant`] made, and no others.

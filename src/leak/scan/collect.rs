@@ -1,12 +1,12 @@
 //! Turning what a scan found into a verdict, once the threads run again.
 
 use super::Halt;
-use super::allocators;
 use super::block_index::BlockIndex;
 use super::hook_tokens::TokenNode;
 use super::nodes::{Flag, Node};
 use super::stale_records::StaleRecords;
 use super::tally::Tallies;
+use crate::config;
 use crate::format::words::bytes;
 use crate::leak::doubt::{Doubt, Doubts, Weakness};
 use crate::leak::holders::graph::Graph;
@@ -35,6 +35,8 @@ pub struct Found {
     pub has_lost_what_c_knows: bool,
     /// The bytes of C's blocks that have no records although `malloc` is captured.
     pub uncaptured_c_bytes: u64,
+    /// Whether an allocator's memory was left out, although it may have blocks without records.
+    pub has_unread_arena: bool,
     /// Whether an embedded Python uses its own allocator.
     pub has_pymalloc: bool,
 }
@@ -131,6 +133,13 @@ impl Found {
                 bytes(held)
             ));
         }
+        if config::has_lost_threads() {
+            verdict.notes.push(
+                "this process was forked while other threads ran, and what they left half done can \
+                 hide leaks"
+                    .into(),
+            );
+        }
         if self.has_pymalloc {
             verdict.notes.push(
                 "Python's allocator keeps freed objects, which can hide leaks; run with \
@@ -152,7 +161,7 @@ impl Found {
                     .into(),
             );
         }
-        if !allocators::is_plain_system() && self.lost.iter().next().is_some() {
+        if self.has_unread_arena && self.lost.iter().next().is_some() {
             verdict.notes.push(
                 "blocks from the allocator's own functions, such as `mi_malloc` or `mallocx`, were not \
                  read for pointers"

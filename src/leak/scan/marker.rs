@@ -14,6 +14,7 @@ use super::unaligned::Search;
 use super::work_list::WorkList;
 use crate::internal::MmapVec;
 use crate::leak::doubt::Weakness;
+use crate::ledger::ids::NO_SITE;
 use crate::report::LeakClass;
 
 /// From this size on, a block can point to so many others that looking each up misses the caches.
@@ -234,6 +235,10 @@ impl<'a> Marker<'a> {
     /// For a node that is not marked yet.
     #[inline(always)]
     fn mark(&mut self, node: usize) {
+        // A probe tests the allocator's own memory. In one of the program's blocks its address is stale.
+        if matches!(self.company, Company::Site(_)) && self.blocks.site_of(node) == NO_SITE {
+            return;
+        }
         self.unmarked -= 1;
         let BlockIndex { nodes, tokens, .. } = &mut *self.blocks;
         if let Some(index) = node.checked_sub(nodes.len()) {

@@ -219,6 +219,7 @@ fn scan(
     let blocks = found.blocks.insert(blocks);
     found.stale.find_replaced_mappings(blocks, &captured)?;
 
+    found.has_unread_arena = survey.has_unread_arena;
     // A software driver's stores of device memory have no records either.
     if aggregate::knows_c_blocks() && drivers.is_empty() {
         found.uncaptured_c_bytes = survey.c_blocks.iter().map(|block| block.len() as u64).sum();

@@ -239,6 +239,22 @@ impl HookBlocks {
         self.blocks.insert(BlockId::Token(new_serial), tail);
     }
 
+    /// Makes one block of two that lie side by side, if they count in the same rows. No bytes move.
+    pub fn join(&mut self, domain: &DomainState, head: u64, tail: u64) -> bool {
+        let [head, tail] = [head, tail].map(BlockId::Token);
+        let rows = |id| self.blocks.get(&id).map(|it| (it.site, it.scope, it.fork_generation));
+        if rows(head).is_none() || rows(head) != rows(tail) {
+            return false;
+        }
+        let (Some(tail), Some(head)) = (self.take(tail), self.blocks.get_mut(&head)) else {
+            return false;
+        };
+        (head.size, head.requested) = (head.size + tail.size, head.requested + tail.requested);
+        self.totals.frees += 1;
+        self.count_block(domain, &Block { size: 0, requested: 0, ..tail }, false);
+        true
+    }
+
     fn count_flags(&mut self, block: &Block, delta: i64) {
         let Flags { estimated, permanent, pending } = block.flags;
         self.ever_estimated |= estimated;

@@ -44,6 +44,8 @@ pub struct Survey {
     pub doubts: Doubts,
     /// The recorded blocks that the allocator has taken back, since they were freed unseen.
     pub gone: MmapVec<usize>,
+    /// Whether another allocator's memory was taken to hold nothing but the recorded blocks.
+    pub has_unread_arena: bool,
     /// Whether every thread has stopped, so that what the allocator shows cannot change.
     is_still: bool,
 }
@@ -56,6 +58,7 @@ pub fn is_plain_system() -> bool {
 impl Survey {
     fn add_arena(&mut self, range: Range<usize>, doubt: Option<Doubt>) -> Result<(), Halt> {
         self.owned.add(range.clone())?;
+        self.has_unread_arena |= doubt.is_none();
         doubt.map_or(Ok(()), |why| self.add_doubtful(range, why))
     }
 
