@@ -192,11 +192,14 @@ fn check_follows_the_verdict() {
         report.leaks.status = status;
         report
     };
+    let mut turned_off = judged(LeakStatus::NotRun);
+    turned_off.leaks.turned_off = Some(true);
     let desk = Desk::with(&[
         ("leaky.json", &trainer()),
         ("clean.json", &judged(LeakStatus::Complete)),
         ("partial.json", &judged(LeakStatus::Partial)),
         ("none.json", &judged(LeakStatus::NotRun)),
+        ("off.json", &turned_off),
     ]);
     assert_eq!(desk.run("check clean.json", 0), "ok    no leaks\n");
     assert_says(
@@ -205,10 +208,8 @@ fn check_follows_the_verdict() {
     );
     assert_says(&desk.run("check partial.json", 1), &["FAIL the leak check is incomplete"]);
     assert_says(&desk.run("check none.json", 2), &["nothing to check"]);
-    assert_says(
-        &desk.run("check none.json --max-peak 1k", 0),
-        &["warn the leak check was not run"],
-    );
+    assert_says(&desk.run("check none.json --max-peak 1k", 1), &["FAIL the leak check"]);
+    assert_says(&desk.run("check off.json --max-peak 1k", 0), &["warn the leak check was not run"]);
 }
 
 #[test]

@@ -23,6 +23,8 @@ use tempfile::TempDir;
 const PROGRAM_VARIABLE: &str = "TEST_PROGRAM";
 /// A command to start programs with, such as an emulator.
 const RUNNER_VARIABLE: &str = "TEST_RUNNER";
+/// Makes a run fail if no test passed. Checks that pick tests by name set it.
+const MUST_RUN_VARIABLE: &str = "TEST_MUST_RUN";
 /// A program that takes longer has hung.
 const PATIENCE: Duration = Duration::from_secs(180);
 
@@ -79,7 +81,9 @@ pub fn dispatch(programs: &[Named], tests: &[Named], isolated: &[Named], ignored
     };
     let ignored = ignored.iter().map(|test| in_runner(test).with_ignored_flag(true));
     let trials = tests.iter().map(in_runner).chain(isolated.iter().map(in_process)).chain(ignored);
-    let failed = libtest_mimic::run(&Arguments::from_args(), trials.collect()).has_failed();
+    let outcome = libtest_mimic::run(&Arguments::from_args(), trials.collect());
+    let is_empty = outcome.num_passed == 0 && std::env::var_os(MUST_RUN_VARIABLE).is_some();
+    let failed = outcome.has_failed() || is_empty;
     std::io::stdout().flush().unwrap();
     #[cfg(windows)]
     {

@@ -2,7 +2,7 @@
 //!
 //! Build every example with `cargo build --release --examples`, and then run this one. Its argument is the
 //! number of seeds. It fails if a correct block is lost or possibly lost, or if a leak over `System` is
-//! missed. A second argument leaves Valgrind out.
+//! missed. Further arguments name the rows that are wanted.
 
 use memledger::Report;
 use memledger::report::{Leak, LeakStatus};
@@ -66,9 +66,12 @@ fn main() -> ExitCode {
     let titles = CLASSES.map(|class| class.1).into_iter().chain(WORKLOADS.map(|it| it.0));
     println!("| | all | {} |", titles.collect::<Vec<_>>().join(" | "));
     println!("{}|", "|---".repeat(2 + CLASSES.len() + WORKLOADS.len()));
-    let checkers = ["system", "captured", "mimalloc", "jemalloc", "Valgrind"];
-    let count = checkers.len() - usize::from(std::env::args().nth(2).is_some());
-    let found = checkers[..count].iter().map(|&checker| {
+    let chosen: Vec<String> = std::env::args().skip(2).collect();
+    let mut status = ExitCode::SUCCESS;
+    for checker in ["system", "captured", "mimalloc", "jemalloc", "Valgrind"] {
+        if !chosen.is_empty() && !chosen.iter().any(|name| name == checker) {
+            continue;
+        }
         let (mut by_class, mut by_workload) = (Found::default(), [0; WORKLOADS.len()]);
         for (index, (workload, _)) in WORKLOADS.into_iter().enumerate() {
             for seed in 0..seeds {
@@ -87,7 +90,9 @@ fn main() -> ExitCode {
         };
         let all = by_class.iter().sum();
         println!("| {checker} |{}{}{}", shares(&[all]), shares(&by_class), shares(&by_workload));
-        all
-    });
-    if found.collect::<Vec<u64>>()[..2] == [planted; 2] { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+        if ["system", "captured"].contains(&checker) && all != planted {
+            status = ExitCode::FAILURE;
+        }
+    }
+    status
 }

@@ -41,8 +41,10 @@ fn assert_clean() {
 pub fn cuda_numbers_do_not_hide_a_block_at_a_low_address() {
     in_a_context(|| {
         let start = from_the_pool(48 * M);
-        let pairs = (0..100_000u64).map(|index| (index % 50) << 32 | (index * 2_654_435_761) % (1 << 32));
-        let inside = pairs.inspect(|&it| keep(it)).filter(|it| (start..start + 48 * MIB).contains(it));
+        let pairs =
+            (0..100_000u64).map(|index| (index % 50) << 32 | (index * 2_654_435_761) % (1 << 32));
+        let inside =
+            pairs.inspect(|&it| keep(it)).filter(|it| (start..start + 48 * MIB).contains(it));
         assert!(inside.count() > 0);
     });
     let report = memledger::check_leaks();

@@ -2,12 +2,13 @@
 
 mod cuda;
 mod cuda_habits;
+mod cuda_lookups;
 #[path = "../../support/mod.rs"]
 mod support;
 mod vulkan;
 
 use memledger::report::{DomainFigures, LeakStatus};
-use {cuda::*, cuda_habits::*, vulkan::*};
+use {cuda::*, cuda_habits::*, cuda_lookups::*, vulkan::*};
 
 memledger::install!(capture = all);
 
@@ -29,7 +30,7 @@ fn leaked_in(report: &memledger::Report, prefix: &str) -> u64 {
 }
 
 support::main! {
-    programs: [forgets_a_slice, recovers_from_one_failure, forgets_a_buffer_and_some_memory],
+    programs: [asks_nvidias_driver, forgets_a_slice, recovers_from_one_failure, forgets_a_buffer_and_some_memory],
     tests: [
         cuda_a_forgotten_slice_is_the_only_leak,
         cuda_the_report_is_of_the_last_failure,
@@ -53,4 +54,5 @@ support::main! {
         vulkan_aliased_resources_count_once_in_the_verdict,
         vulkan_each_device_has_its_own_domains,
     ],
+    ignored: [nvidias_lookups_are_captured_and_give_the_drivers_answers = "needs NVIDIA's driver and runtime"],
 }

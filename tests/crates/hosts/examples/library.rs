@@ -1,0 +1,9 @@
+//! `library_untracked` with the line.
+
+mod library_untracked;
+
+memledger::install!(capture = all);
+
+fn main() {
+    library_untracked::main();
+}
