@@ -22,6 +22,7 @@ pub(super) fn replace(path: &Path, fill: Fill<'_>) -> io::Result<()> {
         let _ = file.set_permissions(old.permissions());
     }
     let written = fill(&mut file);
+    #[cfg_attr(bare_wasm, expect(clippy::drop_non_drop))]
     drop(file);
     written.and_then(|()| fs::rename(&temporary, &target)).inspect_err(|_| {
         let _ = fs::remove_file(&temporary);

@@ -17,7 +17,7 @@ pub enum Outcome {
     WillRetry,
     Final,
     /// The call was captured. A framework may empty its cache and ask again.
-    #[cfg_attr(not(can_capture), expect(dead_code))]
+    #[cfg_attr(not(can_capture), allow(dead_code))]
     Unknown,
 }
 

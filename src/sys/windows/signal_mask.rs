@@ -8,10 +8,6 @@ impl SignalsHeld {
     }
 }
 
-pub fn may_be_in_handler() -> bool {
-    false
-}
-
 pub fn signal_stack() -> std::ops::Range<usize> {
     0..0
 }

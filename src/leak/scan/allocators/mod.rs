@@ -47,6 +47,7 @@ pub struct Survey {
     /// Whether another allocator's memory was taken to hold nothing but the recorded blocks.
     pub has_unread_arena: bool,
     /// Whether every thread has stopped, so that what the allocator shows cannot change.
+    #[cfg_attr(not(glibc), expect(dead_code))]
     is_still: bool,
 }
 
