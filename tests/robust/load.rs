@@ -69,7 +69,8 @@ pub fn plant<const BYTES: usize>() {
 
 #[inline(never)]
 pub fn plant_here<const BYTES: usize>() {
-    (0..PLANTED_BLOCKS).for_each(|_| _ = black_box(vec![1u8; BYTES].leak()));
+    // A loop that was unrolled would have a site for each block.
+    (0..black_box(PLANTED_BLOCKS)).for_each(|_| _ = black_box(vec![1u8; BYTES].leak()));
 }
 
 /// Checks that the leaks are those that [`plant`] made, and no others.

@@ -21,8 +21,8 @@ pub fn record_of(block: usize, mut read: impl FnMut(usize) -> Option<usize>) -> 
 /// A page of records that is among the first. The first call must not be from a signal handler.
 pub fn early_area() -> Option<usize> {
     if AREA.load(Relaxed) == 0 {
-        // SAFETY: the word was found readable.
         let read = |at: usize| {
+            // SAFETY: the word was found readable.
             (at.is_multiple_of(8) && is_readable(at)).then(|| unsafe { cpu::load_word(at) })
         };
         // SAFETY: the block is null or `malloc`'s, and is freed once.

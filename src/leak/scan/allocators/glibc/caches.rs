@@ -38,7 +38,8 @@ struct List {
     chunk_bytes: usize,
     /// Added to a link to get a chunk's contents: the header size for fastbins, 0 for tcache.
     offset: usize,
-    /// Since glibc 2.32, each link is XOR-ed with its own page number.
+    /// Whether each link is XOR-ed with its own page number. glibc does that since 2.32, and so does
+    /// the 2.28 of RHEL 8.
     is_mangled: bool,
 }
 
@@ -99,11 +100,14 @@ impl List {
 
     /// Marks the chunks as cached, if the list is valid and its length is in `lengths`.
     fn mark(self, chunks: &mut Chunks<'_>, lengths: RangeInclusive<usize>) -> Result<(), Halt> {
-        if self.length(chunks, *lengths.end()).is_some_and(|length| lengths.contains(&length)) {
-            let mut link = self.head;
-            while let Some(chunk) = self.chunk_at(chunks, link) {
+        let is_valid = |list: &Self| {
+            list.length(chunks, *lengths.end()).is_some_and(|length| lengths.contains(&length))
+        };
+        if let Some(list) = [self, Self { is_mangled: false, ..self }].into_iter().find(is_valid) {
+            let mut link = list.head;
+            while let Some(chunk) = list.chunk_at(chunks, link) {
                 chunks.set_cached(chunk.start).ok_or(Halt::NoMemory)?;
-                link = self.link_in(chunk);
+                link = list.link_in(chunk);
             }
         }
         Ok(())
@@ -124,7 +128,7 @@ pub fn mark_cached(
         head,
         chunk_bytes: SMALLEST_CHUNK_BYTES + bin * HEADER_BYTES,
         offset,
-        is_mangled: version >= 32,
+        is_mangled: true,
     };
     for arena in arenas {
         for (bin, address) in arena.fastbins().step_by(WORD).enumerate() {
