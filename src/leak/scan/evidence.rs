@@ -178,8 +178,10 @@ pub fn judge(hit: &Hit, memory: Memory, may_be_key: bool) -> Option<Evidence> {
 
 /// For a word that does not lie at a multiple of its size, as in a packed struct or in machine code.
 pub fn judge_unaligned(hit: &Hit, is_on_a_stack: bool) -> Evidence {
-    // Small numbers that follow each other spell an address that is mostly zeros.
-    let is_distinct = hit.word.to_ne_bytes().iter().filter(|&&byte| byte != 0).count() >= 4;
+    // Small numbers that follow each other spell a low address that is mostly zeros. A heap block's high
+    // address was drawn at random, however many zeros it has.
+    let is_distinct = hit.aim == Aim::HeapBlock && hit.word >> 40 != 0
+        || hit.word.to_ne_bytes().iter().filter(|&&byte| byte != 0).count() >= 4;
     match hit.aim {
         _ if !hit.is_exact() => Evidence::None,
         Aim::Device if !is_distinct => Evidence::None,
