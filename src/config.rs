@@ -1,7 +1,6 @@
 //! Configuration fixed when tracking starts, and the few global flags that can change later.
 
-#![deny(unsafe_code)]
-
+use crate::host::Host;
 use crate::internal::{self, ArenaKind, allowance};
 use crate::report::Mode;
 use crate::settings::{Settings, sources::Source};
@@ -23,6 +22,7 @@ pub enum Inner {
 
 pub struct Config {
     pub settings: Settings,
+    pub host: Host,
     /// `None` if the shim is not installed.
     pub shim: Option<Inner>,
     /// One message per invalid environment variable.
@@ -61,6 +61,7 @@ pub fn start(mut settings: Settings, shim: Option<Inner>) -> &'static Config {
             },
             started_unix_ms: since_1970.map(|time| time.as_millis() as u64),
             settings,
+            host: Host::find(),
             shim,
             warnings,
         })

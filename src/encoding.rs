@@ -1,7 +1,5 @@
 //! Turning a file's bytes into text.
 
-#![deny(unsafe_code)]
-
 use std::borrow::Cow;
 
 /// Decodes UTF-8, or UTF-16 after a byte order mark. Also returns a message if bytes were invalid.

@@ -1,7 +1,5 @@
 //! Quick hashes for the tracker's tables.
 
-#![deny(unsafe_code)]
-
 use std::hash::{BuildHasherDefault, Hasher};
 
 /// An odd constant with well-spread bits: 2^64 over the golden ratio.

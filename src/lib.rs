@@ -32,9 +32,11 @@
 //! | `metrics` | a module that publishes gauges |
 //! | `cli` | the `memledger` command |
 
+#![deny(unsafe_code)]
 #![allow(clippy::needless_doctest_main, reason = "`install!` belongs outside `main`")]
 
 mod api;
+#[allow(unsafe_code)]
 mod capture;
 mod config;
 mod debuginfo;
@@ -43,17 +45,25 @@ mod encoding;
 mod format;
 mod hash;
 mod heap;
+mod host;
+#[allow(unsafe_code)]
 mod integrations;
+#[allow(unsafe_code)]
 mod internal;
 mod leak;
 mod ledger;
 mod lifecycle;
+#[allow(unsafe_code)]
+mod modules;
 mod order;
 pub mod report;
 mod settings;
 mod snapshot;
+#[allow(unsafe_code)]
 mod stack;
+#[allow(unsafe_code)]
 mod sync;
+#[allow(unsafe_code)]
 mod sys;
 
 pub use api::{
@@ -78,6 +88,7 @@ pub use settings::Settings;
 /// What the macros need. It is no part of the API.
 #[doc(hidden)]
 pub mod __private {
+    pub use crate::capture::start as start_capture;
     #[cfg(can_capture)]
     pub use crate::capture::{gpu::lookup, libc::cpp, libc::malloc, libc::mmap};
     pub use crate::heap::Uncaptured;

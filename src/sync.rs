@@ -32,8 +32,10 @@ pub fn retry<T>(mut attempt: impl FnMut() -> Option<T>) -> T {
             return value;
         }
         tries += 1;
-        if tries.is_multiple_of(NAPS_BEFORE_STALL) {
-            STALL_HANDLER.get().inspect(|handler| handler());
+        if tries.is_multiple_of(NAPS_BEFORE_STALL)
+            && let Some(handler) = STALL_HANDLER.get()
+        {
+            handler();
         }
         if tries < 64 { backoff.snooze() } else { sys::sleep(Duration::from_micros(50)) }
     }

@@ -52,11 +52,8 @@ impl Budget {
             (u128::from(self.bytes) * u128::from(percent)).div_ceil(100).min(i64::MAX as u128)
                 as i64
         };
-        Thresholds {
-            budget: self.bytes,
-            starts: self.percents.map(share),
-            hysteresis: share(self.hysteresis_percent),
-        }
+        let hysteresis = share(self.hysteresis_percent);
+        Thresholds { budget: self.bytes, starts: self.percents.map(share), hysteresis }
     }
 }
 
@@ -100,7 +97,9 @@ impl Domain {
     pub fn set_budget(self, budget: impl Into<Option<Budget>>) {
         let thresholds = budget.into().map(Budget::in_bytes);
         guard::visit(ArenaKind::Unscanned, || {
-            self.domain().inspect(|domain| domain.budget.set(thresholds, domain.id, &domain.meter));
+            if let Some(domain) = self.domain() {
+                domain.budget.set(thresholds, domain.id, &domain.meter);
+            }
             threads::all().for_each(|thread| thread.heaps().iter().for_each(|heap| heap.tighten()));
         });
     }
@@ -129,11 +128,8 @@ impl Domain {
         }
         let mut listeners = listeners();
         if listeners.started_in != Some(config::fork_generation()) {
-            let thread = std::thread::Builder::new()
-                .name("memledger-budget".into())
-                .spawn(deliver)?
-                .thread()
-                .clone();
+            let builder = std::thread::Builder::new().name("memledger-budget".into());
+            let thread = builder.spawn(deliver)?.thread().clone();
             guard::visit(ArenaKind::Unscanned, || budget::set_listener(Some(thread)));
             listeners.started_in = Some(config::fork_generation());
         }
@@ -148,13 +144,8 @@ fn deliver() {
             guard::visit(ArenaKind::Unscanned, budget::take_crossings).unwrap_or_default()
         {
             let domain = Domain { id: crossed.domain };
-            let crossing = Crossing {
-                domain,
-                from: crossed.from,
-                to: crossed.to,
-                bytes: crossed.bytes,
-                budget_bytes: crossed.budget,
-            };
+            let budget::Crossed { from, to, bytes, budget, .. } = crossed;
+            let crossing = Crossing { domain, from, to, bytes, budget_bytes: budget };
             // The list is unlocked during each call, so that a callback may register another.
             let nth = |index: usize| listeners().callbacks.get(index).cloned();
             for (_, callback) in (0..).map_while(nth).filter(|(wanted, _)| *wanted == domain) {

@@ -1,7 +1,5 @@
 //! The calls that a program makes, other than hooks.
 
-#![deny(unsafe_code)]
-
 mod budget;
 mod control;
 mod future;

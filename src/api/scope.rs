@@ -95,7 +95,7 @@ impl Drop for ScopeGuard {
 fn end_call(guard: &TrackerGuard, scope: ScopeId, start_ns: u64) {
     let duration_ns = config::now_ns().saturating_sub(start_ns);
     guard.thread.scopes.called(scope, duration_ns);
-    logs::span(logs::Span { scope, thread_tag: guard.thread.tag(), start_ns, duration_ns });
+    logs::span(logs::LoggedSpan { scope, thread_tag: guard.thread.tag(), start_ns, duration_ns });
 }
 
 /// A reference to a scope, usable on any thread. The default handle means no scope.
@@ -145,8 +145,10 @@ impl OpenScope {
 
 impl Drop for OpenScope {
     fn drop(&mut self) {
-        if let Some(start_ns) = self.start_ns {
-            guard::enter().inspect(|guard| end_call(guard, self.handle.0, start_ns));
+        if let Some(start_ns) = self.start_ns
+            && let Some(guard) = guard::enter()
+        {
+            end_call(&guard, self.handle.0, start_ns);
         }
     }
 }

@@ -2,14 +2,13 @@
 //! driver, those of a library that was opened with `RTLD_DEEPBIND`, and those of a preloaded allocator's
 //! `new` and `delete`, which the executable need not export.
 
-use super::gpu::lookup;
+use super::gpu::bindings;
 use super::libc::{cpp, malloc, mmap, next};
-use crate::config;
-use crate::ledger::system_code;
 use crate::settings::sources::Source;
 use crate::sync::SpinLock;
 use crate::sys::imports::{self, Generation, Import};
 use crate::sys::{self, symbols};
+use crate::{config, modules};
 use std::ffi::CStr;
 
 /// The modules that have been gone through: which there were, and how many.
@@ -33,7 +32,7 @@ fn own_function(name: &CStr) -> Option<(usize, Source)> {
 
 fn is_wanted(name: &CStr) -> bool {
     match name.to_bytes() {
-        [b'c', b'u', ..] | [b'v', b'k', ..] => lookup::is_captured(name),
+        [b'c', b'u', ..] | [b'v', b'k', ..] => bindings::is_captured(name),
         [b'_', b'Z', b'n' | b'd', ..] => {
             config::captures(Source::Malloc) && cpp::in_place_of_allocators(name).is_some()
         }
@@ -64,10 +63,10 @@ fn replacement(import: &Import, all: &[Import]) -> Option<usize> {
         };
         return (goes_past(import) || is_lazy && !all.iter().any(goes_elsewhere)).then_some(own);
     }
-    if import.is_own || system_code::is_driver(&import.module) {
+    if import.is_own || modules::is_driver(&import.module) {
         return None;
     }
-    lookup::for_import(name, import.target)
+    bindings::for_import(name, import.target)
 }
 
 /// The modules as they are now, and how many of them have been gone through. `None` if all have.
@@ -111,11 +110,11 @@ pub fn redirect_new() {
 /// The path of a library that links a GPU driver, and has not been gone through.
 pub fn missed_library() -> Option<String> {
     let (now, skipped) = new_modules()?;
-    let (imports, _) = imports::list(now, skipped, &lookup::is_captured)?;
-    let is_direct =
-        |it: &Import| it.target.is_none_or(|target| sys::offset_in_program(target).is_none());
+    let (imports, _) = imports::list(now, skipped, &bindings::is_captured)?;
+    let own = modules::permanent_at(sys::in_permanent_modules()[0])?;
+    let is_direct = |it: &Import| it.target.is_none_or(|target| !own.addresses.contains(&target));
     // The executable, which has no name here, was gone through at the start.
     let is_missed = |it: &Import| !it.is_own && !it.module.is_empty() && is_direct(it);
     let mut missed = imports.into_iter().filter(is_missed);
-    missed.find(|it| !system_code::is_driver(&it.module)).map(|it| it.module)
+    missed.find(|it| !modules::is_driver(&it.module)).map(|it| it.module)
 }

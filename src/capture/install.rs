@@ -52,7 +52,7 @@ macro_rules! __install {
             static MEMLEDGER: $crate::Tracker<$crate::__private::Uncaptured<$type>> =
                 $crate::Tracker::wrap($crate::__private::Uncaptured($inner))
                     .with_settings($settings)
-                    .capturing(0 $(| $crate::__source!($source) as u8)+);
+                    .capturing(0 $(| $crate::__source!($source) as u8)+, $crate::__private::start_capture);
             // This crate may have been compiled for a dynamic link, and only the program for a static one.
             #[cfg(not(target_feature = "crt-static"))]
             mod memledger_symbols {

@@ -13,19 +13,27 @@ pub mod gpu;
 #[cfg(can_capture)]
 mod imports;
 mod install;
+#[cfg(any(can_capture, feature = "wgpu", feature = "cudarc"))]
+mod intent;
 #[cfg(can_capture)]
 pub mod libc;
+#[cfg(leak_scan)]
+pub mod owners;
 #[cfg(can_capture)]
 mod recorder;
 #[cfg(can_capture)]
 mod room;
 #[cfg(can_capture)]
+mod switch;
+#[cfg(can_capture)]
 mod symbols;
-#[cfg(any(can_capture, feature = "wgpu", feature = "cudarc"))]
+#[cfg(any(feature = "wgpu", feature = "cudarc"))]
 pub mod wrappers;
 
 #[cfg(can_capture)]
 pub use activation::start;
+#[cfg(can_capture)]
+pub(crate) use libc::malloc::usable_bytes;
 
 use crate::config;
 use crate::ledger::logs;
@@ -38,7 +46,7 @@ fn wanted() -> u8 {
         logs::note(format_args!("the `capture` setting is ignored: expected {expected}"));
         u8::MAX
     });
-    let installed = config.settings.installed_sources;
+    let installed = config.settings.installed.sources;
     if chosen != u8::MAX && chosen & !installed != 0 {
         note_missing(chosen & !installed, "it is not in `install!(capture = ..)`");
     }
@@ -49,6 +57,7 @@ fn note_missing(set: u8, why: &str) {
     logs::note(format_args!("memory from {} is not captured: {why}", sources::names(set)));
 }
 
+/// Says that nothing can be captured here.
 #[cfg(not(can_capture))]
 pub fn start() {
     crate::internal::with_arena(crate::internal::ArenaKind::Unscanned, || {
@@ -56,4 +65,9 @@ pub fn start() {
             note_missing(set, "that needs Linux with glibc, linked dynamically");
         }
     });
+}
+
+#[cfg(all(leak_scan, not(can_capture)))]
+pub fn usable_bytes(_address: usize) -> usize {
+    0
 }

@@ -3,26 +3,17 @@
 #![deny(unsafe_code)]
 
 use super::room;
-use crate::internal::{self, ArenaKind, allowance, route};
+pub use crate::device::recorder::Recorder;
+use crate::internal::{allowance, route};
 use crate::ledger::device_objects::BlockRef;
 use crate::ledger::domains::{DomainState, Rollup};
-use crate::ledger::hook_blocks::{
-    self, Block, BlockId, Caller, Captured, HookBlocks, MAX_BYTES, Outcome,
-};
-use crate::ledger::ids::{NO_SCOPE, SiteId};
-use crate::ledger::sites::{self, Place};
-use crate::ledger::threads::guard::{self, TrackerGuard};
-use crate::ledger::threads::local_heap;
+use crate::ledger::hook_blocks::{self, BlockId, Captured, HookBlock, HookBlocks, Outcome};
+use crate::ledger::ids::SiteId;
+use crate::ledger::sites;
+use crate::ledger::threads::guard;
 use crate::report::{Kind, SiteRole};
-use crate::stack::{Registers, Stack};
-use crate::{config, sys};
-
-/// One captured call's access to the ledger.
-pub struct Recorder<'a> {
-    /// The thread's state, and its stack with the hash of that, if the call can make blocks.
-    stack: Option<(&'a mut TrackerGuard, (u64, Option<Stack>))>,
-    pub caller: Caller,
-}
+use crate::stack::Registers;
+use crate::{device, sys};
 
 /// Runs `work` inside the tracker. With `start`, its blocks get the stack from there. `None` if the
 /// thread is inside already, and so the call is the tracker's own or a signal handler's.
@@ -41,22 +32,17 @@ pub fn record<R>(
 
 fn enter<R>(start: Option<&Registers>, work: impl FnOnce(&mut Recorder<'_>) -> R) -> R {
     sys::keeping_errno(|| {
-        let mut guard = start.and_then(|_| guard::enter());
-        // The stack is walked and stored before `work` takes a lock, since both may take the loader's.
-        let walked = guard.as_mut().zip(start).map(|(guard, start)| {
-            let hash = guard.walker.walk(*start);
-            (hash, (sites::count() < sites::MAX_SITES).then(|| guard.walker.keep()).flatten())
-        });
-        internal::with_arena(ArenaKind::Unscanned, || {
-            let thread = guard::current_thread();
-            let error_bound = thread.map_or_else(
-                || local_heap::error_bound(false, false),
-                |it| it.counters.error_bound(),
-            );
-            thread.inspect(|thread| thread.heaps().iter().for_each(|it| it.publish_if_changed()));
-            let caller =
-                Caller { thread_tag: thread.map(|it| it.tag()).unwrap_or_default(), error_bound };
-            work(&mut Recorder { stack: guard.as_mut().zip(walked), caller })
+        device::recorder::enter(start.and_then(|_| guard::enter()), |recorder| {
+            if let Some(&start) = start {
+                recorder.walk(start);
+            }
+            // The stack is stored before `work` takes a lock, since storing it may take the loader's.
+            if let Some(guard) = &mut recorder.guard
+                && sites::count() < sites::MAX_SITES
+            {
+                guard.walker.keep();
+            }
+            work(recorder)
         })
     })
 }
@@ -68,29 +54,20 @@ pub fn open(
     device: Option<u32>,
 ) -> Option<&'static DomainState> {
     let domain = hook_blocks::open(name, kind, rollup)?;
-    device.inspect(|&index| domain.device_index.set(index.into()));
+    if let Some(index) = device {
+        domain.device_index.set(index.into());
+    }
     Some(domain)
 }
 
 /// Runs `work` on a domain's blocks, under their lock.
 pub fn with_blocks(domain: &DomainState, work: impl FnOnce(&mut HookBlocks)) {
-    hook_blocks::of(domain).inspect(|blocks| work(&mut blocks.lock()));
+    if let Some(blocks) = hook_blocks::of(domain) {
+        work(&mut blocks.lock());
+    }
 }
 
 impl Recorder<'_> {
-    pub fn site(&mut self, domain: &DomainState, role: SiteRole) -> SiteId {
-        let place = |scope, role| Place { domain: domain.id, scope, role };
-        match &mut self.stack {
-            Some((guard, _)) if guard.is_paused() => {
-                sites::without_stack(place(NO_SCOPE, SiteRole::Paused))
-            }
-            Some((guard, (hash, stack))) => {
-                sites::find_or_add(place(guard.scope, role), *hash, || *stack)
-            }
-            None => sites::without_stack(place(NO_SCOPE, SiteRole::Overflow)),
-        }
-    }
-
     /// A block that the program holds if it has what `captured` describes.
     pub fn describe(
         &mut self,
@@ -98,23 +75,12 @@ impl Recorder<'_> {
         bytes: u64,
         label: Option<&str>,
         captured: Captured,
-    ) -> Block {
-        let size = bytes.min(MAX_BYTES);
-        Block {
-            size,
-            requested: size,
-            label: label.map(Box::from),
-            site,
-            scope: self.stack.as_ref().map_or(NO_SCOPE, |(guard, _)| guard.counting_scope()),
-            thread_tag: self.caller.thread_tag,
-            born_ms: sys::coarse_ms(),
-            fork_generation: config::fork_generation(),
-            captured: Some(Captured { serial: hook_blocks::next_captured_serial(), ..captured }),
-            ..Block::default()
-        }
+    ) -> HookBlock {
+        let captured = Some(Captured { serial: hook_blocks::next_captured_serial(), ..captured });
+        HookBlock { captured, ..self.new_block(site, bytes, label) }
     }
 
-    pub fn add(&mut self, domain: &'static DomainState, block: Block) -> BlockRef {
+    pub fn add(&mut self, domain: &'static DomainState, block: HookBlock) -> BlockRef {
         let serial = block.captured.as_ref().map_or(0, |captured| captured.serial);
         with_blocks(domain, |blocks| {
             blocks.add(domain, BlockId::Token(serial), block, self.caller)
@@ -127,7 +93,7 @@ impl Recorder<'_> {
     }
 
     /// Changes something of a live block other than its size.
-    pub fn update(&mut self, (domain, serial): BlockRef, change: impl FnOnce(&mut Block)) {
+    pub fn update(&mut self, (domain, serial): BlockRef, change: impl FnOnce(&mut HookBlock)) {
         with_blocks(domain, |blocks| {
             let Some(block) = blocks.blocks.get_mut(&BlockId::Token(serial)) else { return };
             change(block);
@@ -145,7 +111,8 @@ impl Recorder<'_> {
         will_retry: bool,
     ) {
         let site = self.site(domain, SiteRole::Stack);
-        let wanted = Block { size: bytes, ..self.describe(site, 0, label, Captured::default()) };
+        let wanted =
+            HookBlock { size: bytes, ..self.describe(site, 0, label, Captured::default()) };
         let outcome = if will_retry { Outcome::WillRetry } else { Outcome::Unknown };
         HookBlocks::fail(domain, &wanted, outcome);
     }

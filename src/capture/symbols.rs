@@ -93,6 +93,12 @@ macro_rules! __define_symbols {
             ::core::stringify!($name), ":\n",
         )
     };
+    (@jump $name:ident $function:path) => {
+        ::core::arch::global_asm!(
+            $crate::__define_symbols!(@start $name), $crate::__instruction!(jump), ".popsection",
+            function = sym $function,
+        );
+    };
     (@plain $module:ident: $($name:ident)*) => {$(
         ::core::arch::global_asm!(
             $crate::__define_symbols!(@start $name),
@@ -103,10 +109,10 @@ macro_rules! __define_symbols {
         );
     )*};
     // The first name is the base of the others.
-    (@shared $module:ident $function:ident: $base:ident $($name:ident)*) => {
-        $crate::__define_symbols!(@each $module $function $base: $base $($name)*);
+    (@shared $function:ident $is_aligned:literal: $base:ident $($name:ident)*) => {
+        $crate::__define_symbols!(@each $function $is_aligned $base: $base $($name)*);
     };
-    (@each $module:ident $function:ident $base:ident: $($name:ident)*) => {
+    (@each $function:ident $is_aligned:literal $base:ident: $($name:ident)*) => {
         ::core::arch::global_asm!(
             $(
                 $crate::__define_symbols!(@start $name),
@@ -123,28 +129,23 @@ macro_rules! __define_symbols {
                 ::core::concat!("3: .asciz \"", ::core::stringify!($name), "\""),
                 ".popsection",
             )*
-            function = sym $crate::__private::$module::$function,
+            function = sym $crate::__private::cpp::$function::<$is_aligned>,
             wiping = sym $crate::__private::call_and_wipe,
         );
     };
     // It tells its caller by the return address.
     (dlsym) => {
-        ::core::arch::global_asm!(
-            $crate::__define_symbols!(@start dlsym),
-            $crate::__instruction!(jump),
-            ".popsection",
-            function = sym $crate::__private::lookup::dlsym,
-        );
+$crate::__define_symbols!(@jump dlsym $crate::__private::lookup::dlsym);
     };
     (malloc) => {
         $crate::__define_symbols!(@plain malloc: malloc calloc realloc reallocarray free free_sized
             free_aligned_sized posix_memalign aligned_alloc memalign valloc pvalloc malloc_usable_size);
-        $crate::__define_symbols!(@shared cpp new: _Znwm _Znam _ZnwmRKSt9nothrow_t _ZnamRKSt9nothrow_t);
-        $crate::__define_symbols!(@shared cpp aligned_new: _ZnwmSt11align_val_t _ZnamSt11align_val_t
+        $crate::__define_symbols!(@shared new false: _Znwm _Znam _ZnwmRKSt9nothrow_t _ZnamRKSt9nothrow_t);
+        $crate::__define_symbols!(@shared new true: _ZnwmSt11align_val_t _ZnamSt11align_val_t
             _ZnwmSt11align_val_tRKSt9nothrow_t _ZnamSt11align_val_tRKSt9nothrow_t);
-        $crate::__define_symbols!(@shared cpp delete: _ZdlPv _ZdaPv _ZdlPvm _ZdaPvm
+        $crate::__define_symbols!(@shared delete false: _ZdlPv _ZdaPv _ZdlPvm _ZdaPvm
             _ZdlPvRKSt9nothrow_t _ZdaPvRKSt9nothrow_t);
-        $crate::__define_symbols!(@shared cpp aligned_delete: _ZdlPvSt11align_val_t _ZdaPvSt11align_val_t
+        $crate::__define_symbols!(@shared delete true: _ZdlPvSt11align_val_t _ZdaPvSt11align_val_t
             _ZdlPvmSt11align_val_t _ZdaPvmSt11align_val_t _ZdlPvSt11align_val_tRKSt9nothrow_t
             _ZdaPvSt11align_val_tRKSt9nothrow_t);
     };

@@ -3,8 +3,6 @@
 //! A module's file is opened for one batch of addresses and closed again, so that its debug info
 //! does not stay in memory. Call these on a side stack.
 
-#![deny(unsafe_code)]
-
 #[cfg(linux_sys)]
 mod elf;
 mod origin;

@@ -1,6 +1,7 @@
 //! Classifying a frame's origin: by source file if there is debug info, else by function name.
 
 use super::Function;
+use crate::modules::{Role, file_name};
 use crate::report::Origin;
 use crate::report::paths::crate_of;
 
@@ -15,20 +16,6 @@ const RUNTIME_FOLDERS: [&str; 6] = [
     "/backtrace-0.",
 ];
 const LIBRARY_FOLDERS: [&str; 3] = ["/registry/src/", "/git/checkouts/", "/vendor/"];
-const RUNTIME_MODULES: [&str; 12] = [
-    "libstdc++.so",
-    "libc++.so",
-    "libc.so",
-    "libpthread.so",
-    "ld-linux",
-    "libstd-",
-    "libgcc_s",
-    "ntdll.dll",
-    "kernel32.dll",
-    "kernelbase.dll",
-    "msvcrt.dll",
-    "ucrtbase.dll",
-];
 /// Where glibc and musl start a program or a thread.
 const C_ENTRIES: [&str; 6] =
     ["main", "start_thread", "clone", "clone3", "start", "libc_start_main_stage2"];
@@ -41,15 +28,18 @@ pub enum Owner {
 }
 
 pub struct Classifier {
-    /// The crate that the program is probably built from.
+    /// The crate that the user's module is probably built from.
     program_crate: String,
     /// What the folder of the tracker's own sources may be called in debug info.
     own_folders: Vec<String>,
 }
 
 impl Classifier {
-    pub fn new(program: &str) -> Self {
-        let stem = program.split('.').next().unwrap_or_default();
+    /// `path` is that of the user's module.
+    pub fn new(path: &str) -> Self {
+        let (stem, ending) = file_name(path).split_once('.').unwrap_or((file_name(path), ""));
+        let stem =
+            if ending.starts_with("so") { stem.strip_prefix("lib").unwrap_or(stem) } else { stem };
         // Cargo puts a hash after the name of a test or a benchmark.
         let stem = stem
             .rsplit_once('-')
@@ -64,7 +54,7 @@ impl Classifier {
         Self { program_crate: stem.replace('-', "_"), own_folders }
     }
 
-    pub fn owner(&self, frame: &Function, module_path: &str) -> Owner {
+    pub fn owner(&self, frame: &Function, role: Role) -> Owner {
         let function = frame.name.as_deref().unwrap_or_default();
         let file = frame.file.as_ref().map(|file| file.replace('\\', "/"));
         let in_any = |text: &str, parts: &[&str]| parts.iter().any(|part| text.contains(part));
@@ -76,7 +66,7 @@ impl Classifier {
             return Owner::Tracker;
         }
         Owner::Code(match (file, crate_of(function)) {
-            _ if in_any(&module_path.to_ascii_lowercase(), &RUNTIME_MODULES) => Origin::Runtime,
+            _ if matches!(role, Role::Runtime | Role::Loader) => Origin::Runtime,
             (Some(file), _) if in_any(&file, &RUNTIME_FOLDERS) => Origin::Runtime,
             (Some(file), _) if in_any(&file, &LIBRARY_FOLDERS) => Origin::Library,
             (Some(_), _) => Origin::User,
@@ -129,7 +119,7 @@ mod tests {
                 file: file.map(Into::into),
                 ..Function::default()
             };
-            assert_eq!(classifier.owner(&frame, "/app/my-app"), owner, "{function}");
+            assert_eq!(classifier.owner(&frame, Role::Users), owner, "{function}");
         }
     }
 }

@@ -90,8 +90,11 @@ impl Sources {
         if let (Some(name), false) = (name, self.crates.contains_key(file)) {
             self.crates.insert(file.into(), name.into());
             // A package's program may have another name than its library.
-            let root = locate(file).filter(|_| !file.ends_with("/src/main.rs"));
-            root.inspect(|it| _ = self.crates.entry(it.0.into()).or_insert_with(|| name.into()));
+            if !file.ends_with("/src/main.rs")
+                && let Some((root, ..)) = locate(file)
+            {
+                self.crates.entry(root.into()).or_insert_with(|| name.into());
+            }
         }
     }
 

@@ -75,15 +75,8 @@ pub struct Allocation<'a> {
 
 impl<'a> Allocation<'a> {
     pub(super) fn new(domain: DomainId, bytes: u64) -> Self {
-        Self {
-            domain,
-            bytes,
-            requested: None,
-            address: None,
-            label: None,
-            flags: Flags::default(),
-            stack: &[],
-        }
+        let flags = Flags::default();
+        Self { domain, bytes, requested: None, address: None, label: None, flags, stack: &[] }
     }
 
     /// What the block is for. The text is copied.

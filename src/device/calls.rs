@@ -1,37 +1,36 @@
 //! How each hook call updates the ledger.
 
 use super::allocation::{Allocation, CallerFrame, Flag};
+use super::recorder::{self, Recorder};
+use crate::config;
 use crate::hash::{self, mix};
 use crate::heap::wipe;
-use crate::internal::{self, ArenaKind, deferred, route};
+use crate::internal::{deferred, route};
 use crate::ledger::domains::{self, DomainState};
 use crate::ledger::hook_blocks::{
-    self, Block, BlockId, Caller, Extent, HookBlocks, Outcome, token_value,
+    self, BlockId, CallingThread, HookBlock, HookBlocks, Outcome, SegmentPlace, token_value,
 };
-use crate::ledger::ids::{DomainId, HEAP_ID, NO_SCOPE, SiteId};
+use crate::ledger::ids::{DomainId, HEAP_ID, SiteId};
 use crate::ledger::logs;
 use crate::ledger::sites::{self, Place};
-use crate::ledger::threads::guard::{self, TrackerGuard};
-use crate::ledger::threads::local_heap;
+use crate::ledger::threads::guard;
 use crate::report::{Key, SiteRole};
 use crate::stack::caller_frames::{self, StoredFrame};
 use crate::stack::{Registers, Stack};
 use crate::sync::SpinLock;
-use crate::{config, sys};
 use std::num::NonZeroU64;
 
 /// One hook call in progress.
-struct Call<'a> {
+struct HookCall<'a, 'b> {
     domain: &'static DomainState,
     hooked: &'static SpinLock<HookBlocks>,
-    caller: Caller,
-    /// `None` if there is no memory for the thread's state. The call then gets no stack.
-    guard: Option<&'a mut TrackerGuard>,
+    caller: CallingThread,
+    recorder: &'a mut Recorder<'b>,
 }
 
 /// Runs `work` as a hook call. `None` if reentrant, tracking is off or the domain has no hooks.
 #[inline(always)]
-fn call<R>(domain: DomainId, work: impl FnOnce(&mut Call<'_>) -> R) -> Option<R> {
+fn call<R>(domain: DomainId, work: impl FnOnce(&mut HookCall<'_, '_>) -> R) -> Option<R> {
     /// The stack in which a call can leave a token or a key.
     const WIPED_BYTES: usize = if cfg!(optimised) { 768 } else { 3 << 10 };
     if route::get().is_inside() || config::get().is_off() {
@@ -43,45 +42,30 @@ fn call<R>(domain: DomainId, work: impl FnOnce(&mut Call<'_>) -> R) -> Option<R>
 }
 
 #[inline(never)]
-fn enter<R>(domain: DomainId, work: impl FnOnce(&mut Call<'_>) -> R) -> Option<R> {
+fn enter<R>(domain: DomainId, work: impl FnOnce(&mut HookCall<'_, '_>) -> R) -> Option<R> {
     let domain = domains::get(domain)?;
-    let mut guard = guard::enter();
-    internal::with_arena(ArenaKind::Unscanned, || {
+    recorder::enter(guard::enter(), |recorder| {
         if domain.id == HEAP_ID {
             logs::note(format_args!(
                 "hook calls on the heap's domain are ignored: the shim alone feeds it"
             ));
             return None;
         }
-        let thread = guard.as_ref().map(|guard| guard.thread);
-        let error_bound = thread.map_or_else(
-            || local_heap::error_bound(false, false),
-            |thread| thread.counters.error_bound(),
-        );
-        thread.inspect(|thread| thread.counters.publish_if_changed());
-        let caller = Caller {
-            thread_tag: thread.map(|thread| thread.tag()).unwrap_or_default(),
-            error_bound,
-        };
-        Some(work(&mut Call {
-            domain,
-            hooked: hook_blocks::of(domain)?,
-            caller,
-            guard: guard.as_mut(),
-        }))
+        let (hooked, caller) = (hook_blocks::of(domain)?, recorder.caller);
+        Some(work(&mut HookCall { domain, hooked, caller, recorder }))
     })
 }
 
-impl Call<'_> {
-    fn describe(&mut self, what: &Allocation<'_>, role: SiteRole, start: Registers) -> Block {
-        let (domain, scope) =
-            (self.domain.id, self.guard.as_ref().map_or(NO_SCOPE, |guard| guard.counting_scope()));
-        let site = match &mut self.guard {
-            Some(guard) if what.stack.is_empty() || guard.is_paused() => {
-                guard.site(domain, role, start)
-            }
-            Some(_) => given_site(Place { domain, scope, role }, what.stack),
-            None => sites::without_stack(Place { domain, scope, role: SiteRole::Overflow }),
+impl HookCall<'_, '_> {
+    fn describe(&mut self, what: &Allocation<'_>, role: SiteRole, start: Registers) -> HookBlock {
+        let recorder = &mut *self.recorder;
+        let site = if what.stack.is_empty()
+            || recorder.guard.as_ref().is_none_or(|it| it.is_paused())
+        {
+            recorder.walk(start);
+            recorder.site(self.domain, role)
+        } else {
+            given_site(Place { domain: self.domain.id, scope: recorder.scope(), role }, what.stack)
         };
         if what.bytes > hook_blocks::MAX_BYTES {
             logs::note(format_args!(
@@ -89,18 +73,11 @@ impl Call<'_> {
                 self.domain.name
             ));
         }
-        Block {
-            size: what.bytes.min(hook_blocks::MAX_BYTES),
+        HookBlock {
             requested: what.requested.unwrap_or(what.bytes).min(hook_blocks::MAX_BYTES),
             address: what.address.map(Key::new),
-            label: what.label.map(Box::from),
             flags: what.flags,
-            site,
-            scope,
-            thread_tag: self.caller.thread_tag,
-            born_ms: sys::coarse_ms(),
-            fork_generation: config::fork_generation(),
-            captured: None,
+            ..recorder.new_block(site, what.bytes, what.label)
         }
     }
 }
@@ -191,14 +168,14 @@ pub fn alloc(what: &Allocation<'_>, key: u64) {
 
 /// Identifies the block that a hook call refers to. Packs into two arguments of a deferred job.
 #[derive(Clone, Copy)]
-pub struct Target {
+pub struct BlockName {
     domain: DomainId,
     is_token: bool,
     /// A token's serial number, or a key, inverted so that the leak scan does not see a pointer.
     value: u64,
 }
 
-impl Target {
+impl BlockName {
     pub fn keyed(domain: DomainId, key: u64) -> Self {
         Self { domain, is_token: false, value: !key }
     }
@@ -224,15 +201,18 @@ impl Target {
     }
 }
 
-pub fn free(target: Target) {
-    if !postponed(|arguments| free(Target::unpack(arguments)), target.pack(0)) {
+pub fn free(target: BlockName) {
+    if !postponed(|arguments| free(BlockName::unpack(arguments)), target.pack(0)) {
         call(target.domain, |call| call.hooked.lock().free(call.domain, target.id(), call.caller));
     }
 }
 
 #[inline(never)]
-pub fn resize(target: Target, bytes: u64) {
-    if !postponed(|arguments| resize(Target::unpack(arguments), arguments[2]), target.pack(bytes)) {
+pub fn resize(target: BlockName, bytes: u64) {
+    if !postponed(
+        |arguments| resize(BlockName::unpack(arguments), arguments[2]),
+        target.pack(bytes),
+    ) {
         let start = Registers::here();
         call(target.domain, |call| {
             let block =
@@ -242,9 +222,9 @@ pub fn resize(target: Target, bytes: u64) {
     }
 }
 
-pub fn flag(target: Target, which: Flag) {
+pub fn flag(target: BlockName, which: Flag) {
     let again = |arguments: deferred::Arguments| {
-        flag(Target::unpack(arguments), Flag::ALL[arguments[2] as usize % Flag::ALL.len()])
+        flag(BlockName::unpack(arguments), Flag::ALL[arguments[2] as usize % Flag::ALL.len()])
     };
     if !postponed(again, target.pack(which as u64)) {
         call(target.domain, |call| {
@@ -255,7 +235,7 @@ pub fn flag(target: Target, which: Flag) {
 
 /// Runs `work` on a pool's parent, unless that is the heap: the shim already counts those segments.
 #[inline(always)]
-fn in_parent(parent: DomainId, work: impl FnOnce(&mut Call<'_>)) {
+fn in_parent(parent: DomainId, work: impl FnOnce(&mut HookCall<'_, '_>)) {
     if parent != HEAP_ID {
         call(parent, work);
     }
@@ -288,7 +268,7 @@ pub fn reserve(what: &Allocation<'_>, key: u64) {
         let block = call.describe(what, SiteRole::Segments, start);
         call.hooked.lock().add(call.domain, BlockId::Segment(what.domain, key), block, call.caller);
     });
-    let extent = Extent {
+    let extent = SegmentPlace {
         address: what.address.unwrap_or(key.get()),
         size: what.bytes.min(hook_blocks::MAX_BYTES),
     };
@@ -315,7 +295,7 @@ pub fn fail(what: &Allocation<'_>, is_final: bool) {
         call(what.domain, |call| {
             let wanted = call.describe(&Allocation { bytes: 0, ..*what }, SiteRole::Stack, start);
             let outcome = if is_final { Outcome::Final } else { Outcome::WillRetry };
-            HookBlocks::fail(call.domain, &Block { size: what.bytes, ..wanted }, outcome);
+            HookBlocks::fail(call.domain, &HookBlock { size: what.bytes, ..wanted }, outcome);
         });
     }
 }
@@ -360,6 +340,7 @@ pub fn with_driver(domain: DomainId, update: impl FnOnce(&mut crate::report::Dri
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::internal::{self, ArenaKind};
     use crate::{Domain, Kind, counters};
 
     #[test]

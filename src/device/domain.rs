@@ -1,7 +1,7 @@
 //! Domains, and the hook calls on them.
 
 use super::allocation::{Allocation, Flag};
-use super::calls::{self, Target};
+use super::calls::{self, BlockName};
 use super::token::Token;
 use crate::config;
 use crate::internal::ArenaKind;
@@ -118,7 +118,9 @@ impl Domain {
 
     /// Says which device the domain is on.
     pub fn with_device_index(self, index: u32) -> Self {
-        self.domain().inspect(|domain| domain.device_index.set(index.into()));
+        if let Some(domain) = self.domain() {
+            domain.device_index.set(index.into());
+        }
         self
     }
 
@@ -130,9 +132,10 @@ impl Domain {
     /// Its live bytes and peak, without allocating. `None` if it is not being tracked.
     pub fn usage(self) -> Option<Usage> {
         let config = config::get();
-        let domain = self
-            .domain()
-            .filter(|_| if self.id == HEAP_ID { config.tracks_heap() } else { !config.is_off() })?;
+        if config.is_off() || self.id == HEAP_ID && !config.tracks_heap() {
+            return None;
+        }
+        let domain = self.domain()?;
         guard::visit(ArenaKind::Unscanned, || aggregate::of_domain(domain))
     }
 
@@ -158,17 +161,17 @@ impl Domain {
 
     /// Records the free of a keyed block. An unknown key is only counted as an unknown free.
     pub fn free(self, key: u64) {
-        calls::free(Target::keyed(self.id, key));
+        calls::free(BlockName::keyed(self.id, key));
     }
 
     /// Gives a keyed block a new size. Like a realloc, it takes the caller's site and scope.
     pub fn resize(self, key: u64, bytes: u64) {
-        calls::resize(Target::keyed(self.id, key), bytes);
+        calls::resize(BlockName::keyed(self.id, key), bytes);
     }
 
     /// Sets a flag on a keyed block.
     pub fn flag(self, key: u64, flag: Flag) {
-        calls::flag(Target::keyed(self.id, key), flag);
+        calls::flag(BlockName::keyed(self.id, key), flag);
     }
 
     /// Records a segment that this pool has taken from its domain. A block may have the same key.

@@ -4,12 +4,11 @@
 //! as the block lives or by keyed calls. Hooks work on any thread, with or without the shim. They
 //! never panic and never call a driver.
 
-#![deny(unsafe_code)]
-
 mod allocation;
 mod calls;
 mod domain;
 mod gauges;
+pub(crate) mod recorder;
 mod token;
 
 pub use allocation::{Allocation, CallerFrame, Flag};

@@ -1,7 +1,7 @@
 //! Tokens: RAII handles that record a block's free when dropped.
 
 use super::allocation::Flag;
-use super::calls::{self, Target};
+use super::calls::{self, BlockName};
 use crate::internal::ArenaKind;
 use crate::ledger::threads::guard;
 use std::fmt;
@@ -31,24 +31,30 @@ impl Token {
     #[cfg(feature = "cudarc")]
     pub(crate) const NONE: Self = Self(None);
 
-    fn target(&self) -> Option<Target> {
-        Target::token(self.0?)
+    fn target(&self) -> Option<BlockName> {
+        BlockName::token(self.0?)
     }
 
     /// Gives the block a new size. Like a realloc, it takes the caller's site and scope.
     pub fn resize(&self, bytes: u64) {
-        self.target().inspect(|&target| calls::resize(target, bytes));
+        if let Some(target) = self.target() {
+            calls::resize(target, bytes);
+        }
     }
 
     /// Sets a flag on the block.
     pub fn flag(&self, flag: Flag) {
-        self.target().inspect(|&target| calls::flag(target, flag));
+        if let Some(target) = self.target() {
+            calls::flag(target, flag);
+        }
     }
 }
 
 impl Drop for Token {
     fn drop(&mut self) {
-        self.target().inspect(|&target| calls::free(target));
+        if let Some(target) = self.target() {
+            calls::free(target);
+        }
         // Keep the token visible to the leak scan until the block has left the ledger.
         std::hint::black_box(self.0);
     }

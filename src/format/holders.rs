@@ -2,7 +2,6 @@
 
 use super::names;
 use super::words::sum;
-use crate::order::OrderBy;
 use crate::report::{Held, Report, Root, RootKind, Shared, Site, paths};
 use std::cmp::Reverse;
 use std::collections::HashMap;
@@ -44,7 +43,7 @@ fn shared_title(report: &Report, shared: &Shared) -> String {
     let is_std =
         |root: &&Root| paths::crate_of(&root.name).is_some_and(|it| ["std", "core"].contains(&it));
     let mut roots: Vec<_> = roots.collect();
-    roots.order_by(|root| (is_std(root), root.kind));
+    roots.sort_by_cached_key(|root| (is_std(root), root.kind));
     let titles =
         roots.iter().take(NAMED).map(|it| title_of(it.kind, &names::shorten(&it.name, NAME_WIDTH)));
     let others = (shared.has_more_roots || roots.len() > NAMED).then(|| "others".into());
@@ -59,7 +58,7 @@ pub(super) fn keepers(report: &Report) -> Vec<Keeper<'_>> {
     let mut keepers: Vec<_> = (alone.chain(shared).filter(|it| it.1 > 0))
         .map(|(title, retained_bytes, holds)| Keeper { title, retained_bytes, holds })
         .collect();
-    keepers.order_by(|keeper| Reverse(keeper.retained_bytes));
+    keepers.sort_by_cached_key(|keeper| Reverse(keeper.retained_bytes));
     keepers
 }
 
@@ -75,7 +74,7 @@ pub(super) fn site_of<'a>(report: &'a Report, held: &Held) -> Option<&'a Site> {
 /// `Vec<Arc<Session>> made by app::audit at src/main.rs:31`
 #[cfg(feature = "formats")]
 pub(super) fn describe(report: &Report, site: &Site) -> String {
-    let made = super::text::listing::site_text(report, site, usize::MAX);
+    let made = names::site_text(report, site, usize::MAX);
     format!("{} made by {made}", names::contents(site))
 }
 

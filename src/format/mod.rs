@@ -3,8 +3,6 @@
 //! Every format is a function of the report alone, so the formats of one run cannot disagree. A
 //! report may come from a file that anyone wrote: nothing here trusts its indices, sums or text.
 
-#![deny(unsafe_code)]
-
 mod ending;
 mod error;
 #[cfg(feature = "formats")]

@@ -81,3 +81,8 @@ mod tests {
         assert_eq!(printable("a\x1b[2J\n\u{202e}é\\"), r"a\u{1b}[2J\n\u{202e}é\");
     }
 }
+
+/// The columns that the text takes.
+pub(super) fn width(text: &str) -> usize {
+    printable(text).chars().count()
+}

@@ -1,13 +1,11 @@
 //! A failed heap allocation.
 
-#![deny(unsafe_code)]
-
 use super::oom_note;
+use super::record::heap_of;
 use crate::config;
 use crate::internal::{self, ArenaKind};
-use crate::ledger::domains::HEAP;
-use crate::ledger::hook_blocks::{Block, HookBlocks, Outcome};
-use crate::ledger::ids::{HEAP_ID, SiteId};
+use crate::ledger::hook_blocks::{HookBlock, HookBlocks, Outcome};
+use crate::ledger::ids::SiteId;
 use crate::ledger::threads::guard::TrackerGuard;
 use crate::report::SiteRole;
 use crate::stack::Registers;
@@ -23,20 +21,28 @@ pub fn on_failure(report: fn(bool) -> bool) {
 }
 
 #[cold]
-pub fn record_from(guard: &mut TrackerGuard, size: usize, start: &Registers) {
-    let site = guard.site(HEAP_ID, SiteRole::Stack, *start);
-    record(guard, size, site);
+pub fn record_from<const IS_C: bool>(guard: &mut TrackerGuard, size: usize, start: &Registers) {
+    let site = guard.site(heap_of(IS_C).id, SiteRole::Stack, *start);
+    record::<IS_C>(guard, size, site);
 }
 
+/// Rust nearly always aborts after a failure. C may go on.
 #[cold]
-pub fn record(guard: &mut TrackerGuard, size: usize, site: SiteId) {
+pub fn record<const IS_C: bool>(guard: &mut TrackerGuard, size: usize, site: SiteId) {
     static NOTED: AtomicBool = AtomicBool::new(false);
-    guard.thread.counters.publish_if_changed();
-    let wanted =
-        Block { size: size as u64, site, thread_tag: guard.thread.tag(), ..Block::default() };
-    internal::with_arena(ArenaKind::Unscanned, || HookBlocks::fail(&HEAP, &wanted, Outcome::Final));
+    guard.thread.publish();
+    let wanted = HookBlock {
+        size: size as u64,
+        site,
+        thread_tag: guard.thread.tag(),
+        ..HookBlock::default()
+    };
+    let outcome = if IS_C { Outcome::Unknown } else { Outcome::Final };
+    internal::with_arena(ArenaKind::Unscanned, || {
+        HookBlocks::fail(heap_of(IS_C), &wanted, outcome)
+    });
     let settings = &config::get().settings;
-    if settings.oom_note || settings.heap_limit > 0 {
+    if !IS_C && (settings.oom_note || settings.heap_limit > 0) {
         let is_first = !NOTED.swap(true, Relaxed);
         if !REPORTER.get().is_some_and(|report| report(is_first)) && is_first {
             oom_note::write(size, site);

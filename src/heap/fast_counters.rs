@@ -1,7 +1,5 @@
 //! The fast path of `counters` and `sampled` mode: a few additions to thread-local counters.
 
-#![deny(unsafe_code)]
-
 use super::{failure, record, reentrant, sampler};
 use crate::internal::{Route, deferred, route};
 use crate::ledger::threads::guard;
@@ -37,7 +35,9 @@ fn leave<R>(route: Route, publish: bool, result: R) -> R {
 #[inline(never)]
 fn publish_and_leave<R>(route: Route, result: R) -> R {
     route::set(route);
-    guard::enter_from(route).inspect(|guard| guard.thread.counters.publish());
+    if let Some(guard) = guard::enter_from(route) {
+        guard.thread.counters.publish();
+    }
     result
 }
 
@@ -82,8 +82,12 @@ fn count_slowly(route: Route, block: *mut u8, old_size: Option<usize>, size: usi
     let start = Registers::here();
     route::set(route);
     match guard::enter_from(route) {
-        Some(mut guard) if block.is_null() => failure::record_from(&mut guard, size, &start),
-        Some(mut guard) => record::allocated(&mut guard, block.addr(), old_size, size, &start),
+        Some(mut guard) if block.is_null() => {
+            failure::record_from::<false>(&mut guard, size, &start)
+        }
+        Some(mut guard) => {
+            record::allocated::<false>(&mut guard, block.addr(), old_size, size, &start)
+        }
         None => reentrant::allocated(block, old_size, size),
     }
     block

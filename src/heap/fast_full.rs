@@ -1,16 +1,17 @@
-//! `full` mode: a record and a stack for every block.
-
-#![deny(unsafe_code)]
+//! The usual calls of `full` mode. Each is a special case of what `record` does, and goes there if it is not usual.
 
 use super::realloc::Realloc;
-use super::record::{self, attribute, count_free_whole, degrade_if_exhausted, take_full};
+use super::record::{self, take_full};
 use super::{failure, slow_path, wipe};
 use crate::internal::{self, Route, Waiting, regions};
-use crate::ledger::blocks;
-use crate::ledger::ids::{HEAP_ID, NO_SITE, SiteId};
+use crate::ledger::blocks::{self, Record};
+use crate::ledger::domains::HEAP;
+use crate::ledger::ids::{HEAP_ID, NO_SCOPE, NO_SITE, SiteId};
+use crate::ledger::stats::site_stats::Weight;
 use crate::ledger::threads::ThreadLocalState;
 use crate::ledger::threads::guard::{self, TrackerGuard};
-use crate::report::SiteRole;
+use crate::ledger::threads::local_heap::SIZE_RANGES;
+use crate::report::{Mode, SiteRole};
 use crate::stack::Registers;
 
 /// Records the result of the inner allocator's `alloc`, which may be null. `start` is in
@@ -27,8 +28,8 @@ pub fn allocated(block: &Waiting<u8>, size: usize, start: Registers) {
     }
 }
 
-/// False if the block is not a usual one. In a debug build its large frame is gone by then, which
-/// leaves a small stack room for the slow path.
+/// False if the block is not a usual one. This is a function of its own so that, in a debug build, its
+/// large frame is gone before the slow path needs the stack.
 #[cfg_attr(not(debug_assertions), inline(always))]
 fn try_record(block: &Waiting<u8>, size: usize, start: Registers) -> bool {
     // No call gets a reference to the guard, so that it can stay in registers.
@@ -39,9 +40,31 @@ fn try_record(block: &Waiting<u8>, size: usize, start: Registers) -> bool {
     let site = guard.heap_site(start);
     let born_ms = guard.usual.clock.now_ms();
     let (thread, record) = (guard.thread, guard.usual.record(size, site, born_ms));
-    record::add(&mut guard, block.get().addr(), size, site, record);
+    add(&mut guard, block.get().addr(), size, site, record);
     thread.counters.count(None, size);
     true
+}
+
+/// Records a block, and adds it to its site and scope. Call it before updating the counters: they may
+/// start a new epoch, whose peak must include this block.
+#[inline(always)]
+fn add(state: &mut ThreadLocalState, address: usize, size: usize, site: SiteId, record: Record) {
+    state.thread.counters.sizes.count(size as u64);
+    blocks::insert(state.buffer, address, record, record::count_stale);
+    match state.sites.unscoped(site) {
+        Some(stats) => stats.allocated(HEAP.epoch.get(), Weight::whole(size as u64)),
+        None => add_to_site_and_scope(state, size, site),
+    }
+}
+
+#[cold]
+#[inline(never)]
+fn add_to_site_and_scope(state: &mut ThreadLocalState, size: usize, site: SiteId) {
+    let share = state.sites.of(site);
+    share.stats.allocated(HEAP.epoch.get(), Weight::whole(size as u64));
+    if share.scope() != NO_SCOPE {
+        state.thread.scopes.allocated(share.scope(), size as i64, size as i64);
+    }
 }
 
 /// Removes a block that is about to be freed from the ledger. False if nothing was done, since the
@@ -50,7 +73,7 @@ fn try_record(block: &Waiting<u8>, size: usize, start: Registers) -> bool {
 #[cfg_attr(debug_assertions, inline(never))]
 pub fn try_free(block: &Waiting<u8>, size: usize) -> bool {
     let Some(mut guard) = guard::enter_from(Route::Full) else { return false };
-    // First, so that little has to be kept across the call.
+    // The clock is read first, so that few values have to be kept across its call.
     let now_ms = guard.usual.clock.now_ms();
     let Some(record) = blocks::take_from(guard.buffer, block.get().addr()) else {
         let is_programs = free_unbuffered(&mut guard, block.get().addr(), size, now_ms);
@@ -77,6 +100,43 @@ fn free_unbuffered(state: &mut ThreadLocalState, address: usize, size: usize, no
     true
 }
 
+/// The same as [`record::subtract`].
+#[inline(always)]
+fn count_free_whole(
+    state: &mut ThreadLocalState,
+    record: Option<Record>,
+    size: usize,
+    now_ms: u32,
+) -> bool {
+    let Some(record) = record else { return subtract_unusual(state, None, size) };
+    let Some(stats) = state.sites.unscoped(record.site()) else {
+        return subtract_scoped(state, record, now_ms);
+    };
+    let age_ms = now_ms.wrapping_sub(record.born_ms());
+    stats.freed(HEAP.epoch.get(), Weight::whole(record.size()), age_ms);
+    true
+}
+
+#[cold]
+#[inline(never)]
+fn subtract_scoped(state: &mut ThreadLocalState, record: Record, now_ms: u32) -> bool {
+    let (local, weight) = (state.sites.of(record.site()), Weight::whole(record.size()));
+    if local.is_of_c() {
+        return subtract_unusual(state, Some(record), record.size() as usize);
+    }
+    local.stats.freed(HEAP.epoch.get(), weight, now_ms.wrapping_sub(record.born_ms()));
+    if local.scope() != NO_SCOPE {
+        state.thread.scopes.freed(local.scope(), weight);
+    }
+    true
+}
+
+#[cold]
+#[inline(never)]
+fn subtract_unusual(state: &mut ThreadLocalState, record: Option<Record>, size: usize) -> bool {
+    record::subtract::<false>(state, record, size)
+}
+
 /// The first half of a realloc. Also returns the new block's site.
 #[cfg_attr(not(debug_assertions), inline(always))]
 #[cfg_attr(debug_assertions, inline(never))]
@@ -101,15 +161,15 @@ fn unusual_site(guard: &mut TrackerGuard, start: Registers) -> SiteId {
 #[cfg_attr(not(debug_assertions), inline(always))]
 #[cfg_attr(debug_assertions, inline(never))]
 pub fn end_realloc(old: Realloc, site: SiteId, block: *mut u8, size: usize) -> *mut u8 {
-    old.end(guard::enter_from(Route::Full).as_mut(), block, size, |guard| {
+    old.end::<false>(guard::enter_from(Route::Full).as_mut(), block, size, |guard| {
         if block.is_null() {
-            return failure::record(guard, size, site);
+            return failure::record::<false>(guard, size, site);
         }
         let now_ms = guard.usual.clock.now_ms();
         let was_rusts = count_free_whole(guard, old.record, old.size, now_ms);
         if guard.usual.covers(size) {
             let record = guard.usual.record(size, site, now_ms);
-            record::add(guard, block.addr(), size, site, record);
+            add(guard, block.addr(), size, site, record);
         } else {
             attribute_unusual(guard, block.addr(), size, site);
         }
@@ -121,7 +181,8 @@ pub fn end_realloc(old: Realloc, site: SiteId, block: *mut u8, size: usize) -> *
 #[cold]
 #[inline(never)]
 fn attribute_unusual(guard: &mut TrackerGuard, address: usize, size: usize, site: SiteId) {
-    attribute(guard, address, size, site);
-    guard.renew_usual();
-    degrade_if_exhausted(guard);
+    SIZE_RANGES[0].include(size as u64);
+    let record = record::new_record(guard.thread, size, site);
+    add(guard, address, size, site, record);
+    record::prepare_fast_paths(guard, Mode::Full);
 }

@@ -1,8 +1,6 @@
 //! The hard limit on the heap. Bytes are reserved before calling the inner allocator, so that
 //! concurrent allocations cannot exceed it.
 
-#![deny(unsafe_code)]
-
 use crate::config;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 

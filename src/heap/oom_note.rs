@@ -1,10 +1,9 @@
 //! The out-of-memory message for when there is no memory to name frames. Nothing here allocates.
 
-#![deny(unsafe_code)]
-
 use crate::ledger::domains;
 use crate::ledger::ids::{HEAP_ID, NO_SITE, SiteId};
 use crate::ledger::{aggregate, scopes, sites, threads};
+use crate::modules::{self, Role};
 use crate::report::Mode;
 use crate::{config, sys};
 use std::fmt::{self, Write};
@@ -71,8 +70,9 @@ fn write_note(note: &mut Note, size: usize, asked_at: SiteId) -> fmt::Result {
         sums.live_blocks, sums.blocks, sums.frees
     )?;
     write_site(note, asked_at)?;
+    let count = if config.mode() == Mode::Counters { 0 } else { sites::count() };
     let mut top = [(0, NO_SITE); TOP_SITES];
-    for id in (1..=sites::count() as u32).map(SiteId).filter(|_| config.mode() != Mode::Counters) {
+    for id in (1..=count).map(SiteId::from_index) {
         if sites::get(id).and_then(|site| site.place()).is_some_and(|place| place.domain == HEAP_ID)
         {
             top[TOP_SITES - 1] = top[TOP_SITES - 1].max((threads::live_bytes_of(id), id));
@@ -92,10 +92,13 @@ fn write_note(note: &mut Note, size: usize, asked_at: SiteId) -> fmt::Result {
 
 fn write_site(note: &mut Note, id: SiteId) -> fmt::Result {
     if let Some(site) = sites::get(id) {
-        let offsets = site
-            .stack()
-            .addresses()
-            .filter_map(|address| sys::offset_in_program(address.wrapping_sub(1) as usize));
+        let offsets =
+            site.stack().frames().filter_map(|(address, module)| match modules::get(module) {
+                Some(module) => {
+                    (module.role == Role::Users).then(|| address - 1 - module.bias as u64)
+                }
+                None => (!cfg!(fast_unwind)).then(|| address.wrapping_sub(1)),
+            });
         offsets.take(FRAMES_SHOWN).try_for_each(|offset| write!(note, " {offset:#x}"))?;
         if let Some(path) = site.place().and_then(|place| scopes::path_of(place.scope)) {
             write!(note, " in scope {path:?}")?;

@@ -3,8 +3,6 @@
 //! The block's record is taken first: once the block has moved, another thread may be given its
 //! address. Until the second half the block has no record, and a leak scan waits for that.
 
-#![deny(unsafe_code)]
-
 use super::{reentrant, sampler};
 use crate::config;
 use crate::ledger::blocks::{self, Record};
@@ -34,33 +32,37 @@ impl Realloc {
         Self { address, size, record: take(guard, address, size), thread: Some(guard.thread) }
     }
 
-    /// Calls `record` to record the outcome. A null `moved` is a failure, and restores the old
-    /// record.
+    /// Calls `record` to record the outcome. A null `moved` is a failure, and restores the old record,
+    /// unless C has asked for no bytes: that frees the block.
     #[inline(always)]
-    pub fn end(
+    pub fn end<const IS_C: bool>(
         &self,
         guard: Option<&mut TrackerGuard>,
         moved: *mut u8,
         new_size: usize,
         record: impl FnOnce(&mut TrackerGuard),
     ) {
-        match guard.filter(|_| self.thread.is_some()) {
-            Some(guard) => {
-                if let Some(old) = self.record.filter(|_| moved.is_null()) {
-                    put_back(self.address, old);
-                }
-                record(guard);
+        if let (Some(guard), Some(_)) = (guard, self.thread) {
+            if let Some(old) = self.record
+                && moved.is_null()
+                && !(IS_C && new_size == 0)
+            {
+                put_back(self.address, old, IS_C);
             }
-            None => reentrant::allocated(moved, Some(self.size), new_size),
+            record(guard);
+        } else if !IS_C {
+            reentrant::allocated(moved, Some(self.size), new_size);
         }
-        // Must precede the drop of the caller's guard, where an exiting thread releases its state.
-        self.thread.inspect(|thread| thread.end_realloc());
+        // This must precede the drop of the caller's guard, where an exiting thread releases its state.
+        if let Some(thread) = self.thread {
+            thread.end_realloc();
+        }
     }
 }
 
 #[cold]
-fn put_back(address: usize, record: Record) {
-    if config::get().settings.mode == Mode::Sampled {
+fn put_back(address: usize, record: Record, is_c: bool) {
+    if !is_c && config::get().settings.mode == Mode::Sampled {
         sampler::insert(address, record);
     } else {
         blocks::insert_in_map(address, record);

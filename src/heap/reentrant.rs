@@ -1,8 +1,6 @@
 //! Heap calls that cannot use their thread's state: those that interrupt the tracker, such as a
 //! signal handler's. They are counted in shared counters, and take no lock.
 
-#![deny(unsafe_code)]
-
 use crate::config;
 use crate::internal::{regions, route};
 use crate::ledger::aggregate::{RUST, UNRECORDED_BYTES};

@@ -3,8 +3,6 @@
 //! Gaps between samples are exponential, so every byte is as likely to be sampled as any other,
 //! whatever the pattern of allocation.
 
-#![deny(unsafe_code)]
-
 use crate::hash::{SPREAD, mix};
 use crate::ledger::blocks::{self, Record};
 use crate::ledger::ids::{DomainId, HEAPS};

@@ -4,7 +4,7 @@ use super::fast_counters::{self, Freeing};
 use super::{fast_full, reentrant, slow_path, wipe};
 use crate::config::Inner;
 use crate::internal::{self, ArenaKind, Route, Waiting, deferred, regions, route};
-use crate::settings::Settings;
+use crate::settings::{Settings, sources::Installed};
 use crate::stack::Registers;
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::ptr::null_mut;
@@ -64,8 +64,8 @@ impl<A> Tracker<A> {
     /// For [`install!`](crate::install), which has defined these sources' symbols.
     #[doc(hidden)]
     #[must_use]
-    pub const fn capturing(mut self, sources: u8) -> Self {
-        self.settings.installed_sources = sources;
+    pub const fn capturing(mut self, sources: u8, start: fn()) -> Self {
+        self.settings.installed = Installed { sources, start };
         self
     }
 
@@ -116,8 +116,8 @@ impl<A: GlobalAlloc> Tracker<A> {
         unsafe {
             let new = self.forward::<ZEROED>(layout);
             block.set(new);
-            // Before the wipe, into whose branches the compiler would copy it. A walk is quickest
-            // from the same place as the last.
+            // A walk is quickest if it starts at the same instruction as the last. If the registers were
+            // taken after the wipe, the compiler would copy that instruction into each of its branches.
             let start = Registers::here();
             if !ZEROED {
                 wipe::after_alloc(new, layout, 0, inner);
@@ -130,15 +130,14 @@ impl<A: GlobalAlloc> Tracker<A> {
     /// As for [`GlobalAlloc::alloc`].
     #[inline(always)]
     unsafe fn allocate<const ZEROED: bool>(&self, layout: Layout) -> *mut u8 {
-        match current_route() {
-            // SAFETY: the caller's promise.
-            Route::Off => unsafe { self.forward::<ZEROED>(layout) },
-            // SAFETY: the caller's promise.
-            Route::Counters | Route::Sampled => unsafe { self.allocate_counted::<ZEROED>(layout) },
-            // SAFETY: the caller's promise.
-            Route::Full => unsafe { self.allocate_traced::<ZEROED>(layout) },
-            // SAFETY: the caller's promise.
-            _ => unsafe { self.allocate_slowly::<ZEROED>(layout) },
+        // SAFETY: the caller's promise.
+        unsafe {
+            match current_route() {
+                Route::Off => self.forward::<ZEROED>(layout),
+                Route::Counters | Route::Sampled => self.allocate_counted::<ZEROED>(layout),
+                Route::Full => self.allocate_traced::<ZEROED>(layout),
+                _ => self.allocate_slowly::<ZEROED>(layout),
+            }
         }
     }
 
@@ -176,14 +175,8 @@ impl<A: GlobalAlloc> Tracker<A> {
             block.get()
         };
         let start = Registers::here();
-        block.set(slow_path::allocate(
-            &self.settings,
-            self.kind(),
-            layout,
-            ZEROED,
-            &start,
-            &forward,
-        ));
+        let (settings, inner) = (&self.settings, self.kind());
+        block.set(slow_path::allocate(settings, inner, layout, ZEROED, &start, &forward));
         wipe::dead_frames_of_slow_path();
         // This frame must outlive the walk that starts from it.
         std::hint::black_box(&start);
@@ -360,19 +353,17 @@ unsafe impl<A: GlobalAlloc> GlobalAlloc for Tracker<A> {
 
     #[inline]
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
-        match current_route() {
-            // SAFETY: the caller's promise.
-            Route::Full => unsafe { self.free_traced(block, layout) },
-            // SAFETY: the caller's promise.
-            _ if is_own(block) => unsafe { self.free_slowly(block, layout) },
-            // SAFETY: the caller's promise.
-            Route::Off => unsafe { self.inner.dealloc(block, layout) },
-            // SAFETY: the caller's promise.
-            route @ (Route::Counters | Route::Sampled) => unsafe {
-                self.free_counted(block, layout, route)
-            },
-            // SAFETY: the caller's promise.
-            _ => unsafe { self.free_slowly(block, layout) },
+        // SAFETY: the caller's promise.
+        unsafe {
+            match current_route() {
+                Route::Full => self.free_traced(block, layout),
+                _ if is_own(block) => self.free_slowly(block, layout),
+                Route::Off => self.inner.dealloc(block, layout),
+                route @ (Route::Counters | Route::Sampled) => {
+                    self.free_counted(block, layout, route)
+                }
+                _ => self.free_slowly(block, layout),
+            }
         }
         wipe::dead_frames_of_debug_build();
     }

@@ -9,7 +9,7 @@ use crate::settings::Settings;
 use crate::stack::Registers;
 use std::alloc::Layout;
 use std::ptr::{self, NonNull};
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{Ordering::SeqCst, compiler_fence};
 
 type Forward<'a> = &'a dyn Fn() -> *mut u8;
 
@@ -41,9 +41,10 @@ pub fn allocate(
 /// Starts tracking, on the first call that the shim gets.
 #[cold]
 fn begin(settings: &Settings, inner: Inner) {
-    crate::sys::thread_local!(static STARTING: AtomicBool = const { AtomicBool::new(false) });
     // Reading the settings allocates, which leads back here.
-    if !STARTING.with(|starting| starting.swap(true, Relaxed)) {
+    if !crate::sys::local::get().is_starting.replace(true) {
+        // The compiler assumes that an allocation does not read the flag.
+        compiler_fence(SeqCst);
         wipe::configure(config::start(*settings, Some(inner)));
     }
 }
@@ -53,8 +54,12 @@ fn begin(settings: &Settings, inner: Inner) {
 #[inline(never)]
 pub fn finish(block: *mut u8, old_size: Option<usize>, size: usize, start: &Registers) -> *mut u8 {
     match guard::enter() {
-        Some(mut guard) if block.is_null() => failure::record_from(&mut guard, size, start),
-        Some(mut guard) => record::allocated(&mut guard, block.addr(), old_size, size, start),
+        Some(mut guard) if block.is_null() => {
+            failure::record_from::<false>(&mut guard, size, start)
+        }
+        Some(mut guard) => {
+            record::allocated::<false>(&mut guard, block.addr(), old_size, size, start)
+        }
         None => reentrant::allocated(block, old_size, size),
     }
     block
@@ -66,13 +71,16 @@ pub fn finish(block: *mut u8, old_size: Option<usize>, size: usize, start: &Regi
 /// As for `GlobalAlloc::dealloc`.
 #[inline(never)]
 pub unsafe fn freeing(block: *mut u8, layout: Layout, inner: Inner) -> bool {
-    if let Some(own_block) = NonNull::new(block).filter(|_| regions::owns(block.addr())) {
+    if let Some(own_block) = NonNull::new(block)
+        && regions::owns(block.addr())
+    {
         // SAFETY: the caller's promise, and the block is the arena's.
         unsafe { arena::free(own_block, layout) };
         return false;
     }
     if let Some(mut guard) = guard::enter() {
-        record::freed(&mut guard, block.addr(), layout.size());
+        let record = record::take(&mut guard, block.addr(), layout.size());
+        record::freed::<false>(&mut guard, block.addr(), record, layout.size());
     } else {
         reentrant::freeing(layout.size());
     }
@@ -102,12 +110,13 @@ pub unsafe fn reallocate(
     let moved = limit::admit(layout.size(), new_size, || unsafe {
         wipe::around_realloc(block, layout, new_size, inner, forward)
     });
-    old.end(guard::enter().as_mut(), moved, new_size, |guard| {
+    old.end::<false>(guard::enter().as_mut(), moved, new_size, |guard| {
         if moved.is_null() {
-            return failure::record_from(guard, new_size, start);
+            return failure::record_from::<false>(guard, new_size, start);
         }
-        let was_rusts = record::count_free(guard, old.record, old.size);
-        record::allocated(guard, moved.addr(), was_rusts.then_some(old.size), new_size, start);
+        let was_rusts = record::subtract::<false>(guard, old.record, old.size);
+        let old_size = was_rusts.then_some(old.size);
+        record::allocated::<false>(guard, moved.addr(), old_size, new_size, start);
     });
     moved
 }

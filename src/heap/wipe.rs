@@ -5,8 +5,8 @@
 //! frees mark the 64-byte lines that they leave dirty, and only those are zeroed.
 
 use crate::config::{Config, Inner};
+use crate::heap::dirty_lines::{self, LINE_BYTES, PAGE_BYTES};
 use crate::internal::route;
-use crate::ledger::dirty_lines::{self, LINE_BYTES, PAGE_BYTES};
 use crate::ledger::threads::guard;
 use crate::sys;
 use std::alloc::Layout;

@@ -94,12 +94,16 @@ extern "C" fn memledger_alloc_rounded(
 
 #[unsafe(no_mangle)]
 extern "C" fn memledger_free(domain: u32, key: u64) {
-    domain_of(domain).inspect(|domain| domain.free(key));
+    if let Some(domain) = domain_of(domain) {
+        domain.free(key);
+    }
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn memledger_resize(domain: u32, key: u64, bytes: u64) {
-    domain_of(domain).inspect(|domain| domain.resize(key, bytes));
+    if let Some(domain) = domain_of(domain) {
+        domain.resize(key, bytes);
+    }
 }
 
 #[unsafe(no_mangle)]
@@ -114,12 +118,16 @@ extern "C" fn memledger_flag(domain: u32, key: u64, flags: u32) {
 
 #[unsafe(no_mangle)]
 extern "C" fn memledger_reserve(pool: u32, key: u64, bytes: u64) {
-    domain_of(pool).inspect(|pool| pool.reserve(key, bytes));
+    if let Some(pool) = domain_of(pool) {
+        pool.reserve(key, bytes);
+    }
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn memledger_unreserve(pool: u32, key: u64) {
-    domain_of(pool).inspect(|pool| pool.unreserve(key));
+    if let Some(pool) = domain_of(pool) {
+        pool.unreserve(key);
+    }
 }
 
 #[unsafe(no_mangle)]
@@ -134,7 +142,9 @@ extern "C" fn memledger_failed_will_retry(domain: u32, bytes: u64, label: Text) 
 
 #[unsafe(no_mangle)]
 extern "C" fn memledger_release_all(domain: u32) {
-    domain_of(domain).inspect(|domain| domain.release_all());
+    if let Some(domain) = domain_of(domain) {
+        domain.release_all();
+    }
 }
 
 #[unsafe(no_mangle)]
@@ -144,7 +154,9 @@ extern "C" fn memledger_set_gauges(domain: u32, in_use: u64, reserved: u64, capa
     };
     let gauges = with(Gauges::new(), Gauges::in_use, in_use);
     let gauges = with(with(gauges, Gauges::reserved, reserved), Gauges::capacity, capacity);
-    domain_of(domain).inspect(|domain| domain.set_gauges(gauges));
+    if let Some(domain) = domain_of(domain) {
+        domain.set_gauges(gauges);
+    }
 }
 
 #[unsafe(no_mangle)]

@@ -13,8 +13,6 @@
 //! assert!(exporter.render().contains("memledger_total_current_bytes 4096"));
 //! ```
 
-#![deny(unsafe_code)]
-
 use crate::report::{DomainFigures, ScopeFigures};
 use crate::{Level, counters};
 use metrics::{Label, counter, describe_counter, describe_gauge, gauge};

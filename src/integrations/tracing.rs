@@ -13,8 +13,6 @@
 //! }
 //! ```
 
-#![deny(unsafe_code)]
-
 use crate::{OpenScope, ScopeGuard, ScopeHandle, current_scope};
 use std::cell::RefCell;
 use tracing_core::Subscriber;
@@ -43,10 +41,10 @@ impl ScopeLayer {
 }
 
 /// Kept with a span, and dropped when it closes.
-struct Call(OpenScope);
+struct SpanCall(OpenScope);
 
 fn handle_of<'a>(span: &SpanRef<'a, impl LookupSpan<'a>>) -> Option<ScopeHandle> {
-    span.extensions().get::<Call>().map(|call| call.0.handle())
+    span.extensions().get::<SpanCall>().map(|call| call.0.handle())
 }
 
 impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for ScopeLayer {
@@ -59,8 +57,8 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for ScopeLayer {
             span.parent().as_ref().and_then(handle_of).unwrap_or_default()
         };
         let mut extensions = span.extensions_mut();
-        if extensions.get_mut::<Call>().is_none() {
-            extensions.insert(Call(parent.open(span.name())));
+        if extensions.get_mut::<SpanCall>().is_none() {
+            extensions.insert(SpanCall(parent.open(span.name())));
         }
     }
 
@@ -83,7 +81,7 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for ScopeLayer {
 
     fn on_close(&self, id: Id, context: Context<'_, S>) {
         if let Some(span) = context.span(&id) {
-            span.extensions_mut().remove::<Call>();
+            span.extensions_mut().remove::<SpanCall>();
         }
     }
 }

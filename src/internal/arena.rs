@@ -3,15 +3,14 @@
 //! A small block comes from a slab: one region of blocks of one size class. A large one has
 //! regions to itself. Empty slabs go back to the system, so the tracker shrinks after a spike.
 
-use super::Route;
 use super::allowance;
 use super::regions::{self, ArenaKind, REGION_BYTES, Use};
+use super::route::{Route, on_route};
 use crate::hash::mix;
 use crate::sync::{Count, LockVisitor, SpinLock};
 use crate::sys;
 use crossbeam_utils::CachePadded;
 use std::alloc::Layout;
-use std::cell::Cell;
 use std::ptr::{self, NonNull};
 use std::sync::atomic::{Ordering::SeqCst, compiler_fence};
 
@@ -69,20 +68,16 @@ static HEAPS: [CachePadded<SpinLock<Heap>>; TABLE_HEAPS + 1] = [const {
 }; TABLE_HEAPS + 1];
 static LARGE_BYTES: Count = Count::new(0);
 
-crate::sys::thread_local! {
-    /// Set while this thread may hold a heap's lock, so that a signal handler does not take one.
-    static HOLDING: Cell<bool> = const { Cell::new(false) };
-}
-
 /// Records whether this thread holds the heap locks, for callers that take them by [`each_lock`].
 pub fn set_holding(holding: bool) {
     compiler_fence(SeqCst);
-    HOLDING.set(holding);
+    sys::local::get().holds_arena.set(holding);
     compiler_fence(SeqCst);
 }
 
+/// Whether this thread may hold a heap's lock, so that a signal handler must not take one.
 pub fn is_holding() -> bool {
-    HOLDING.get()
+    sys::local::get().holds_arena.get()
 }
 
 pub fn each_lock(visit: LockVisitor<'_>) {
@@ -91,10 +86,13 @@ pub fn each_lock(visit: LockVisitor<'_>) {
 
 /// `None` if this thread may already hold a heap's lock.
 fn with_heap<R>(index: usize, work: impl FnOnce(&mut Heap) -> R) -> Option<R> {
-    let heap = HEAPS.get(index).filter(|_| !HOLDING.get())?;
+    if is_holding() {
+        return None;
+    }
+    let heap = HEAPS.get(index)?;
     // Dropping a report gets here from outside the tracker. `Busy` stops a signal handler from
     // taking a ledger lock while this one is held, which would invert the lock order.
-    super::on_route(Route::Busy, || {
+    on_route(Route::Busy, || {
         set_holding(true);
         let result = work(&mut heap.lock());
         set_holding(false);
@@ -112,9 +110,7 @@ pub fn live_bytes() -> u64 {
 /// `None` if the system has no memory. Never waits for a lock that this thread holds.
 pub fn allocate(layout: Layout, kind: ArenaKind, zeroed: bool) -> Option<NonNull<u8>> {
     let index = match kind {
-        ArenaKind::Unscanned => {
-            HOLDING.with(|local| mix(ptr::from_ref(local).addr() as u64)) as usize % TABLE_HEAPS
-        }
+        ArenaKind::Unscanned => mix(sys::local::get().address() as u64) as usize % TABLE_HEAPS,
         ArenaKind::Scanned => TABLE_HEAPS,
     };
     let small =
@@ -218,14 +214,8 @@ impl Heap {
         let (slab, null) = (memory.cast::<Slab>().as_ptr(), ptr::null_mut());
         // SAFETY: the region is new and aligned, and the slab is on no list.
         unsafe {
-            slab.write(Slab {
-                next: null,
-                previous: null,
-                freed: null.cast(),
-                fresh: HEADER_BYTES,
-                live: 0,
-                heap,
-            });
+            let (freed, fresh) = (ptr::null_mut(), HEADER_BYTES);
+            slab.write(Slab { next: null, previous: null, freed, fresh, live: 0, heap });
             self.link(slab, class);
         }
         Some(())

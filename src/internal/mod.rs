@@ -8,6 +8,7 @@
 pub mod allowance;
 pub mod arena;
 pub mod deferred;
+mod jobs;
 mod leftovers;
 #[cfg(leak_scan)]
 mod mmap_vec;
@@ -21,7 +22,7 @@ pub use leftovers::{Waiting, wipe_dead_frames};
 #[cfg(leak_scan)]
 pub use mmap_vec::MmapVec;
 pub use regions::ArenaKind;
-pub use route::Route;
+pub use route::{Route, on_route};
 pub use table::Table;
 
 use std::alloc::Layout;
@@ -34,23 +35,6 @@ pub fn with_arena<R>(kind: ArenaKind, work: impl FnOnce() -> R) -> R {
         ArenaKind::Scanned => Route::ScannedArena,
     };
     on_route(route, work)
-}
-
-#[inline]
-pub fn on_route<R>(route: Route, work: impl FnOnce() -> R) -> R {
-    struct Restore(Route);
-    impl Drop for Restore {
-        #[inline]
-        fn drop(&mut self) {
-            route::set(self.0);
-            if !self.0.is_inside() {
-                deferred::run();
-            }
-        }
-    }
-    let _restore = Restore(route::get());
-    route::set(route);
-    work()
 }
 
 /// Makes room in one of the tracker's vectors. False if there is no memory for it.

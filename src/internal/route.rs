@@ -1,9 +1,8 @@
 //! What the shim does with this thread's next call.
 
-#![deny(unsafe_code)]
-
-use std::cell::Cell;
-use std::sync::atomic::{AtomicPtr, Ordering::SeqCst, compiler_fence};
+use super::jobs;
+use crate::sys::local;
+use std::sync::atomic::{Ordering::SeqCst, compiler_fence};
 
 /// The order matters: the shim tells groups of routes apart by one comparison.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -34,46 +33,34 @@ impl Route {
     }
 }
 
-/// Every call reads both of these, and each thread-local costs a look-up.
-struct Local {
-    route: Cell<Route>,
-    deferred_jobs: AtomicPtr<()>,
-}
-
-crate::sys::thread_local! {
-    static LOCAL: Local = const {
-        Local { route: Cell::new(Route::Slow), deferred_jobs: AtomicPtr::new(std::ptr::null_mut()) }
-    };
-    static INNER_CALLS: Cell<u32> = const { Cell::new(0) };
-}
-
 /// Marks this thread as being in the inner allocator, which must not be entered again from there.
 pub struct InnerCall(());
 
 impl InnerCall {
     #[inline(always)]
     pub fn begin() -> Self {
-        INNER_CALLS.set(INNER_CALLS.get().wrapping_add(1));
+        local::get().inner_calls.set(local::get().inner_calls.get().wrapping_add(1));
         Self(())
     }
 
     #[cfg(leak_scan)]
     #[inline(always)]
     pub fn is_under_way() -> bool {
-        INNER_CALLS.get() != 0
+        local::get().inner_calls.get() != 0
     }
 }
 
 impl Drop for InnerCall {
     #[inline(always)]
     fn drop(&mut self) {
-        INNER_CALLS.set(INNER_CALLS.get().wrapping_sub(1));
+        local::get().inner_calls.set(local::get().inner_calls.get().wrapping_sub(1));
     }
 }
 
 #[inline(always)]
 pub fn get() -> Route {
-    LOCAL.with(|local| local.route.get())
+    // SAFETY: the byte starts as `Route::Slow`, and only `set` writes it.
+    unsafe { std::mem::transmute::<u8, Route>(local::get().route.get()) }
 }
 
 /// The fences stop the compiler from moving work across the change, which a signal handler could
@@ -81,13 +68,24 @@ pub fn get() -> Route {
 #[inline(always)]
 pub fn set(route: Route) {
     compiler_fence(SeqCst);
-    LOCAL.with(|local| local.route.set(route));
+    local::get().route.set(route as u8);
     compiler_fence(SeqCst);
 }
 
-/// The head of this thread's list in [`deferred`](super::deferred), newest first. It is atomic, since
-/// a signal handler can interrupt an update.
-#[inline(always)]
-pub(super) fn with_deferred_jobs<R>(work: impl FnOnce(&AtomicPtr<()>) -> R) -> R {
-    LOCAL.with(|local| work(&local.deferred_jobs))
+/// Runs `work` on `route`. If the thread then leaves the tracker, it runs the jobs that were deferred.
+#[inline]
+pub fn on_route<R>(route: Route, work: impl FnOnce() -> R) -> R {
+    struct Restore(Route);
+    impl Drop for Restore {
+        #[inline]
+        fn drop(&mut self) {
+            set(self.0);
+            if !self.0.is_inside() {
+                jobs::run();
+            }
+        }
+    }
+    let _restore = Restore(get());
+    set(route);
+    work()
 }

@@ -6,9 +6,8 @@ use super::verdict::{Classification, Verdict};
 use crate::config;
 use crate::hash::Map;
 use crate::ledger::domains::{self, DomainState, Rollup};
-use crate::ledger::hook_blocks::{self, Block, BlockId, HookBlocks};
+use crate::ledger::hook_blocks::{self, BlockId, HookBlock, HookBlocks};
 use crate::ledger::ids::HEAP_ID;
-use crate::order::OrderBy;
 use crate::report::{Key, LeakClass, LeakStatus};
 use crate::sync::clamp_to_u64;
 
@@ -38,7 +37,13 @@ pub fn add_findings(verdict: &mut Verdict, request: Request) {
     }
 }
 
-fn add(verdict: &mut Verdict, request: Request, block: &Block, class: Classification, bytes: u64) {
+fn add(
+    verdict: &mut Verdict,
+    request: Request,
+    block: &HookBlock,
+    class: Classification,
+    bytes: u64,
+) {
     if request.selects(block.thread_tag, block.born_ms) {
         verdict.add(block.site, class, [bytes, 1, bytes], block.label.as_deref());
     }
@@ -49,7 +54,7 @@ fn classify(
     request: Request,
     domain: &DomainState,
     id: BlockId,
-    block: &Block,
+    block: &HookBlock,
 ) -> Classification {
     let of_class = Classification::of;
     let reachable_if =
@@ -86,12 +91,9 @@ fn add_captured_pool(
 ) -> Unused {
     let mut unused: Unused =
         hooked.segments.iter().map(|(key, it)| (key.get(), (it.size, false))).collect();
-    let mut blocks: Vec<_> = hooked
-        .blocks
-        .iter()
-        .map(|(&id, block)| (classify(verdict, request, pool, id, block), block))
-        .collect();
-    blocks.order_by(|(classification, _)| classification.class.may_be_leak());
+    let judge = |(&id, block)| (classify(verdict, request, pool, id, block), block);
+    let mut blocks: Vec<_> = hooked.blocks.iter().map(judge).collect();
+    blocks.sort_by_cached_key(|(classification, _)| classification.class.may_be_leak());
     for (classification, block) in blocks {
         let Some((left, is_held)) =
             block.captured.as_ref().and_then(|it| unused.get_mut(&it.segment))
@@ -122,7 +124,7 @@ fn add_unused(verdict: &mut Verdict, request: Request, pool: &DomainState, unuse
             verdict.spare_bytes = verdict.spare_bytes.saturating_add(bytes);
         } else {
             let label = segment.label.clone().or(Some("unused device memory".into()));
-            add(verdict, request, &Block { label, ..segment.clone() }, classification, bytes);
+            add(verdict, request, &HookBlock { label, ..segment.clone() }, classification, bytes);
         }
     }
 }

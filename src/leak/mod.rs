@@ -3,70 +3,24 @@
 //! Nearly every program has live blocks at exit, so being live does not make a leak. `scan` marks
 //! what is reachable from the roots, as a conservative collector does, and the rest is lost.
 
-#![deny(unsafe_code)]
-
 mod doubt;
+#[cfg(leak_scan)]
+mod graph;
 #[cfg(leak_scan)]
 mod holders;
 mod hook_verdict;
+mod request;
 #[cfg(leak_scan)]
 mod scan;
 pub mod suppressions;
 mod verdict;
 
-pub use verdict::{Finding, Verdict};
+pub use request::{Purpose, Request, Start};
+pub use verdict::{Finding, Holders, Holds, Verdict};
 
-use crate::ledger::ids::ThreadTag;
-use crate::ledger::threads::ancestry::{Selection, Standing};
 use crate::report::{LeakStatus, Mode};
 use crate::{config, sys};
 use doubt::Doubt;
-
-/// The program's innermost frame on this thread, where the scan of its stack starts.
-#[derive(Clone, Copy, Default)]
-pub struct Start(#[cfg(leak_scan)] Option<crate::sys::caller_frame::Caller>);
-
-impl Start {
-    /// At the caller of the function that owns `local`.
-    #[cfg_attr(not(leak_scan), expect(unused_variables))]
-    pub fn here<T>(local: &T) -> Self {
-        Self(
-            #[cfg(leak_scan)]
-            crate::sys::caller_frame::above(std::ptr::from_ref(std::hint::black_box(local)).addr()),
-        )
-    }
-
-    /// At the caller of `exit`.
-    pub fn at_exit() -> Self {
-        Self(
-            #[cfg(leak_scan)]
-            crate::sys::caller_frame::of_exit(),
-        )
-    }
-}
-
-/// What a scan is for.
-#[derive(Clone, Copy, Default, PartialEq)]
-#[cfg_attr(not(leak_scan), expect(dead_code))]
-pub enum Purpose {
-    #[default]
-    Verdict,
-    Holders,
-    Both,
-}
-
-/// What to check.
-#[derive(Clone, Copy, Default)]
-#[cfg_attr(not(leak_scan), expect(dead_code))]
-pub struct Request {
-    pub purpose: Purpose,
-    pub start: Start,
-    pub at_exit: bool,
-    /// A signal is ending the program, so it had no chance to free its keyed blocks.
-    pub killed: bool,
-    /// Only the blocks that one closure may have made.
-    pub only: Option<Selection>,
-}
 
 /// Why there can be no scan, if there cannot.
 fn obstacle() -> Option<Doubt> {
@@ -94,7 +48,7 @@ fn scan(mut request: Request) -> Verdict {
 
 #[cfg(leak_scan)]
 fn scan_and_copy(request: Request) -> (Verdict, Option<holders::HeapCopy>) {
-    let layout = (request.purpose != Purpose::Verdict).then(holders::Layout::now);
+    let layout = (request.purpose != Purpose::Verdict).then(holders::ProcessLayout::now);
     let (at_ns, (verdict, graph)) = (config::now_ns(), scan::run(request));
     (verdict, graph.zip(layout).map(|(graph, layout)| holders::HeapCopy::new(graph, layout, at_ns)))
 }
@@ -171,14 +125,4 @@ pub fn settle_holders() {
 pub fn forget_holders() {
     #[cfg(leak_scan)]
     holders::forget();
-}
-
-impl Request {
-    fn standing_of(&self, thread_tag: ThreadTag, born_ms: u32) -> Standing {
-        self.only.map_or(Standing::Selected, |only| only.standing_of(thread_tag.number(), born_ms))
-    }
-
-    fn selects(&self, thread_tag: ThreadTag, born_ms: u32) -> bool {
-        self.standing_of(thread_tag, born_ms) == Standing::Selected
-    }
 }

@@ -3,15 +3,15 @@
 use super::doubt::{Doubt, Doubts, Weakness};
 use crate::hash::Map;
 use crate::ledger::ids::{DomainId, SiteId};
-use crate::report::{LeakClass, LeakStatus, Moment, Root, Shared};
+use crate::report::{Held, LeakClass, LeakStatus, Moment, Root, Shared};
 
 /// The scan's result for one block or token.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
-pub struct Classification<Site = SiteId> {
+pub struct Classification {
     pub class: LeakClass,
     /// For a block that a lost or possibly lost one keeps: the sites of that, and of its direct holder.
-    pub root_site: Site,
-    pub holder_site: Site,
+    pub root_site: SiteId,
+    pub holder_site: SiteId,
     pub in_cycle: bool,
     /// For a possibly lost block.
     pub weakness: Weakness,
@@ -25,9 +25,9 @@ impl Classification {
 
 /// The blocks of one site that share a classification.
 #[derive(Clone, Default)]
-pub struct Finding<Site = SiteId> {
-    pub site: Site,
-    pub classification: Classification<Site>,
+pub struct Finding {
+    pub site: SiteId,
+    pub classification: Classification,
     pub bytes: u64,
     pub blocks: u64,
     pub largest_bytes: u64,
@@ -35,26 +35,14 @@ pub struct Finding<Site = SiteId> {
     pub label: Option<String>,
 }
 
-impl Finding {
-    /// Replaces the ledger's site ids with the report's site indices.
-    pub fn renumbered(self, number_of: impl Fn(SiteId) -> u32) -> Finding<u32> {
-        let Self { site, classification: old, bytes, blocks, largest_bytes, label } = self;
-        let classification = Classification {
-            class: old.class,
-            root_site: number_of(old.root_site),
-            holder_site: number_of(old.holder_site),
-            in_cycle: old.in_cycle,
-            weakness: old.weakness,
-        };
-        Finding { site: number_of(site), classification, bytes, blocks, largest_bytes, label }
-    }
-}
+/// The rows of what a root holds, each with its site.
+pub type Holds = Vec<(SiteId, Held)>;
 
-/// What keeps the memory alive. Sites in it are the ledger's ids.
+/// What keeps the memory alive.
 #[cfg_attr(not(leak_scan), allow(dead_code))]
 pub struct Holders {
-    pub roots: Vec<Root>,
-    pub shared: Vec<Shared>,
+    pub roots: Vec<(Root, Holds)>,
+    pub shared: Vec<(Shared, Holds)>,
     pub moment: Moment,
 }
 

@@ -1,11 +1,9 @@
 //! Combining per-thread counts with the shared ones.
 
-#![deny(unsafe_code)]
-
 use super::domains::{self, DomainState, TOTAL};
 use super::ids::{DomainId, HEAP_ID, MALLOC_ID, ScopeId};
 use super::scopes::{Scope, ScopeSums};
-use super::stats::histogram::{Extremes, Histogram};
+use super::stats::histogram::Histogram;
 use super::stats::peak_meter::Change;
 use super::threads::local_heap::{self, Counters, Sums};
 use super::threads::local_scopes::error_bound_of;
@@ -18,7 +16,6 @@ use crate::sync::Count;
 pub struct SharedCounts {
     /// Calls that could not use thread-local state, such as reentrant ones.
     pub stateless: Sums,
-    pub size_range: Extremes,
     /// The sums and sizes at the last reset.
     at_reset: Sums,
     sizes_at_reset: Histogram,
@@ -26,12 +23,7 @@ pub struct SharedCounts {
 
 impl SharedCounts {
     const fn new() -> Self {
-        Self {
-            stateless: Sums::new(),
-            size_range: Extremes::new(),
-            at_reset: Sums::new(),
-            sizes_at_reset: Histogram::new(),
-        }
+        Self { stateless: Sums::new(), at_reset: Sums::new(), sizes_at_reset: Histogram::new() }
     }
 
     /// The bytes that were allocated before the last reset.
@@ -139,14 +131,10 @@ pub fn heap_sizes(heap: DomainId) -> Histogram {
 
 /// Only a thread may write its own counters, so a reset saves a baseline to subtract.
 pub fn reset_heap(heap: DomainId) {
-    SharedCounts::of(heap)
-        .at_reset
-        .fields()
-        .into_iter()
-        .zip(sums_ever(heap))
-        .for_each(|(count, sum)| count.set(sum));
+    let baselines = SharedCounts::of(heap).at_reset.fields();
+    baselines.into_iter().zip(sums_ever(heap)).for_each(|(count, sum)| count.set(sum));
     SharedCounts::of(heap).sizes_at_reset.add(&heap_sizes(heap), 1);
-    SharedCounts::of(heap).size_range.clear();
+    local_heap::SIZE_RANGES[heap.0 as usize].clear();
     crate::internal::stamp::advance();
 }
 

@@ -1,6 +1,5 @@
 //! The driver objects that capture follows, by handle: devices, contexts, memory and resources.
 
-#![deny(unsafe_code)]
 #![cfg_attr(not(can_capture), allow(dead_code))]
 
 use super::domains::DomainState;
@@ -34,7 +33,7 @@ pub struct Cuda {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Memory {
+pub enum CudaMemory {
     Device,
     Pinned,
     Unified,
@@ -44,7 +43,7 @@ pub enum Memory {
 /// A kind of CUDA's memory, and its device if the call names one.
 #[derive(Clone, Copy)]
 pub struct Location {
-    pub memory: Memory,
+    pub memory: CudaMemory,
     pub device: Option<u32>,
 }
 
@@ -60,7 +59,7 @@ pub struct VulkanDevice {
     pub memory_types: Vec<(u32, u64)>,
     pub memory: Map<u64, DeviceMemory>,
     /// By object type and handle.
-    pub resources: Map<(u32, u64), Resource>,
+    pub resources: Map<(u32, u64), VulkanResource>,
 }
 
 pub struct DeviceMemory {
@@ -73,7 +72,7 @@ pub struct DeviceMemory {
 }
 
 #[derive(Default)]
-pub struct Resource {
+pub struct VulkanResource {
     /// It can be named before it is bound.
     pub label: Option<Box<str>>,
     /// The handle of the memory and the block, for each plane that is bound.

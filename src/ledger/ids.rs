@@ -4,9 +4,25 @@
 #[derive(Clone, Copy, Default, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct DomainId(pub u32);
 
-/// A call stack in one domain and scope. It fits in 20 bits. Reports renumber their sites.
+/// A call stack in one domain and scope. It fits in 20 bits.
+///
+/// A report numbers its sites anew, with `u32`s. So that an id cannot be put in such a row by mistake, it
+/// never gives a `u32`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct SiteId(pub u32);
+pub struct SiteId(u32);
+
+impl SiteId {
+    #[inline(always)]
+    pub fn from_index(index: usize) -> Self {
+        debug_assert!(index < 1 << 20);
+        Self(index as u32)
+    }
+
+    #[inline(always)]
+    pub fn index(self) -> usize {
+        self.0 as usize
+    }
+}
 
 /// A node of the tree of scopes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]

@@ -12,15 +12,23 @@ use std::time::Duration;
 /// Held while stopping other threads or resetting the ledger. It is the outermost lock.
 pub static WORLD: SpinLock<()> = SpinLock::new(());
 
-/// Visits every lock in lock order: the holder of one may take only later ones. Holding the first
-/// four keeps the set of locks from changing.
+/// Visits every lock in lock order: the holder of one may take only later ones.
 fn each_lock(visit: LockVisitor<'_>) {
+    each_outer_lock(visit);
+    each_inner_lock(visit);
+}
+
+/// While these are held, no domain is added, and so the set of inner locks stays the same.
+fn each_outer_lock(visit: LockVisitor<'_>) {
     visit(&WORLD);
     visit(&super::mappings::MAPPINGS);
     visit(&super::device_objects::OBJECTS);
     growth::each_lock(visit);
     hook_blocks::each_registry_lock(visit);
     domains::each_registry_lock(visit);
+}
+
+fn each_inner_lock(visit: LockVisitor<'_>) {
     scopes::each_lock(visit);
     threads::each_lock(visit);
     hook_blocks::each_lock(visit);
@@ -89,16 +97,13 @@ pub unsafe fn release_all() {
 /// The first `count` locks are the caller's to release.
 #[cfg(has_fork)]
 unsafe fn release_first(count: usize) {
-    /// The locks that keep the set of locks from changing. They must be released last.
-    const REGISTRIES: usize = 6;
-    for wanted in [REGISTRIES..count, 0..count.min(REGISTRIES)] {
-        let mut index = 0;
-        each_lock(&mut |lock: &dyn RawLock| {
-            if wanted.contains(&index) {
-                // SAFETY: the caller's promise.
-                unsafe { lock.release() };
-            }
-            index += 1;
-        });
-    }
+    let mut outer = 0;
+    each_outer_lock(&mut |_| outer += 1);
+    let release = |each: fn(LockVisitor<'_>), count: usize| {
+        let mut indices = 0..count;
+        // SAFETY: the caller's promise.
+        each(&mut |lock| _ = indices.next().map(|_| unsafe { lock.release() }));
+    };
+    release(each_inner_lock, count.saturating_sub(outer));
+    release(each_outer_lock, count);
 }

@@ -1,7 +1,5 @@
 //! The bounded lists: scope spans, marks, failures, single events and notes.
 
-#![deny(unsafe_code)]
-
 use super::ids::{DomainId, ScopeId, SiteId, ThreadTag};
 use crate::config;
 use crate::internal::{self, ArenaKind};
@@ -14,7 +12,7 @@ const MAX_FAILURES_OF_A_DOMAIN: usize = 16;
 const MAX_NOTES: usize = 64;
 
 #[derive(Clone, Copy)]
-pub struct Span {
+pub struct LoggedSpan {
     pub scope: ScopeId,
     pub thread_tag: ThreadTag,
     pub start_ns: u64,
@@ -22,7 +20,7 @@ pub struct Span {
 }
 
 #[derive(Clone, Copy)]
-pub struct Event {
+pub struct LoggedEvent {
     pub at_ns: u64,
     pub kind: EventKind,
     pub domain: DomainId,
@@ -34,12 +32,12 @@ pub struct Event {
 
 #[derive(Clone, Default)]
 pub struct Logs {
-    pub spans: Vec<Span>,
+    pub spans: Vec<LoggedSpan>,
     pub marks: Vec<Mark>,
     pub dropped_marks: u64,
-    pub failures: Vec<Event>,
+    pub failures: Vec<LoggedEvent>,
     /// A ring buffer, once it is full.
-    pub events: Vec<Event>,
+    pub events: Vec<LoggedEvent>,
     pub events_ever: u64,
     notes: Vec<String>,
     has_dropped_notes: bool,
@@ -63,14 +61,14 @@ pub fn lock() -> Locked<'static, Logs> {
 }
 
 #[inline]
-pub fn span(span: Span) {
+pub fn span(span: LoggedSpan) {
     if span.duration_ns as i64 > SHORT_SPAN_NS.get() {
         keep_span(span);
     }
 }
 
 #[cold]
-fn keep_span(span: Span) {
+fn keep_span(span: LoggedSpan) {
     let spans = &mut LOGS.lock().spans;
     if spans.len() == MAX_SPANS {
         let (_, median, _) =
@@ -106,14 +104,14 @@ pub fn event(
     if capacity > 0 || kind == EventKind::Failure {
         let mut logs = LOGS.lock();
         logs.add(
-            Event { at_ns: config::now_ns(), kind, domain, key, size, site, thread_tag },
+            LoggedEvent { at_ns: config::now_ns(), kind, domain, key, size, site, thread_tag },
             capacity,
         );
     }
 }
 
 impl Logs {
-    fn add(&mut self, event: Event, capacity: usize) {
+    fn add(&mut self, event: LoggedEvent, capacity: usize) {
         if event.kind == EventKind::Failure
             && self.failures.iter().filter(|known| known.domain == event.domain).count()
                 < MAX_FAILURES_OF_A_DOMAIN

@@ -1,10 +1,9 @@
 //! The captured mappings, as disjoint intervals. `munmap`, `mprotect` and fixed maps split them.
 
-#![deny(unsafe_code)]
 #![cfg_attr(not(can_capture), allow(dead_code))]
 
 use super::domains::DomainState;
-use super::hook_blocks::{self, BlockId, Caller};
+use super::hook_blocks::{self, BlockId, CallingThread};
 use super::logs;
 use crate::internal::{self, ArenaKind};
 use crate::sync::{Count, SpinLock};
@@ -14,7 +13,7 @@ use std::sync::Arc;
 
 /// The call of `mmap` that an interval comes from. A fixed map inside a reservation has the reservation's.
 #[derive(Clone, Copy, PartialEq)]
-pub struct Origin {
+pub struct MapCall {
     /// Later calls have greater ones.
     pub serial: u64,
     /// The program may keep only this address, even once it has unmapped the page there.
@@ -23,7 +22,7 @@ pub struct Origin {
 
 static ORIGINS: Count = Count::new(0);
 
-impl Origin {
+impl MapCall {
     pub fn new(start: usize) -> Self {
         Self { serial: ORIGINS.add_shared(1) as u64 + 1, start }
     }
@@ -38,7 +37,7 @@ impl Origin {
 #[derive(Clone)]
 pub struct Interval {
     pub addresses: Range<usize>,
-    pub origin: Origin,
+    pub origin: MapCall,
     /// `None` for an allocator's own memory.
     pub domain: Option<&'static DomainState>,
     /// The path of its file, if it has one.
@@ -49,7 +48,7 @@ pub struct Interval {
 
 impl Interval {
     /// Frees its block.
-    pub fn uncount(&mut self, caller: Caller) {
+    pub fn uncount(&mut self, caller: CallingThread) {
         let Some((domain, serial)) = self.domain.zip(self.block.take()) else { return };
         if let Some(blocks) = hook_blocks::of(domain) {
             blocks.lock().free(domain, BlockId::Token(serial), caller);
@@ -146,8 +145,8 @@ impl Intervals {
         &mut self,
         range: Range<usize>,
         chosen: impl Fn(&Interval) -> bool,
-        caller: Caller,
-    ) -> Option<Origin> {
+        caller: CallingThread,
+    ) -> Option<MapCall> {
         let mut origin = None;
         for is_in_use in [true, false] {
             for mut interval in self.take(range.clone(), is_in_use, &chosen) {
@@ -178,11 +177,11 @@ impl Drop for Unmapping {
 }
 
 /// Forgets a part of a mapping that was unmapped unseen. The thread must be inside the tracker.
-pub fn forget_unseen(range: Range<usize>, origin: Origin) {
+pub fn forget_unseen(range: Range<usize>, origin: MapCall) {
     internal::with_arena(ArenaKind::Unscanned, || {
         let mut intervals = MAPPINGS.lock();
         let was_counted = intervals.at(range.start).is_some_and(|it| it.block.is_some());
-        intervals.clear(range, |it| it.origin == origin, Caller::of_no_thread());
+        intervals.clear(range, |it| it.origin == origin, CallingThread::of_no_thread());
         if was_counted && UNMAPPINGS.get() == 0 {
             logs::note(format_args!(
                 "some mappings were unmapped by a raw system call, so they counted until a report \
@@ -222,7 +221,7 @@ pub fn forget_unmapped() {
 /// The kernel's list can skip memory that another thread is changing, and that thread may have put a file
 /// in the place of anonymous memory. So the table is asked again, and the kernel about that page alone.
 #[cfg(can_capture)]
-fn is_still_gone(range: Range<usize>, origin: Origin, was_anonymous: bool) -> bool {
+fn is_still_gone(range: Range<usize>, origin: MapCall, was_anonymous: bool) -> bool {
     let is_same = |it: &Interval| it.origin == origin && it.label.is_none() == was_anonymous;
     MAPPINGS.lock().at(range.start).is_some_and(is_same)
         && (!crate::sys::is_mapped(range.start)
@@ -234,14 +233,14 @@ mod tests {
     use super::*;
     use crate::hash::mix;
 
-    fn idle(addresses: Range<usize>, origin: Origin) -> Interval {
+    fn idle(addresses: Range<usize>, origin: MapCall) -> Interval {
         Interval { addresses, origin, domain: None, label: None, block: None }
     }
 
     #[test]
     fn random_cuts_agree_with_a_flag_for_each_page() {
         let (mut intervals, mut is_mapped) = (Intervals::new(), [false; 64]);
-        let origins = [Origin::new(0), Origin::new(0)];
+        let origins = [MapCall::new(0), MapCall::new(0)];
         for round in 0..2000 {
             let [a, b, maps] = [0, 1, 2].map(|index| mix(3 * round + index) as usize % 64);
             let range = a.min(b)..a.max(b) + 1;
@@ -257,11 +256,11 @@ mod tests {
 
     #[test]
     fn parts_of_one_origin_grow_together_again() {
-        let (mut intervals, origin) = (Intervals::new(), Origin::new(0));
+        let (mut intervals, origin) = (Intervals::new(), MapCall::new(0));
         for page in [0, 2, 1, 4, 3] {
             intervals.insert(idle(page..page + 1, origin));
         }
-        intervals.insert(idle(5..6, Origin::new(5)));
+        intervals.insert(idle(5..6, MapCall::new(5)));
         assert!(intervals.iter().map(|it| it.addresses.clone()).eq([0..5, 5..6]));
     }
 }

@@ -6,11 +6,11 @@
 pub mod aggregate;
 pub mod blocks;
 pub mod device_objects;
-pub mod dirty_lines;
 pub mod domains;
 pub mod growth;
 pub mod hook_blocks;
 pub mod ids;
+#[allow(unsafe_code)]
 pub mod locks;
 pub mod logs;
 pub mod mappings;
@@ -18,5 +18,4 @@ pub mod reset;
 pub mod scopes;
 pub mod sites;
 pub mod stats;
-pub mod system_code;
 pub mod threads;

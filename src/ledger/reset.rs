@@ -1,7 +1,5 @@
 //! Resetting statistics, to exclude a warm-up. Live blocks are unaffected.
 
-#![deny(unsafe_code)]
-
 use super::domains::{self, KINDS, TOTAL};
 use super::ids::SiteId;
 use super::stats::time_series::TimeSeries;
@@ -43,14 +41,16 @@ pub fn all() {
     let _alone = locks::WORLD.lock();
     reset_peaks();
     for domain in domains::all() {
-        hook_blocks::of(domain).inspect(|hooked| hooked.lock().reset_totals());
+        if let Some(hooked) = hook_blocks::of(domain) {
+            hooked.lock().reset_totals();
+        }
         let level = aggregate::of_domain(domain).current_bytes;
         *domain.series.lock() = TimeSeries::new(config::now_ns(), level);
         domain.unseen_high.set(0);
     }
     domains::heaps().for_each(|heap| aggregate::reset_heap(heap.id));
     threads::reset_names();
-    for (id, figures) in (0..).map(SiteId).zip(threads::site_totals()) {
+    for (id, figures) in (0..).map(SiteId::from_index).zip(threads::site_totals()) {
         sites::with_stats(id, |stats| stats.add_totals(figures, -1));
     }
     for (row, scope, _) in scopes::rows() {

@@ -1,7 +1,5 @@
 //! The tree of scopes. A scope is a name under a parent; other modules store only its id.
 
-#![deny(unsafe_code)]
-
 use super::ids::{NO_SCOPE, ScopeId};
 use super::stats::histogram::Extremes;
 use super::stats::peak_meter::PeakMeter;
@@ -31,14 +29,8 @@ zeroable! {
 
 impl ScopeSums {
     pub fn fields(&self) -> [&Count; 6] {
-        [
-            &self.bytes,
-            &self.blocks,
-            &self.freed_bytes,
-            &self.freed_blocks,
-            &self.calls,
-            &self.duration_ns,
-        ]
+        let Self { bytes, blocks, freed_bytes, freed_blocks, calls, duration_ns } = self;
+        [bytes, blocks, freed_bytes, freed_blocks, calls, duration_ns]
     }
 
     /// Adds `other`, or subtracts it if `sign` is -1.
@@ -72,7 +64,7 @@ impl Scope {
     }
 }
 
-struct Registry {
+struct ScopeRegistry {
     ids: Map<u64, ScopeId>,
     named: usize,
     overflow_row: ScopeId,
@@ -80,8 +72,8 @@ struct Registry {
 
 /// Scope `id` is row `id - 1`.
 static SCOPES: Table<Scope, 64, 320> = Table::new();
-static REGISTRY: SpinLock<Registry> =
-    SpinLock::new(Registry { ids: hash::new_map(), named: 0, overflow_row: NO_SCOPE });
+static REGISTRY: SpinLock<ScopeRegistry> =
+    SpinLock::new(ScopeRegistry { ids: hash::new_map(), named: 0, overflow_row: NO_SCOPE });
 
 #[inline(always)]
 pub fn get(id: ScopeId) -> Option<&'static Scope> {
@@ -116,7 +108,7 @@ pub fn find_or_add(parent: ScopeId, name: &str) -> ScopeId {
         .unwrap_or(parent)
 }
 
-impl Registry {
+impl ScopeRegistry {
     fn find_or_add(&mut self, parent: ScopeId, name: &str) -> Option<ScopeId> {
         if let Some(&id) = self.ids.get(&key(parent, name)) {
             return Some(id);

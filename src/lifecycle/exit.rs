@@ -1,7 +1,5 @@
 //! The report at exit.
 
-#![deny(unsafe_code)]
-
 use super::readiness::{has_memory, is_used};
 use super::{outputs, service};
 use crate::internal::{self, ArenaKind, Route, arena, route};
@@ -151,8 +149,8 @@ fn locks_come_free(may_hold_one: bool) -> bool {
 /// Returns whether the verdict passes the gate.
 fn make_report(start: Start, is_child: bool) -> bool {
     let is_off = config::get().is_off();
-    if !is_off {
-        guard::current_thread().inspect(|thread| thread.publish());
+    if !is_off && let Some(thread) = guard::current_thread() {
+        thread.publish();
     }
     let verdict = leak::check(Request { start, at_exit: true, ..Request::default() });
     sys::on_side_stack(|| {

@@ -8,8 +8,8 @@ use crate::internal::{self, ArenaKind, Route, arena, deferred, route};
 use crate::ledger::domains::budget;
 use crate::ledger::locks;
 use crate::ledger::threads::{self, guard};
-use crate::{config, stack, sync, sys};
-use std::cell::Cell;
+use crate::sys::local;
+use crate::{config, modules, sync, sys};
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
 
@@ -22,21 +22,17 @@ const MAX_HOLD_NS: u64 = 200_000_000;
 static HOLDER: AtomicUsize = AtomicUsize::new(0);
 static HELD_SINCE_NS: AtomicU64 = AtomicU64::new(0);
 
-thread_local! {
-    /// The route to restore. `Some` only while this thread is holding the locks for a fork.
-    static HOLDING_FROM: Cell<Option<Route>> = const { Cell::new(None) };
-}
-
 /// Other libraries' handlers may allocate after this one. `Route::Busy` makes them skip the locks.
 pub extern "C" fn before() {
     let route = route::get();
     if !route.is_inside() {
         route::set(Route::Busy);
         if locks::hold_all(TIMEOUT) {
-            HOLDING_FROM.set(Some(route));
+            local::get().route_before_fork.set(route as u8);
+            local::get().holds_all_locks.set(true);
             sync::set_stall_handler(&(release_for_holder as fn()));
             HELD_SINCE_NS.store(sys::monotonic_ns(), SeqCst);
-            HOLDER.store(this_thread(), SeqCst);
+            HOLDER.store(local::get().address(), SeqCst);
         } else {
             resume(route);
         }
@@ -44,7 +40,9 @@ pub extern "C" fn before() {
 }
 
 pub extern "C" fn in_parent() {
-    release().inspect(|&route| resume(route));
+    if let Some(route) = release() {
+        resume(route);
+    }
 }
 
 pub extern "C" fn in_child() {
@@ -52,13 +50,13 @@ pub extern "C" fn in_child() {
     let own = guard::current_thread().map_or(0, |_| 1);
     config::count_fork(threads::all().filter(|thread| thread.is_attached()).count() > own);
     super::exit::forget_parents_report();
-    stack::avoid_loader_lock();
-    let held_from = release();
-    let Some(route) = held_from.filter(|_| locks::are_obtainable(Duration::ZERO)) else {
-        // Some table may be half changed, and its lock held for ever. So tracking ends.
+    modules::avoid_loader_lock();
+    // Unless the locks were held, a table may be half changed and its lock held for ever.
+    let Some(route) = release() else { return guard::abandon() };
+    if !locks::are_obtainable(Duration::ZERO) {
         guard::abandon();
-        return held_from.into_iter().for_each(|_| resume(Route::Off));
-    };
+        return resume(Route::Off);
+    }
     internal::with_arena(ArenaKind::Unscanned, || {
         // The thread that delivered budget notifications does not exist in the child.
         std::mem::forget(budget::set_listener(None));
@@ -67,14 +65,20 @@ pub extern "C" fn in_child() {
     resume(route);
 }
 
+/// Returns the route to go back to, if this thread took the locks.
 fn release() -> Option<Route> {
-    let route = HOLDING_FROM.take()?;
-    if HOLDER.compare_exchange(this_thread(), 0, SeqCst, SeqCst).is_ok() {
+    if !local::get().holds_all_locks.take() {
+        return None;
+    }
+    if HOLDER.compare_exchange(local::get().address(), 0, SeqCst, SeqCst).is_ok() {
         // SAFETY: this thread took the locks, and has just claimed the right to release them.
         unsafe { locks::release_all() };
     }
     arena::set_holding(false);
-    Some(route)
+    let before = local::get().route_before_fork.get();
+    [Route::Slow, Route::Off, Route::Counters, Route::Sampled, Route::Full]
+        .get(usize::from(before))
+        .copied()
 }
 
 /// Stall handler: releases the locks if a forking thread has held them past `MAX_HOLD_NS`.
@@ -86,10 +90,6 @@ fn release_for_holder() {
         // SAFETY: the locks are held, and this thread has just claimed the right to release them.
         unsafe { locks::release_all() };
     }
-}
-
-fn this_thread() -> usize {
-    HOLDING_FROM.with(|local| std::ptr::from_ref(local).addr())
 }
 
 fn resume(route: Route) {

@@ -2,6 +2,7 @@
 
 mod exit;
 #[cfg(has_fork)]
+#[allow(unsafe_code)]
 mod fork;
 mod out_of_memory;
 pub mod outputs;
@@ -15,6 +16,7 @@ use crate::report::Mode;
 use crate::{config, sys};
 
 #[used]
+#[allow(unsafe_code)]
 #[cfg_attr(all(unix, not(target_vendor = "apple")), unsafe(link_section = ".init_array"))]
 #[cfg_attr(target_vendor = "apple", unsafe(link_section = "__DATA,__mod_init_func"))]
 #[cfg_attr(windows, unsafe(link_section = ".CRT$XCU"))]
@@ -24,6 +26,7 @@ static BEFORE_MAIN: extern "C" fn() = before_main;
 /// program's own destructors.
 #[cfg(linux_sys)]
 #[used]
+#[allow(unsafe_code)]
 #[unsafe(link_section = ".fini_array.00000")]
 static AT_EXIT: extern "C" fn() = exit::after_own_destructors;
 
@@ -47,6 +50,12 @@ extern "C" fn before_main() {
             internal::stamp::advance();
         }
         sys::keep_loaded();
+        // This notes the libraries that were loaded at the start, whose frames are the quickest to unwind.
+        if cfg!(linux_sys) && !config.is_off() {
+            crate::modules::loaded();
+        }
+        #[cfg(can_capture)]
+        crate::stack::watch_for_closings();
     });
     #[cfg(has_fork)]
     sys::at_fork(fork::before, fork::in_parent, fork::in_child);

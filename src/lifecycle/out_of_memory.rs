@@ -1,7 +1,5 @@
 //! The report at a failed heap allocation, after which the program is likely to abort.
 
-#![deny(unsafe_code)]
-
 use super::{outputs, readiness};
 use crate::format::text;
 use crate::internal::{self, ArenaKind};

@@ -2,11 +2,9 @@
 //!
 //! Paths are resolved before `main`, so that a later `chdir` does not affect them.
 
-#![deny(unsafe_code)]
-
 use super::startup_files::StartupFiles;
 use crate::format::printable;
-use crate::format::text::{self, Show};
+use crate::format::text::Show;
 use crate::internal::{self, ArenaKind};
 use crate::leak::Verdict;
 use crate::report::Report;
@@ -100,7 +98,8 @@ fn save(report: &Report, path: &Path) -> Result<(), String> {
 
 pub fn show_summary(report: &Report) {
     let settings = &config::get().settings;
-    let is_quiet = settings.quiet && report.process.at_exit && text::topics(report).is_empty();
+    let is_quiet =
+        settings.quiet && report.process.at_exit && crate::report::topics::of(report).is_empty();
     if settings.summary && !is_quiet {
         let show = Show::new().reachable(settings.show_reachable).stacks(settings.show_stacks);
         let show = show.crates(settings.show_crates).types(settings.show_types);

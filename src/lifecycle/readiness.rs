@@ -1,7 +1,5 @@
 //! Whether an automatic report is wanted, and whether there is memory for one.
 
-#![deny(unsafe_code)]
-
 use crate::ledger::{domains, scopes, sites};
 use crate::{config, sys};
 

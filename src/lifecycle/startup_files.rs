@@ -1,7 +1,5 @@
 //! Start-up work on the settings: checking output paths, reading suppressions, noting warnings.
 
-#![deny(unsafe_code)]
-
 use crate::format::Format;
 use crate::leak::suppressions;
 use crate::settings::Settings;
@@ -31,7 +29,7 @@ impl StartupFiles {
         }
         if !prepared.files.is_empty() {
             prepared.folder = std::env::current_dir().unwrap_or_default();
-            #[cfg(linux_native)]
+            #[cfg(linux_sys)]
             prepared.keep_apart_from_ancestors();
         }
         if !settings.suppressions.is_empty() {
@@ -45,7 +43,7 @@ impl StartupFiles {
 
     /// A program that a tracked one starts inherits its variables. It writes `run.json` as
     /// `run-1234.json`, so that neither file replaces the other.
-    #[cfg(linux_native)]
+    #[cfg(linux_sys)]
     fn keep_apart_from_ancestors(&mut self) {
         for name in self.files.iter_mut().filter(|name| !name.contains("%p")) {
             let key =

@@ -3,7 +3,7 @@
 use super::{
     FORMAT_VERSION, Frame, HEAP, Mode, Origin, Part, Report, RootKind, ScopeFigures, Site, SiteRole,
 };
-use crate::order::{OrderBy, grouped};
+use crate::order::grouped;
 use crate::report::paths;
 use std::cmp::Reverse;
 use std::collections::HashMap;
@@ -198,9 +198,11 @@ fn domains(reports: [&Report; 2]) -> Vec<DomainChange> {
 }
 
 fn resident(reports: [&Report; 2]) -> Vec<ResidentChange> {
-    let is_known = reports.iter().all(|report| !report.process.resident.is_empty());
+    if reports.iter().any(|report| report.process.resident.is_empty()) {
+        return Vec::new();
+    }
     let pairs = pair_up(reports, |report| &report.process.resident, |_, row| row.part);
-    let changes = pairs.iter().filter(|_| is_known).map(|pair| ResidentChange {
+    let changes = pairs.iter().map(|pair| ResidentChange {
         part: pair.any_row().part,
         bytes: pair.change(|row| row.bytes),
         estimated: pair.rows().any(|row| row.estimated),
@@ -220,7 +222,7 @@ fn roots(reports: [&Report; 2]) -> Vec<RootChange> {
         for (indices, bytes) in alone.chain(shared) {
             let roots = indices.iter().filter_map(|&index| report.roots.get(index as usize));
             let mut names: Vec<_> = roots.map(|it| (it.kind, paths::plain(&it.name))).collect();
-            names.order_with(Ord::cmp);
+            names.sort_unstable();
             signed.push((names, sign * i64::try_from(bytes).unwrap_or(i64::MAX)));
         }
     }
@@ -232,7 +234,7 @@ fn roots(reports: [&Report; 2]) -> Vec<RootChange> {
         Some(RootChange { kind, name, shared_with: names.map(|it| it.1).collect(), retained_bytes })
     });
     let mut changes: Vec<_> = changes.collect();
-    changes.order_by(|it| Reverse(it.retained_bytes));
+    changes.sort_by_cached_key(|it| Reverse(it.retained_bytes));
     changes
 }
 
@@ -251,7 +253,7 @@ fn scopes(reports: [&Report; 2]) -> Vec<ScopeChange> {
         [it.current_bytes.unwrap_or(0), it.peak_bytes.unwrap_or(0), it.total_bytes, it.total_blocks]
     };
     let mut changes: Vec<_> = pairs.iter().map(change).filter(|it| figures(it) != [0; 4]).collect();
-    changes.order_by(|it| Reverse(figures(it)));
+    changes.sort_by_cached_key(|it| Reverse(figures(it)));
     changes
 }
 
@@ -264,9 +266,10 @@ fn sites(reports: [&Report; 2]) -> Vec<SiteChange> {
     let frame_numbers = reports.map(|report| {
         let number = |frame: &Frame| {
             let name = frame.function.as_ref().map(|name| &plain[name]);
-            let offset = frame.offset.filter(|_| name.is_none());
+            let offset = if name.is_none() { frame.offset } else { None };
+            let line = if by_line { frame.line } else { None };
             let next = numbers.len() as u32;
-            *numbers.entry((name, frame.line.filter(|_| by_line), offset)).or_insert(next)
+            *numbers.entry((name, line, offset)).or_insert(next)
         };
         report.frames.iter().map(number).collect::<Vec<_>>()
     });
@@ -308,7 +311,7 @@ fn sites(reports: [&Report; 2]) -> Vec<SiteChange> {
             changes.push((change, reports[usize::from(pair.0[0].is_empty())], site));
         }
     }
-    changes.order_by(|it| Reverse(figures(&it.0)));
+    changes.sort_by_cached_key(|it| Reverse(figures(&it.0)));
     let mut room = MAX_FRAMES;
     let with_frames = |(change, report, site): (SiteChange, &Report, &Site)| {
         let (lead, frames) = (report.lead_frame(site), telling_frames(report, site));

@@ -7,8 +7,6 @@
 //! Rows refer to each other by name ([`Site::domain`]) or by index ([`Site::stack`] into
 //! [`Report::frames`], [`Leak::site`] into [`Report::sites`]).
 
-#![deny(unsafe_code)]
-
 /// Declares the report's structs: plain data that can gain fields. Deserializing ignores unknown
 /// fields and defaults missing ones.
 macro_rules! rows {
@@ -32,6 +30,7 @@ mod scopes;
 mod sites;
 mod timeline;
 mod top;
+pub(crate) mod topics;
 
 pub use diff::{Diff, DomainChange, ResidentChange, RootChange, ScopeChange, SiteChange};
 pub use domains::{

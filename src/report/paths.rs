@@ -60,7 +60,7 @@ pub fn plain(name: &str) -> String {
     while let Some(c) = rest.chars().next() {
         let follows_a_name = plain.ends_with(|c: char| c.is_alphanumeric() || "_:".contains(c));
         let is_closure = ["{closure#", "{async_"].iter().any(|start| rest.starts_with(start));
-        let taken = if let Some(end) = bracketed(rest).filter(|_| follows_a_name) {
+        let taken = if follows_a_name && let Some(end) = bracketed(rest) {
             plain.truncate(plain.trim_end_matches(':').len());
             end
         } else if let Some(end) = is_closure.then(|| rest.find('}')).flatten() {

@@ -1,7 +1,5 @@
 //! Settings: given in code, and overridden by `MEMLEDGER_*` variables.
 
-#![deny(unsafe_code)]
-
 mod parse;
 #[cfg(test)]
 mod properties;
@@ -35,13 +33,13 @@ macro_rules! settings {
         pub struct Settings {
             $(pub(crate) $name: stored!(type $type $(, $option)?),)*
             /// The sources whose symbols `install!` has defined.
-            pub(crate) installed_sources: u8,
+            pub(crate) installed: sources::Installed,
         }
 
         impl Settings {
             /// The defaults.
             pub const fn new() -> Self {
-                Self { $($name: $default,)* installed_sources: 0 }
+                Self { $($name: $default,)* installed: sources::Installed { sources: 0, start: || {} } }
             }
 
             $(

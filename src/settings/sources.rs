@@ -47,3 +47,19 @@ pub fn names(set: u8) -> String {
     let members = Source::ALL.into_iter().filter(|source| source.is_in(set));
     members.map(Source::name).collect::<Vec<_>>().join(", ")
 }
+
+/// What `install!` has put into the program.
+#[derive(Clone, Copy, Debug)]
+pub struct Installed {
+    /// The set of sources whose symbols it has defined.
+    pub sources: u8,
+    /// What the first captured call runs.
+    #[cfg_attr(not(can_capture), allow(dead_code))]
+    pub start: fn(),
+}
+
+impl PartialEq for Installed {
+    fn eq(&self, other: &Self) -> bool {
+        self.sources == other.sources
+    }
+}

@@ -3,7 +3,6 @@
 use crate::ledger::blocks::{self, Record};
 use crate::ledger::ids::{HEAP_ID, HEAPS, SiteId, ThreadTag};
 use crate::ledger::{domains, hook_blocks, sites, threads};
-use crate::order::OrderBy;
 use crate::report::{Block, Key, Mode, Report};
 use crate::{config, sys};
 use std::cmp::Reverse;
@@ -44,18 +43,17 @@ impl<T> Largest<T> {
     }
 }
 
-pub fn add(report: &mut Report) {
-    let names = threads::names();
-    let describe =
-        |domain: &str, size_bytes, site: SiteId, thread_tag: ThreadTag, born_ms: u32| Block {
-            domain: domain.into(),
-            size_bytes,
-            site: Some(site.0),
-            thread: names.get(thread_tag.name()).map(|row| row.name()),
-            thread_number: thread_tag.number(),
-            age_ns: u64::from(sys::coarse_ms().wrapping_sub(born_ms)) * 1_000_000,
-            ..Block::default()
-        };
+/// Sets the threads' live bytes, and returns the largest blocks.
+pub fn add(report: &mut Report) -> Vec<(SiteId, Block)> {
+    let (names, mut listed) = (threads::names(), Vec::new());
+    let describe = |domain: &str, size_bytes, thread_tag: ThreadTag, born_ms: u32| Block {
+        domain: domain.into(),
+        size_bytes,
+        thread: names.get(thread_tag.name()).map(|row| row.name()),
+        thread_number: thread_tag.number(),
+        age_ns: u64::from(sys::coarse_ms().wrapping_sub(born_ms)) * 1_000_000,
+        ..Block::default()
+    };
     let mode = config::get().mode();
     if config::get().tracks_heap() && mode != Mode::Counters {
         let mut largest = [(); HEAPS].map(|()| Largest::<(Key, Record)>::new());
@@ -64,7 +62,7 @@ pub fn add(report: &mut Report) {
         blocks::each(|address, record| {
             let place = has_c_blocks.then(|| sites::get(record.site())?.place()).flatten();
             // In `sampled` mode, C's blocks all have records, but most have no stack.
-            if place.is_some_and(|place| place.role == sites::UNSAMPLED) {
+            if place.is_some_and(sites::Place::is_unsampled) {
                 return;
             }
             let heap = place.map_or(HEAP_ID, |place| place.domain);
@@ -72,10 +70,10 @@ pub fn add(report: &mut Report) {
             largest[heap.0 as usize].offer(record.size(), (Key::new(address as u64), record));
         });
         for (heap, largest) in domains::heaps().zip(largest) {
-            report.blocks.extend(largest.into_items().map(|(key, record)| Block {
-                key: Some(key),
-                ..describe(&heap.name, record.size(), record.site(), record.tag(), record.born_ms())
-            }));
+            for (key, record) in largest.into_items() {
+                let row = describe(&heap.name, record.size(), record.tag(), record.born_ms());
+                listed.push((record.site(), Block { key: Some(key), ..row }));
+            }
         }
         for (row, bytes) in report.threads.iter_mut().zip(by_name) {
             row.current_bytes = (mode == Mode::Full).then_some(bytes);
@@ -85,12 +83,14 @@ pub fn add(report: &mut Report) {
         let Some(hooked) = hook_blocks::of(domain).map(|hooked| hooked.lock()) else { continue };
         let mut largest = Largest::new();
         hooked.blocks.iter().for_each(|entry| largest.offer(entry.1.size, entry));
-        report.blocks.extend(largest.into_items().map(|(id, block)| Block {
-            key: id.key().or(block.address),
-            estimated: block.flags.estimated,
-            label: block.label.as_deref().map(str::to_owned),
-            ..describe(&domain.name, block.size, block.site, block.thread_tag, block.born_ms)
-        }));
+        for (id, block) in largest.into_items() {
+            let (key, label) =
+                (id.key().or(block.address), block.label.as_deref().map(str::to_owned));
+            let row = describe(&domain.name, block.size, block.thread_tag, block.born_ms);
+            listed
+                .push((block.site, Block { key, label, estimated: block.flags.estimated, ..row }));
+        }
     }
-    report.blocks.order_by(|block| Reverse(block.size_bytes));
+    listed.sort_by_cached_key(|(_, block)| Reverse(block.size_bytes));
+    listed
 }

@@ -1,12 +1,14 @@
 //! The rows for domains and kinds.
 
+use super::mentions::Mentions;
 use super::site_list::SiteList;
 use crate::config;
 use crate::ledger::aggregate;
 use crate::ledger::domains::{self, DomainState, KINDS, Rollup};
 use crate::ledger::hook_blocks::{self, HookBlocks};
 use crate::ledger::ids::DomainId;
-use crate::report::{DomainFigures, HEAP, KindUsage, Mode};
+use crate::ledger::threads::local_heap::SIZE_RANGES;
+use crate::report::{DomainFigures, HEAP, KindUsage, Mode, Usage};
 use crate::sync::clamp_to_u64;
 
 pub fn all() -> Vec<DomainFigures> {
@@ -52,11 +54,8 @@ fn add_heap(row: &mut DomainFigures, heap: DomainId) {
     row.peak_error_bytes =
         row.peak_error_bytes.min(above.max(row.peak_bytes.saturating_sub(row.current_bytes)));
     if config::get().mode() == Mode::Full {
-        row.sizes = aggregate::heap_sizes(heap).to_report(
-            &aggregate::SharedCounts::of(heap).size_range,
-            row.total_bytes,
-            row.total_blocks,
-        );
+        let range = &SIZE_RANGES[heap.0 as usize];
+        row.sizes = aggregate::heap_sizes(heap).to_report(range, row.total_bytes, row.total_blocks);
     }
 }
 
@@ -105,31 +104,23 @@ pub fn beyond_segments(pool: &DomainFigures) -> Option<String> {
 }
 
 /// Adds the fields that require a pass over blocks or sites.
-pub fn add_details(rows: &mut [DomainFigures], sites: &SiteList) {
+pub fn add_details(rows: &mut [DomainFigures], sites: &SiteList, mentions: &mut Mentions) {
     let peak_blocks = sites.peak_blocks();
     for domain in domains::all() {
-        let Some(row) = rows.iter_mut().find(|row| row.name == domain.name) else { continue };
-        row.at_peak_blocks = peak_blocks.get(&domain.id).copied();
+        let Some(index) = rows.iter().position(|row| row.name == domain.name) else { continue };
+        rows[index].at_peak_blocks = peak_blocks.get(&domain.id).copied();
         if let Some(hooked) = hook_blocks::of(domain).map(|hooked| hooked.lock()) {
-            (row.fragmentation, row.first_failure) =
-                (hooked.fragmentation(), hooked.totals.first_failure.clone());
+            let failure = hooked.totals.first_failure.clone();
+            mentions.domains.push((index, hooked.fragmentation(), failure));
         }
     }
 }
 
 pub fn kinds(domains: &[DomainFigures]) -> Vec<KindUsage> {
     let describe = |kind| {
-        let usage = aggregate::of_kind(kind);
-        KindUsage {
-            kind,
-            current_bytes: usage.current_bytes,
-            peak_bytes: usage.peak_bytes,
-            peak_error_bytes: usage.peak_error_bytes,
-        }
+        let Usage { current_bytes, peak_bytes, peak_error_bytes } = aggregate::of_kind(kind);
+        KindUsage { kind, current_bytes, peak_bytes, peak_error_bytes }
     };
-    KINDS
-        .into_iter()
-        .filter(|&kind| domains.iter().any(|domain| domain.kind == kind))
-        .map(describe)
-        .collect()
+    let is_used = |kind: &_| domains.iter().any(|domain| domain.kind == *kind);
+    KINDS.into_iter().filter(is_used).map(describe).collect()
 }

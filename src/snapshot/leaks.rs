@@ -4,31 +4,34 @@ use super::site_list::SiteList;
 use crate::config;
 use crate::hash::Map;
 use crate::leak::{Finding, Verdict, suppressions};
-use crate::ledger::{aggregate, domains};
-use crate::order::OrderBy;
+use crate::ledger::ids::{NO_SITE, SiteId};
+use crate::ledger::{aggregate, domains, sites};
 use crate::report::{Leak, LeakClass, LeakStatus, Leaks, Report, Suppression, paths};
 use crate::sync::clamp_to_u64;
 use std::cmp::Reverse;
 
 /// The verdict's findings. If it does not cover the heap, live heap sites are added as unjudged.
 pub fn findings(verdict: &Verdict, sites: &SiteList) -> Vec<Finding> {
-    let unjudged = sites.live_on_heap().filter(|_| !verdict.covers_heap);
-    let unjudged =
-        unjudged.map(|(site, bytes, blocks)| Finding { site, bytes, blocks, ..Finding::default() });
-    verdict.findings.values().cloned().chain(unjudged).collect()
+    let mut findings: Vec<_> = verdict.findings.values().cloned().collect();
+    if !verdict.covers_heap {
+        let unjudged =
+            |(site, bytes, blocks)| Finding { site, bytes, blocks, ..Finding::default() };
+        findings.extend(sites.live_on_heap().map(unjudged));
+    }
+    findings
 }
 
-/// Sites in `findings` are indices into `report.sites`.
+/// `index_of` has the index in `report.sites` of each site that is listed.
 pub fn summarise(
     report: &Report,
     verdict: &Verdict,
-    mut findings: Vec<Finding<u32>>,
+    mut findings: Vec<Finding>,
+    index_of: &Map<SiteId, u32>,
     patterns: &[String],
 ) -> Leaks {
-    let suppressions = suppress(report, &mut findings, patterns);
-    let is_a_heap = |name: &str| domains::heaps().any(|heap| heap.name == name);
-    let is_heap = |finding: &&Finding<u32>| {
-        report.sites.get(finding.site as usize).is_some_and(|site| is_a_heap(&site.domain))
+    let suppressions = suppress(report, &mut findings, index_of, patterns);
+    let is_heap = |it: &Finding| {
+        sites::get(it.site).and_then(|it| it.place()).is_some_and(|it| it.domain.is_heap())
     };
     // Without a scan, the heap's counter is exact where its sites may be estimates, or absent.
     let counted = findings.iter().filter(|finding| verdict.covers_heap || !is_heap(finding));
@@ -38,7 +41,7 @@ pub fn summarise(
             .filter(|finding| finding.classification.class == class)
             .fold(0, |sum, finding| finding.bytes.saturating_add(sum))
     };
-    let heaps = report.domains.iter().filter(|domain| is_a_heap(&domain.name));
+    let heaps = domains::heaps().filter_map(|heap| report.domain(&heap.name));
     let heap_bytes = heaps.map(|heap| heap.current_bytes).sum();
     let unrecorded = if verdict.covers_heap {
         clamp_to_u64(aggregate::UNRECORDED_BYTES.get())
@@ -61,24 +64,22 @@ pub fn summarise(
             .saturating_add(unrecorded)
             .saturating_add(if scanned { 0 } else { verdict.spare_bytes }),
         unstopped_threads: verdict.unstopped_threads,
-        groups: group(&findings, report.sites.len()),
+        groups: group(&findings, index_of),
         suppressions,
     }
 }
 
 /// The site that a leak is blamed on: that of the block which keeps it alive, if there is one.
-fn head_of(finding: &Finding<u32>) -> u32 {
-    if finding.classification.root_site != u32::MAX {
-        finding.classification.root_site
-    } else {
-        finding.site
-    }
+fn head_of(finding: &Finding) -> SiteId {
+    let root = finding.classification.root_site;
+    if root == NO_SITE { finding.site } else { root }
 }
 
 /// Suppressing a lost block also suppresses the blocks that it keeps alive.
 fn suppress(
     report: &Report,
-    findings: &mut [Finding<u32>],
+    findings: &mut [Finding],
+    index_of: &Map<SiteId, u32>,
     patterns: &[String],
 ) -> Vec<Suppression> {
     let mut counts: Vec<_> = patterns
@@ -86,12 +87,13 @@ fn suppress(
         .map(|pattern| Suppression { pattern: pattern.clone(), bytes: 0, blocks: 0 })
         .collect();
     let mut known: Map<u32, Option<usize>> = Map::default();
-    let mut pattern_for = |site| {
+    let mut pattern_for = |id| {
+        let site = *index_of.get(&id)?;
         *known
             .entry(site)
             .or_insert_with(|| patterns.iter().position(|pattern| matches(report, site, pattern)))
     };
-    let mut blamed: Map<u32, u64> = Map::default();
+    let mut blamed: Map<SiteId, u64> = Map::default();
     for finding in findings.iter_mut().filter(|finding| finding.classification.class.may_be_leak())
     {
         if let Some(index) = pattern_for(head_of(finding)).or_else(|| pattern_for(finding.site)) {
@@ -143,33 +145,31 @@ fn matches(report: &Report, site: u32, pattern: &str) -> bool {
     })
 }
 
-fn group(findings: &[Finding<u32>], site_count: usize) -> Vec<Leak> {
-    let mut findings: Vec<_> =
-        findings.iter().filter(|finding| (finding.site as usize) < site_count).collect();
+fn group(findings: &[Finding], index_of: &Map<SiteId, u32>) -> Vec<Leak> {
+    let mut findings: Vec<_> = findings.iter().collect();
     // The largest comes first, and gives the group its label and holder.
-    findings
-        .order_by(|finding| (Reverse(finding.largest_bytes), finding.classification.holder_site));
-    let mut groups: Map<(LeakClass, u32), Leak> = Map::default();
+    findings.sort_by_cached_key(|finding| {
+        (Reverse(finding.largest_bytes), finding.classification.holder_site)
+    });
+    let mut groups: Map<(LeakClass, SiteId), Leak> = Map::default();
     for &&Finding { site, classification, bytes, blocks, ref label, .. } in &findings {
-        let held_by = Some(classification.holder_site).filter(|&holder| {
-            classification.class == LeakClass::Indirect && (holder as usize) < site_count
-        });
+        let Some(&index) = index_of.get(&site) else { continue };
+        let holder = index_of.get(&classification.holder_site).copied();
+        let held_by = if classification.class == LeakClass::Indirect { holder } else { None };
         let weakness =
             (classification.class == LeakClass::PossiblyLost).then_some(classification.weakness);
         let new = || Leak {
             class: classification.class,
-            site,
+            site: index,
             held_by,
             label: label.clone(),
             reason: weakness.map(|it| it.reason().into()),
             ..Leak::default()
         };
         let group = groups.entry((classification.class, site)).or_insert_with(new);
-        (group.bytes, group.blocks, group.cycle) = (
-            group.bytes.saturating_add(bytes),
-            group.blocks + blocks,
-            group.cycle || classification.in_cycle,
-        );
+        group.bytes = group.bytes.saturating_add(bytes);
+        group.blocks += blocks;
+        group.cycle |= classification.in_cycle;
     }
     for finding in
         findings.iter().filter(|finding| finding.classification.class == LeakClass::Indirect)
@@ -179,11 +179,12 @@ fn group(findings: &[Finding<u32>], site_count: usize) -> Vec<Leak> {
         }
     }
     let mut groups: Vec<_> = groups.into_values().collect();
-    groups.order_by(|group| {
+    groups.sort_by_cached_key(|group| {
+        let weight = group.bytes.saturating_add(group.retained_bytes);
         (
             !group.class.is_leak(),
             !group.class.may_be_leak(),
-            Reverse(group.bytes.saturating_add(group.retained_bytes)),
+            Reverse(weight),
             group.class,
             group.site,
         )

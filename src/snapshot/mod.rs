@@ -1,15 +1,14 @@
 //! Reading the ledger into a [`Report`].
 //!
-//! Counters are read first, using the ledger's site ids. Then `site_list` symbolises the sites that
-//! are needed and renumbers them. All of it runs inside the tracker, so a report's memory never
+//! Counters are read first. Then `site_list` names and numbers the sites that are needed, and the rows
+//! that mention them are written. All of it runs inside the tracker, so a report's memory never
 //! counts as the program's.
-
-#![deny(unsafe_code)]
 
 mod blocks;
 mod domains;
 mod largest_sites;
 mod leaks;
+mod mentions;
 #[cfg(linux_sys)]
 mod resident;
 mod scopes;
@@ -19,27 +18,20 @@ mod timeline;
 
 pub use site_list::Naming;
 
-use crate::format::text;
 use crate::internal::{allowance, arena};
 use crate::leak::Verdict;
 use crate::ledger::ids::SiteId;
 use crate::ledger::{aggregate, growth, logs, sites, threads};
-use crate::order::OrderBy;
-use crate::report::{Build, FORMAT_VERSION, LeakStatus, Mode, Process, Report, ThreadFigures};
+use crate::report::{FORMAT_VERSION, LeakStatus, Mode, Process, Report, ThreadFigures, topics};
 use crate::settings::sources::Source;
 use crate::sync::clamp_to_u64;
 use crate::{config, sys};
+use mentions::Mentions;
 use site_list::SiteList;
 
 /// A report with only the process metadata, and no counters.
 pub fn outline() -> Report {
     let config = config::get();
-    let build = Build {
-        memledger_version: env!("CARGO_PKG_VERSION").into(),
-        target: env!("MEMLEDGER_BUILD_TARGET").into(),
-        profile: env!("MEMLEDGER_BUILD_PROFILE").into(),
-        debug_info: !matches!(env!("MEMLEDGER_BUILD_DEBUG"), "false" | "0" | "none" | ""),
-    };
     let process = Process {
         pid: sys::process_id(),
         mode: config.mode(),
@@ -48,7 +40,7 @@ pub fn outline() -> Report {
         shim_installed: config.shim.is_some(),
         started_unix_ms: config.started_unix_ms,
         elapsed_ns: config::now_ns(),
-        build,
+        build: config.host.build(),
         ..Process::default()
     };
     Report { format_version: FORMAT_VERSION, process, ..Report::default() }
@@ -71,7 +63,6 @@ pub fn counters() -> Report {
     report.notes.extend(report.domains.iter().filter_map(domains::beyond_segments));
     report.process.tracker_bytes = report.process.shim_installed.then(arena::live_bytes);
     report.leaks.unjudged_bytes = report.total.map_or(0, |total| total.current_bytes);
-    let names = threads::names().into_iter().filter(|_| config::get().tracks_heap());
     let describe = |row: crate::ledger::threads::names::NameTotals| ThreadFigures {
         name: row.name(),
         threads: row.threads,
@@ -79,7 +70,9 @@ pub fn counters() -> Report {
         total_blocks: clamp_to_u64(row.blocks),
         current_bytes: None,
     };
-    report.threads = names.map(describe).collect();
+    if config::get().tracks_heap() {
+        report.threads = threads::names().into_iter().map(describe).collect();
+    }
     remove_unknown_times(&mut report);
     report
 }
@@ -106,33 +99,40 @@ pub fn full(verdict: Verdict, naming: Naming, suppressions: &[String]) -> Report
     #[cfg(can_capture)]
     crate::capture::blind_spots::add_notes(&mut report);
     let list = SiteList::new(threads::site_totals());
-    domains::add_details(&mut report.domains, &list);
-    blocks::add(&mut report);
-    let grown = growth::findings();
-    timeline::add(&mut report, grown.readings);
-    (report.growth, report.domain_growth) = (grown.sites, grown.domains);
-    report.growth_checked = Some(grown.has_enough_readings);
+    let mut grown = growth::findings();
+    grown.sites.retain(|&(site, _)| list.is_listed(site));
+    grown
+        .sites
+        .sort_by_cached_key(|(site, growth)| (std::cmp::Reverse(growth.bytes_per_step), *site));
+    (report.domain_growth, report.growth_checked) =
+        (grown.domains, Some(grown.has_enough_readings));
     report.step_interval_ns =
         grown.is_by_interval.then(|| config::get().settings.interval.as_nanos() as u64);
-    report.growth.retain(|found| list.is_listed(SiteId(found.site)));
-    if let Some(holders) = &verdict.holders {
-        (report.roots, report.shared) = (holders.roots.clone(), holders.shared.clone());
-        report.roots_moment = Some(holders.moment);
-    }
     report.notes.extend(verdict.notes.iter().cloned());
-    report.growth.order_by(|growth| (std::cmp::Reverse(growth.bytes_per_step), growth.site));
+    let mut mentions = Mentions {
+        growth: grown.sites,
+        holders: verdict.holders.clone(),
+        readings: grown.readings,
+        blocks: blocks::add(&mut report),
+        ..Mentions::default()
+    };
+    domains::add_details(&mut report.domains, &list, &mut mentions);
+    timeline::add(&mut report, &mut mentions);
 
     let findings = leaks::findings(&verdict, &list);
-    let has_leaks = findings.iter().any(|finding| finding.classification.class.may_be_leak());
     let has_findings = || {
-        has_leaks || verdict.status() == LeakStatus::Partial || !text::topics(&report).is_empty()
+        findings.iter().any(|finding| finding.classification.class.may_be_leak())
+            || verdict.status() == LeakStatus::Partial
+            || !mentions.growth.is_empty()
+            || mentions.domains.iter().any(|(.., failure)| failure.is_some())
+            || !topics::of(&report).is_empty()
     };
     let naming =
         if naming == Naming::ForFindings && has_findings() { Naming::ForSummary } else { naming };
     // These judge each leak by its own stack or size.
     let keeps_leaks_apart = !suppressions.is_empty() || config::get().settings.leak_threshold > 0;
-    let findings = list.add_to(&mut report, findings, naming, keeps_leaks_apart);
-    report.leaks = leaks::summarise(&report, &verdict, findings, suppressions);
+    let index_of = list.add_to(&mut report, &mentions, &findings, naming, keeps_leaks_apart);
+    report.leaks = leaks::summarise(&report, &verdict, findings, &index_of, suppressions);
     remove_unknown_times(&mut report);
     // Reading debug info, and the report itself, have taken memory since these were read.
     let process = &mut report.process;
@@ -144,7 +144,8 @@ pub fn full(verdict: Verdict, naming: Naming, suppressions: &[String]) -> Report
 /// A report of some sites alone, with the given bytes and blocks as their totals.
 pub fn of_sites(totals: impl Iterator<Item = (SiteId, (u64, u64))>) -> Report {
     let mut report = outline();
-    SiteList::of_totals(totals).add_to(&mut report, Vec::new(), Naming::All, false);
+    let list = SiteList::of_totals(totals);
+    list.add_to(&mut report, &Mentions::default(), &[], Naming::All, false);
     report
 }
 

@@ -4,9 +4,10 @@
 //! in use. Neither tells which blocks those pages belong to, so the allocators' parts are estimates.
 
 use crate::config::{self, Inner};
+use crate::heap::dirty_lines;
 use crate::internal::regions::{self, REGION_BYTES};
 use crate::internal::{self, ArenaKind};
-use crate::ledger::{dirty_lines, threads};
+use crate::ledger::threads;
 use crate::report::{HEAP, MALLOC, MMAP, Part, Report, Resident};
 use crate::sys::maps::{self, Backing, Mapping};
 use crate::sys::{self, MallocUsage};
@@ -124,7 +125,9 @@ pub fn add(report: &mut Report, usage: Option<MallocUsage>) {
             pools.into_iter().fold(0, |taken, pool| taken + draw(pool, bytes - taken))
         };
         heap += take(live);
-        malloc += take(c_live.filter(|_| usage.is_none()).map_or(0, |(bytes, _)| bytes));
+        if let (None, Some((bytes, _))) = (usage, c_live) {
+            malloc += take(bytes);
+        }
         // What is left in the arenas is free, unless C's blocks may be there.
         let mut spare =
             std::mem::take(&mut census.glibc_arenas) + std::mem::take(&mut census.unreserved);

@@ -7,7 +7,6 @@ use crate::ledger::ids::ScopeId;
 use crate::ledger::scopes::{self, Scope, ScopeSums};
 use crate::ledger::stats::site_stats::Weight;
 use crate::ledger::{aggregate, domains};
-use crate::order::OrderBy;
 use crate::report::{HEAP, Mode, ScopeFigures};
 use crate::sync::clamp_to_u64;
 
@@ -41,7 +40,7 @@ pub fn all() -> Vec<ScopeFigures> {
             }
         }));
     }
-    rows.order_with(|a, b| a.path.split('/').cmp(b.path.split('/')));
+    rows.sort_by(|a, b| a.path.split('/').cmp(b.path.split('/')));
     rows
 }
 

@@ -1,6 +1,7 @@
 //! Turning the ledger's sites into the report's: choosing, naming, merging and renumbering them.
 
 use super::largest_sites;
+use super::mentions::Mentions;
 use super::symbols::{NamedStack, Symbols};
 use crate::config;
 use crate::hash::Map;
@@ -11,8 +12,7 @@ use crate::ledger::ids::{DomainId, NO_SITE, ScopeId, SiteId};
 use crate::ledger::sites::{self, Place};
 use crate::ledger::stats::site_stats::{SiteTotals, Weight};
 use crate::ledger::{hook_blocks, scopes};
-use crate::order::OrderBy;
-use crate::report::{Fragmentation, HEAP, LeakClass, MALLOC, MMAP, Mode, Report, Site, SiteRole};
+use crate::report::{HEAP, LeakClass, MALLOC, MMAP, Mode, Report, Site, SiteRole};
 use crate::sync::clamp_to_u64;
 
 /// If the heap's peak is below this, a summary symbolises no site just for its heap usage: std's
@@ -32,7 +32,7 @@ pub enum Naming {
 
 /// How one site appears in the report.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Listing {
+enum Inclusion {
     Named,
     WithoutStack,
     /// Only as a part of an overflow site.
@@ -54,17 +54,14 @@ fn place_of(id: SiteId) -> Option<Place> {
 impl SiteList {
     pub fn new(figures: Vec<SiteTotals>) -> Self {
         let mode = config::get().mode();
-        Self {
-            figures,
-            heap_is_sampled: mode == Mode::Sampled,
-            heap_has_figures: mode != Mode::Counters,
-        }
+        let (heap_is_sampled, heap_has_figures) = (mode == Mode::Sampled, mode != Mode::Counters);
+        Self { figures, heap_is_sampled, heap_has_figures }
     }
 
     pub fn of_totals(totals: impl Iterator<Item = (SiteId, (u64, u64))>) -> Self {
         let mut figures = vec![SiteTotals::default(); sites::count() + 1];
         for (id, (bytes, blocks)) in totals {
-            figures[id.0 as usize].total = Weight { bytes: bytes as i64, blocks: blocks as i64 };
+            figures[id.index()].total = Weight { bytes: bytes as i64, blocks: blocks as i64 };
         }
         Self { figures, heap_is_sampled: false, heap_has_figures: true }
     }
@@ -78,7 +75,8 @@ impl SiteList {
     }
 
     fn listed(&self) -> impl Iterator<Item = (SiteId, Place, &SiteTotals)> {
-        let known = (0..).map(SiteId).zip(&self.figures).filter(|&(id, _)| self.is_listed(id));
+        let known =
+            (0..).map(SiteId::from_index).zip(&self.figures).filter(|&(id, _)| self.is_listed(id));
         known.filter_map(|(id, figures)| Some((id, place_of(id)?, figures)))
     }
 
@@ -88,11 +86,8 @@ impl SiteList {
             .listed()
             .filter(|(_, place, figures)| place.domain.is_heap() && figures.live.bytes > 0);
         live.map(|(id, _, figures)| {
-            (
-                id,
-                clamp_to_u64(figures.live.bytes),
-                Weight::count_of(figures.live.blocks, self.heap_is_sampled),
-            )
+            let blocks = Weight::count_of(figures.live.blocks, self.heap_is_sampled);
+            (id, clamp_to_u64(figures.live.bytes), blocks)
         })
     }
 
@@ -105,17 +100,25 @@ impl SiteList {
         blocks
     }
 
-    /// Fills in the report's sites, frames and modules, and renumbers every mention of a site.
+    /// Fills in the report's sites, frames and modules, and writes the rows that mention sites.
+    /// Returns the index of each site.
     pub fn add_to(
         self,
         report: &mut Report,
-        findings: Vec<Finding>,
+        mentions: &Mentions,
+        findings: &[Finding],
         naming: Naming,
         keeps_leaks_apart: bool,
-    ) -> Vec<Finding<u32>> {
-        let mut wanted = self.wanted(report, &findings, naming);
-        self.leave_out_smallest(report, &mut wanted, &findings, keeps_leaks_apart);
-        let named = wanted.iter().filter(|(_, listing)| *listing == Listing::Named);
+    ) -> Map<SiteId, u32> {
+        // For each site that a row mentions, whether a summary may show such a row.
+        let mut mentioned = Map::<SiteId, bool>::default();
+        mentions.write(report, &mut |id, is_shown| {
+            *mentioned.entry(id).or_default() |= is_shown;
+            None
+        });
+        let mut wanted = self.wanted(report, &mentioned, findings, naming);
+        self.leave_out_smallest(report, &mut wanted, mentioned, findings, keeps_leaks_apart);
+        let named = wanted.iter().filter(|(_, listing)| *listing == Inclusion::Named);
         let stacks = named.filter_map(|&(id, _)| Some(sites::get(id)?.stack()));
         let (symbols, labels) =
             (Symbols::new(report.process.program.as_deref(), stacks), hook_blocks::labels());
@@ -124,10 +127,10 @@ impl SiteList {
         let mut sums: Vec<(Place, SiteTotals, Site)> = Vec::new();
         for (id, listing) in wanted {
             let (Some(site), Some(mut place)) = (sites::get(id), place_of(id)) else { continue };
-            if listing == Listing::LeftOut {
+            if listing == Inclusion::LeftOut {
                 place.role = SiteRole::Overflow;
             }
-            let NamedStack { frames: stack, cut, type_name } = if listing == Listing::Named {
+            let NamedStack { frames: stack, cut, type_name } = if listing == Inclusion::Named {
                 symbols.name(site.stack())
             } else {
                 NamedStack::default()
@@ -137,14 +140,14 @@ impl SiteList {
                 .entry((place.domain, place.scope, place.role, cut, stack))
                 .or_insert(sums.len() as u32);
             if index as usize == sums.len() {
-                let label = labels.get(&id).filter(|_| listing != Listing::LeftOut).cloned();
-                sums.push((
-                    place,
-                    SiteTotals::default(),
-                    Site { type_name, label, ..Site::default() },
-                ));
+                let label =
+                    if listing == Inclusion::LeftOut { None } else { labels.get(&id).cloned() };
+                let names = Site { type_name, label, ..Site::default() };
+                sums.push((place, SiteTotals::default(), names));
             }
-            if let Some(figures) = self.figures.get(id.0 as usize).filter(|_| self.is_listed(id)) {
+            if let Some(figures) = self.figures.get(id.index())
+                && self.is_listed(id)
+            {
                 sums[index as usize].1.add(figures);
             }
             index_of.insert(id, index);
@@ -158,19 +161,18 @@ impl SiteList {
         }
         symbols.finish(report);
 
-        let renumber = |id: SiteId| index_of.get(&id).copied();
-        each_site_reference(report, &mut |site, _| *site = site.map(SiteId).and_then(renumber));
-        let number_of = |id| renumber(id).unwrap_or(u32::MAX);
-        findings.into_iter().map(|finding| finding.renumbered(number_of)).collect()
+        mentions.write(report, &mut |id, _| index_of.get(&id).copied());
+        index_of
     }
 
     /// The sites to list, sorted by id.
     fn wanted(
         &self,
-        report: &mut Report,
+        report: &Report,
+        mentioned: &Map<SiteId, bool>,
         findings: &[Finding],
         naming: Naming,
-    ) -> Vec<(SiteId, Listing)> {
+    ) -> Vec<(SiteId, Inclusion)> {
         let is_tiny = |domain: &DomainState| {
             let least = match &*domain.name {
                 HEAP => MIN_NAMED_HEAP_BYTES,
@@ -193,9 +195,7 @@ impl SiteList {
                 );
             }
         }
-        each_site_reference(report, &mut |site, is_shown| {
-            site.iter().for_each(|&id| want(SiteId(id), is_shown))
-        });
+        mentioned.iter().for_each(|(&id, &is_shown)| want(id, is_shown));
         for finding in findings {
             let is_shown = finding.classification.class.may_be_leak()
                 || config::get().settings.show_reachable
@@ -204,10 +204,10 @@ impl SiteList {
                 .into_iter()
                 .for_each(|id| want(id, is_shown));
         }
-        let listing = |is_named| if is_named { Listing::Named } else { Listing::WithoutStack };
+        let listing = |is_named| if is_named { Inclusion::Named } else { Inclusion::WithoutStack };
         let wanted = wanted.into_iter().filter(|&(id, _)| id != NO_SITE);
         let mut wanted: Vec<_> = wanted.map(|(id, is_named)| (id, listing(is_named))).collect();
-        wanted.order_with(Ord::cmp);
+        wanted.sort_unstable();
         wanted
     }
 
@@ -215,35 +215,35 @@ impl SiteList {
     fn leave_out_smallest(
         &self,
         report: &mut Report,
-        wanted: &mut [(SiteId, Listing)],
+        wanted: &mut [(SiteId, Inclusion)],
+        mut needed: Map<SiteId, bool>,
         findings: &[Finding],
         keeps_leaks_apart: bool,
     ) {
         let limit = config::get().settings.max_sites as usize;
-        if limit == 0 || wanted.iter().filter(|it| it.1 == Listing::Named).count() <= limit {
+        if limit == 0 || wanted.iter().filter(|it| it.1 == Inclusion::Named).count() <= limit {
             return;
         }
-        let (mut leaked, mut needed) = (Map::<SiteId, i64>::default(), Map::default());
+        let mut leaked = Map::<SiteId, i64>::default();
         for finding in findings.iter().filter(|it| it.classification.class.may_be_leak()) {
             for id in [finding.site, finding.classification.root_site] {
                 let bytes = leaked.entry(id).or_default();
                 *bytes = bytes.saturating_add_unsigned(finding.bytes.max(1));
-                needed.extend(keeps_leaks_apart.then_some((id, ())));
+                needed.extend(keeps_leaks_apart.then_some((id, true)));
             }
         }
-        each_site_reference(report, &mut |site, _| needed.extend(site.map(|id| (SiteId(id), ()))));
         let is_stack = |id| place_of(id).is_some_and(|place| place.role == SiteRole::Stack);
         let mut named: Vec<_> =
-            wanted.iter_mut().filter(|it| it.1 == Listing::Named && is_stack(it.0)).collect();
+            wanted.iter_mut().filter(|it| it.1 == Inclusion::Named && is_stack(it.0)).collect();
         let measures = named.iter().map(|&&mut (id, _)| {
-            let it = self.figures.get(id.0 as usize).copied().unwrap_or_default();
+            let it = self.figures.get(id.index()).copied().unwrap_or_default();
             let leaked = leaked.get(&id).copied().unwrap_or(0);
             [leaked, it.live.bytes, it.at_peak.bytes, it.total.bytes, it.total.blocks]
         });
         let (is_kept, mut count) = (largest_sites::keep(&measures.collect::<Vec<_>>(), limit), 0);
         for ((id, listing), is_kept) in named.drain(..).zip(is_kept) {
             if !is_kept && !needed.contains_key(id) {
-                (*listing, count) = (Listing::LeftOut, count + 1);
+                (*listing, count) = (Inclusion::LeftOut, count + 1);
             }
         }
         report.notes.extend((count > 0).then(|| {
@@ -277,43 +277,4 @@ impl SiteList {
             ..names
         }
     }
-}
-
-/// Called with each reference to a site, and whether a summary may show it. Setting the reference
-/// to `None` drops a row that requires a site.
-type Visitor<'a> = &'a mut dyn FnMut(&mut Option<u32>, bool);
-
-fn each_site_reference(report: &mut Report, visit: Visitor<'_>) {
-    fn required(site: &mut u32, visit: Visitor<'_>) -> bool {
-        let mut mention = Some(*site);
-        visit(&mut mention, true);
-        mention.map(|new| *site = new).is_some()
-    }
-    fn in_segments(fragmentation: &mut Option<Fragmentation>, visit: Visitor<'_>) {
-        let segments =
-            fragmentation.iter_mut().flat_map(|fragmentation| &mut fragmentation.segments);
-        segments
-            .flat_map(|segment| &mut segment.blocks)
-            .for_each(|block| visit(&mut block.site, true));
-    }
-    for domain in &mut report.domains {
-        in_segments(&mut domain.fragmentation, visit);
-        if let Some(failure) = &mut domain.first_failure {
-            visit(&mut failure.site, true);
-            in_segments(&mut failure.fragmentation, visit);
-            failure.holders.retain_mut(|holder| required(&mut holder.site, visit));
-        }
-    }
-    report.growth.retain_mut(|growth| required(&mut growth.site, visit));
-    let holds = report
-        .roots
-        .iter_mut()
-        .map(|it| &mut it.holds)
-        .chain(report.shared.iter_mut().map(|it| &mut it.holds));
-    holds.flatten().for_each(|held| visit(&mut held.site, true));
-    let read = report.timeline.readings.iter_mut().flat_map(|reading| &mut reading.sites);
-    read.for_each(|row| visit(&mut row.site, false));
-    report.blocks.iter_mut().for_each(|block| visit(&mut block.site, false));
-    let logged = report.events.iter_mut().flat_map(|log| &mut log.events);
-    logged.chain(&mut report.timeline.failures).for_each(|event| visit(&mut event.site, false));
 }

@@ -2,10 +2,10 @@
 
 use crate::debuginfo::{self, Classifier, Function, Functions, Owner, type_names};
 use crate::hash::Map;
-use crate::order::{OrderBy, grouped};
+use crate::modules::{self, KnownModule, Role};
+use crate::order::grouped;
 use crate::report::{Frame, Key, Module, NO_NAMES, Origin, Report};
-use crate::stack::{self, Stack, caller_frames};
-use crate::sys::{self, LoadedModule};
+use crate::stack::{Stack, caller_frames};
 use std::ops::Range;
 
 /// A site's stack as the report has it.
@@ -38,9 +38,9 @@ impl Named {
 
 #[derive(Default)]
 pub struct Symbols {
-    modules: Vec<LoadedModule>,
+    modules: Vec<KnownModule>,
     frames: Vec<Named>,
-    /// The frames of each address and library: more than one where calls were inlined.
+    /// The frames of each address and module: more than one where calls were inlined.
     known: Map<(u64, u32), Range<u32>>,
     notes: Vec<String>,
 }
@@ -52,12 +52,11 @@ impl Symbols {
         symbols.known.extend(stacks.flat_map(Stack::frames).map(|frame| (frame, 0..0)));
         let mut unnamed = Vec::new();
         let mut keys: Vec<_> = symbols.known.keys().copied().collect();
-        keys.order_with(Ord::cmp);
+        keys.sort_unstable();
         let is_native = |key: &(u64, u32)| caller_frames::get(key.0).is_none();
         if keys.iter().any(is_native) && debuginfo::may_use_loader() {
-            symbols.modules = sys::loaded_modules();
+            symbols.modules = modules::loaded();
         }
-        let loaded = symbols.modules.len();
         for key in keys {
             if let Some(given) = caller_frames::get(key.0) {
                 symbols.add_given(key, given);
@@ -65,12 +64,14 @@ impl Symbols {
             }
             // A return address may already belong to the next line, or the next function.
             let call = (key.0 as usize).wrapping_sub(1);
-            let module = symbols.module_of(call, stack::library(key.1), loaded);
+            let module = symbols.index_of(key.1);
             let bias = module.map_or(0, |index| symbols.modules[index as usize].bias);
             unnamed.push((module, (call.wrapping_sub(bias), key)));
         }
         let (classifier, can_read) = (
-            Classifier::new(program.unwrap_or_default()),
+            Classifier::new(
+                symbols.modules.first().map_or(program.unwrap_or_default(), |it| &it.path),
+            ),
             !unnamed.is_empty() && debuginfo::can_read_names(),
         );
         if !can_read && !unnamed.is_empty() {
@@ -82,25 +83,14 @@ impl Symbols {
         symbols
     }
 
-    /// `library` is where the call was when its stack was stored. The first `loaded` modules are
-    /// those that are loaded now.
-    fn module_of(
-        &mut self,
-        call: usize,
-        library: Option<&LoadedModule>,
-        loaded: usize,
-    ) -> Option<u32> {
-        let index = match library {
-            None => self.modules[..loaded].iter().position(|it| it.addresses.contains(&call))?,
-            Some(library) => {
-                let is_it =
-                    |it: &LoadedModule| (it.identity, it.bias) == (library.identity, library.bias);
-                self.modules.iter().position(is_it).unwrap_or_else(|| {
-                    self.modules.push(library.clone());
-                    self.modules.len() - 1
-                })
-            }
-        };
+    /// The index of the module with that number. One that has been closed is added to the list.
+    fn index_of(&mut self, number: u32) -> Option<u32> {
+        let stored = modules::get(number)?;
+        let is_it = |it: &KnownModule| (it.identity, it.bias) == (stored.identity, stored.bias);
+        let index = self.modules.iter().position(is_it).unwrap_or_else(|| {
+            self.modules.push(stored.clone());
+            self.modules.len() - 1
+        });
         Some(index as u32)
     }
 
@@ -112,13 +102,8 @@ impl Symbols {
             instance: None,
         };
         let (first, owner) = (self.frames.len() as u32, Owner::Code(Origin::User));
-        self.frames.push(Named {
-            functions: [function].into(),
-            index: 0,
-            module: None,
-            offset: None,
-            owner,
-        });
+        let functions = [function].into();
+        self.frames.push(Named { functions, index: 0, module: None, offset: None, owner });
         self.known.insert(key, first..first + 1);
     }
 
@@ -131,7 +116,7 @@ impl Symbols {
         can_read: bool,
     ) {
         let (offsets, unknown): (Vec<_>, _) =
-            (calls.iter().map(|it| it.0).collect(), LoadedModule::default());
+            (calls.iter().map(|it| it.0).collect(), KnownModule::default());
         let file = module.map_or(&unknown, |index| &self.modules[index as usize]);
         // Where modules are not known, `backtrace` finds them. The vDSO has no file.
         let has_file = if module.is_some() {
@@ -143,8 +128,11 @@ impl Symbols {
         let mut read = read
             .unwrap_or(Ok(Vec::new()))
             .unwrap_or_else(|cause| {
-                let is_program = module == Some(0);
-                let whose = if is_program { String::new() } else { format!("in {}, ", file.path) };
+                let whose = if file.role == Role::Users {
+                    String::new()
+                } else {
+                    format!("in {}, ", file.path)
+                };
                 self.notes.push(format!("{whose}{NO_NAMES}: {cause}"));
                 Vec::new()
             })
@@ -153,15 +141,10 @@ impl Symbols {
             let (functions, first) = (read.next().unwrap_or_default(), self.frames.len() as u32);
             for index in 0..functions.len().max(1) {
                 let owner = classifier
-                    .owner(functions.get(index).unwrap_or(&Function::default()), &file.path);
+                    .owner(functions.get(index).unwrap_or(&Function::default()), file.role);
                 let offset = Some(Key::new(offset as u64));
-                self.frames.push(Named {
-                    functions: functions.clone(),
-                    index,
-                    module,
-                    offset,
-                    owner,
-                });
+                let functions = functions.clone();
+                self.frames.push(Named { functions, index, module, offset, owner });
             }
             self.known.insert(key, first..self.frames.len() as u32);
         }
@@ -185,11 +168,8 @@ impl Symbols {
         }
         let is_table = |it: &&Named| it.name().contains("hashbrown::");
         let in_std = frames.iter().map(at).take_while(|it| is_plumbing(it) || is_table(it));
-        NamedStack {
-            type_name: type_names::of(in_std.filter_map(Named::function)),
-            frames,
-            cut: stack.cut,
-        }
+        let type_name = type_names::of(in_std.filter_map(Named::function));
+        NamedStack { type_name, frames, cut: stack.cut }
     }
 
     /// Moves the frames that the report's sites use into it.
@@ -208,9 +188,12 @@ impl Symbols {
             });
         }
         report.notes.extend(self.notes);
-        let hex = |id: Vec<u8>| id.iter().map(|byte| format!("{byte:02x}")).collect();
-        let describe = |it: LoadedModule| Module { path: it.path, build_id: it.build_id.map(hex) };
-        report.modules = self.modules.into_iter().map(describe).collect();
+        let hex = |id: &Vec<u8>| id.iter().map(|byte| format!("{byte:02x}")).collect();
+        let describe = |it: &KnownModule| Module {
+            path: it.path.clone(),
+            build_id: it.build_id.as_ref().map(hex),
+        };
+        report.modules = self.modules.iter().map(describe).collect();
     }
 }
 

@@ -1,15 +1,15 @@
 //! The timeline and the event log.
 
+use super::mentions::Mentions;
 use crate::config;
 use crate::ledger::domains::{self, DomainState};
-use crate::ledger::{aggregate, growth, hook_blocks, logs, scopes, threads};
-use crate::order::OrderBy;
-use crate::report::{Event, EventLog, Reading, Report, Series, SiteBytes, Span, Timeline};
+use crate::ledger::{aggregate, hook_blocks, logs, scopes, threads};
+use crate::report::{EventLog, Report, Series, Span, Timeline};
 use crate::sync::clamp_to_u64;
 
-pub fn add(report: &mut Report, readings: Vec<growth::Reading>) {
+pub fn add(report: &mut Report, mentions: &mut Mentions) {
     let (logs, names) = (logs::lock().clone(), threads::names());
-    let describe = |span: &logs::Span| Span {
+    let describe = |span: &logs::LoggedSpan| Span {
         path: scopes::path_of(span.scope).unwrap_or_default().into(),
         thread_number: span.thread_tag.number(),
         thread: names.get(span.thread_tag.name()).map(|row| row.name()),
@@ -17,7 +17,7 @@ pub fn add(report: &mut Report, readings: Vec<growth::Reading>) {
         duration_ns: span.duration_ns,
     };
     let mut spans: Vec<_> = logs.spans.iter().map(describe).collect();
-    spans.order_by(|span| (span.start_ns, std::cmp::Reverse(span.duration_ns)));
+    spans.sort_by_cached_key(|span| (span.start_ns, std::cmp::Reverse(span.duration_ns)));
     let calls: u64 = scopes::rows()
         .map(|(row, scope, _)| clamp_to_u64(aggregate::scope_sums(row, scope).calls.get()))
         .sum();
@@ -34,20 +34,22 @@ pub fn add(report: &mut Report, readings: Vec<growth::Reading>) {
     report.timeline = Timeline {
         series: all_series,
         gauges,
-        readings: readings.into_iter().map(reading).collect(),
         dropped_spans: calls.saturating_sub(spans.len() as u64),
         spans,
         marks: logs.marks,
         dropped_marks: logs.dropped_marks,
-        failures: logs.failures.iter().map(event).collect(),
+        ..Timeline::default()
     };
+    mentions.failures = logs.failures;
     report.process.elapsed_ns = config::now_ns();
     if config::get().settings.event_log > 0 {
         let oldest = logs.events_ever.checked_rem(logs.events.len() as u64).unwrap_or(0);
         let (newer, older) = logs.events.split_at(oldest as usize);
-        let events = older.iter().chain(newer).map(event).collect();
-        report.events =
-            Some(EventLog { events, dropped: logs.events_ever - logs.events.len() as u64 });
+        mentions.events = [older, newer].concat();
+        report.events = Some(EventLog {
+            events: Vec::new(),
+            dropped: logs.events_ever - logs.events.len() as u64,
+        });
     }
 }
 
@@ -56,17 +58,6 @@ fn gauge_series(domain: &DomainState) -> Option<(Series, bool)> {
     let hooked = hook_blocks::of(domain)?.lock();
     let series = hooked.gauge_series.as_ref()?.to_report(config::now_ns());
     Some((Series { domain: domain.name.to_string(), ..series }, hooked.only_gauge().is_some()))
-}
-
-fn reading(reading: growth::Reading) -> Reading {
-    let sites = reading.sites.into_iter().filter_map(|(domain, site, bytes)| {
-        Some(SiteBytes {
-            domain: domains::get(domain)?.name.to_string(),
-            site: site.map(|id| id.0),
-            bytes,
-        })
-    });
-    Reading { at_ns: reading.at_ns, resident_bytes: reading.resident_bytes, sites: sites.collect() }
 }
 
 fn series(domain: &DomainState) -> Series {
@@ -84,19 +75,5 @@ fn series(domain: &DomainState) -> Series {
         domain: domain.name.to_string(),
         error_bytes: threads * clamp_to_u64(config::get().drift_bytes),
         ..series.to_report(config::now_ns())
-    }
-}
-
-fn event(event: &logs::Event) -> Event {
-    Event {
-        at_ns: event.at_ns,
-        kind: event.kind,
-        domain: domains::get(event.domain)
-            .map(|domain| domain.name.to_string())
-            .unwrap_or_default(),
-        key: event.key,
-        size_bytes: event.size,
-        site: Some(event.site.0),
-        thread_number: event.thread_tag.number(),
     }
 }

@@ -16,32 +16,6 @@ impl Registers {
     }
 }
 
-#[cfg_attr(not(has_fork), expect(dead_code))]
-pub fn avoid_loader_lock() {}
-
-/// Frames are named by the modules that are loaded when the report is made.
-pub fn library(_number: u32) -> Option<&'static crate::sys::LoadedModule> {
-    None
-}
-
-/// Without unwind rules, a stopped thread's frames are not known.
-#[cfg(leak_scan)]
-pub mod other_thread {
-    use crate::sys::image::FoundModule;
-
-    pub fn each_frame(
-        _: [usize; 3],
-        _: &[FoundModule],
-        _: impl FnMut(usize) -> Option<usize>,
-        _: impl FnMut(usize, usize),
-    ) {
-    }
-
-    pub fn permanent_modules() -> Vec<FoundModule> {
-        Vec::new()
-    }
-}
-
 /// Room for the frames of the walk itself, which are not the caller's.
 const OWN_FRAMES: usize = 16;
 
@@ -55,12 +29,8 @@ pub struct Walker {
 impl Walker {
     pub fn new(max_depth: usize) -> Option<Self> {
         let (mut addresses, most) = (Vec::new(), max_depth + OWN_FRAMES);
-        internal::reserve(&mut addresses, most).then_some(Self {
-            addresses,
-            most,
-            cut: false,
-            bounds: 0..0,
-        })
+        let has_room = internal::reserve(&mut addresses, most);
+        has_room.then_some(Self { addresses, most, cut: false, bounds: 0..0 })
     }
 
     pub fn move_to(&mut self, stack: Range<usize>) {

@@ -4,20 +4,18 @@
 //! known site. `keep` stores the frames, and is needed only for a new site.
 
 pub mod caller_frames;
+#[cfg(leak_scan)]
+pub mod exited;
 #[cfg(not(fast_unwind))]
 mod fallback;
 #[cfg(fast_unwind)]
 mod fast;
 mod store;
 
-#[cfg(all(not(fast_unwind), leak_scan))]
-pub use fallback::other_thread;
 #[cfg(not(fast_unwind))]
-#[cfg_attr(not(has_fork), expect(unused_imports))]
-pub use fallback::{Registers, Walker, avoid_loader_lock, library};
-#[cfg(all(fast_unwind, leak_scan))]
-pub use fast::other_thread;
+pub use fallback::{Registers, Walker};
+#[cfg(can_capture)]
+pub use fast::closing::watch_for_closings;
 #[cfg(fast_unwind)]
-#[cfg_attr(not(has_fork), expect(unused_imports))]
-pub use fast::{Registers, Walker, avoid_loader_lock, libraries::get as library};
+pub use fast::{Registers, Walker, other_thread};
 pub use store::Stack;

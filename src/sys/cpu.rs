@@ -60,7 +60,7 @@ pub unsafe fn zero_without_a_call<const BYTES: usize>(start: *mut u8) {
 ///
 /// # Safety
 /// The address is mapped and readable.
-#[cfg(any(linux_native, windows_sys, frame_pointers))]
+#[cfg(any(linux_sys, windows_sys, frame_pointers))]
 #[inline(always)]
 pub unsafe fn load_word(address: usize) -> usize {
     use std::arch::asm;

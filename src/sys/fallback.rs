@@ -98,7 +98,21 @@ pub fn stack_bounds() -> (Range<usize>, bool) {
     (top.saturating_sub(bytes)..top, true)
 }
 
-#[cfg(not(target_os = "macos"))]
+/// This lets Linux test the walk by frame pointers.
+#[cfg(all(frame_pointers, target_os = "linux"))]
+pub fn stack_bounds() -> (Range<usize>, bool) {
+    let (mut low, mut bytes) = (std::ptr::null_mut(), 0);
+    // SAFETY: all zeros is a set of attributes, and the pointers are valid for the calls.
+    unsafe {
+        let mut attributes = std::mem::zeroed();
+        libc::pthread_getattr_np(libc::pthread_self(), &mut attributes);
+        libc::pthread_attr_getstack(&attributes, &mut low, &mut bytes);
+        libc::pthread_attr_destroy(&mut attributes);
+    }
+    (low.addr()..low.addr() + bytes, true)
+}
+
+#[cfg(not(any(frame_pointers, target_os = "macos")))]
 pub fn stack_bounds() -> (Range<usize>, bool) {
     (0..0, true)
 }
@@ -162,7 +176,10 @@ pub fn on_side_stack<R>(work: impl FnOnce() -> R) -> R {
     work()
 }
 
-/// The load bias is unknown here, so the address is returned unchanged.
-pub fn offset_in_program(address: usize) -> Option<usize> {
-    Some(address)
+pub fn in_permanent_modules() -> [usize; 3] {
+    [0; 3]
+}
+
+pub fn is_in_executable() -> bool {
+    true
 }

@@ -5,12 +5,9 @@
 //! otherwise, a function takes no lock and does not allocate. Those that the allocation path calls
 //! also preserve `errno`. What only some targets have is exported at the end, by capability.
 
-#![cfg_attr(
-    all(linux_native, not(all(linux_sys, fast_unwind, leak_scan))),
-    allow(dead_code, unused_imports, reason = "each capability uses its own part")
-)]
-
-#[cfg(linux_native)]
+#[cfg(target_os = "linux")]
+mod any_linux;
+#[cfg(linux_sys)]
 #[cfg_attr(target_env = "gnu", path = "glibc/mod.rs")]
 #[cfg_attr(target_env = "musl", path = "musl/mod.rs")]
 mod c_library;
@@ -18,9 +15,10 @@ pub mod cpu;
 mod deadline;
 #[cfg(not(any(linux_sys, windows_sys)))]
 mod fallback;
-#[cfg(target_os = "linux")]
+#[cfg(linux_sys)]
 mod linux;
-#[cfg(any(linux_native, windows_sys))]
+pub mod local;
+#[cfg(any(linux_sys, windows_sys))]
 mod mapping;
 #[cfg(not(unix))]
 mod not_unix;
@@ -29,7 +27,7 @@ mod unix;
 #[cfg(windows_sys)]
 mod windows;
 
-#[cfg(linux_native)]
+#[cfg(linux_sys)]
 use linux as os;
 #[cfg(windows_sys)]
 use {windows as os, windows::c_library};
@@ -43,10 +41,10 @@ use std::ptr::NonNull;
 use std::time::Duration;
 
 mod backend {
+    #[cfg(target_os = "linux")]
+    pub use super::any_linux::futex::sleep;
     #[cfg(not(any(linux_sys, windows_sys)))]
     pub use super::fallback::*;
-    #[cfg(target_os = "linux")]
-    pub use super::linux::futex::sleep;
     #[cfg(not(unix))]
     pub use super::not_unix::*;
     #[cfg(windows_sys)]
@@ -64,15 +62,9 @@ mod backend {
     pub use std::thread::sleep;
 }
 
-/// Declares thread-locals that need no destructor, and that can be used at any time.
-#[cfg(not(all(windows_sys, target_env = "gnu")))]
-pub(crate) use std::thread_local;
-#[cfg(all(windows_sys, target_env = "gnu"))]
-pub(crate) use windows::local::{self, static_thread_local as thread_local};
-
 /// The program, or a library that it has loaded.
 #[derive(Clone, Default)]
-#[cfg_attr(not(linux_native), allow(dead_code))]
+#[cfg_attr(not(leak_scan), allow(dead_code))]
 pub struct LoadedModule {
     pub path: String,
     pub build_id: Option<Vec<u8>>,
@@ -81,6 +73,10 @@ pub struct LoadedModule {
     /// Load bias: run-time address minus the address in the file.
     pub bias: usize,
     pub addresses: Range<usize>,
+    /// Where its rules for unwinding are found, or 0.
+    pub unwind_tables: usize,
+    /// The parts that have constants from its file, and no variables. Only ELF tells.
+    pub constants: Vec<Range<usize>>,
     /// Its thread-locals, for the calling thread. Empty if that has none.
     pub thread_locals: Range<usize>,
 }
@@ -92,7 +88,7 @@ pub struct MallocUsage {
     /// In large blocks that have a mapping each.
     pub mapped_alone: u64,
     /// The part of `in_arenas` that is in use.
-    #[cfg_attr(not(linux_native), allow(dead_code))]
+    #[cfg_attr(not(linux_sys), allow(dead_code))]
     pub used_in_arenas: u64,
 }
 
@@ -191,8 +187,11 @@ contract! {
     fn program_path() -> Option<String>;
     /// If this code is in a library, keeps `dlclose` from unloading it. Takes the loader's lock.
     fn keep_loaded();
-    /// `address` minus the executable's load bias. `None` if it is known to be in a library.
-    fn offset_in_program(address: usize) -> Option<usize>;
+    /// An address in each of three modules that are never unloaded: the one with this code, the program,
+    /// and the C library. They are 0 where modules are not known.
+    fn in_permanent_modules() -> [usize; 3];
+    /// Whether this code is in the executable. True if that is not known.
+    fn is_in_executable() -> bool;
 
     /// Notes which file standard error is. Call it before `main`. Allocates.
     fn note_stderr();
@@ -249,40 +248,35 @@ impl CoarseClock {
 pub use linux::clock::CoarseClock;
 
 // Keeping the files of a process apart from those of the programs that it starts.
-#[cfg(linux_native)]
+#[cfg(linux_sys)]
 pub use linux::claims;
 
 // Reports on a signal.
 #[cfg(target_os = "linux")]
-pub use linux::{errno::keeping_errno, futex::Event, signals};
+pub use any_linux::{errno::keeping_errno, futex::Wakeup, signals};
 
 // The fast stack walk, and the leak scan.
-#[cfg(any(linux_native, windows_sys))]
-pub use {
-    c_library::{find_module, malloc_is_systems},
-    os::{image, modules::in_permanent_modules, read_memory},
-};
-
-// The leak scan.
-#[cfg(any(linux_native, windows_sys))]
-pub use os::{maps, memory::page_bytes};
 #[cfg(leak_scan)]
 pub use {
-    c_library::allocator,
+    c_library::{allocator, find_module, malloc_is_systems},
     mapping::{Pages, Rings},
-    os::memory::prefer_huge_pages,
+    os::memory::{page_bytes, prefer_huge_pages},
     os::side_stack::{frame_left_at, side_stacks},
-    os::{caller_frame, kernel_words, signal_mask, stop, thread::wipe_dead_stack},
+    os::{caller_frame, image, kernel_words, maps, read_memory},
+    os::{signal_mask, stop, thread::wipe_dead_stack},
 };
 
 // Names from ELF files, and the parts of the resident size.
-#[cfg(linux_native)]
-pub use linux::{file_view::FileView, memory::resident_in, modules::mapped_path};
+#[cfg(linux_sys)]
+pub use linux::{file_view::FileView, memory::resident_in};
 
 // Capture.
 #[cfg(can_capture)]
 pub(crate) use {
-    c_library::{MALLOC_BEHIND_CAPTURE, imports, stack_bounds_without_lock, symbols, wiping_call},
+    c_library::{
+        MALLOC_BEHIND_CAPTURE, imports, malloc_address, stack_bounds_without_lock, symbols,
+        wiping_call,
+    },
     linux::weak::weak_function,
     linux::{mapped_file::*, thread::is_main_thread},
     linux::{memory::is_mapped, side_stack::on_spare_stack},

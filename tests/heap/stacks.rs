@@ -253,6 +253,55 @@ fn a_library_in_anothers_place_gets_its_own_rules() {
     program("reloads_a_library").run().succeeded();
 }
 
+/// Calls `callback` through code that was written at run time, as a JIT's is.
+#[cfg(all(glibc, target_arch = "x86_64"))]
+#[inline(never)]
+fn through_a_jit(is_registered: bool, callback: extern "C" fn()) {
+    unsafe extern "C" {
+        fn __register_frame(entries: *const u8);
+    }
+    // sub rsp, 8; call rdi; add rsp, 8; ret
+    const CODE: [u8; 11] = [0x48, 0x83, 0xec, 8, 0xff, 0xd7, 0x48, 0x83, 0xc4, 8, 0xc3];
+    // The CFA is at rsp + 8, above the return address. From offset 4 it is at rsp + 16.
+    const COMMON: [u8; 24] =
+        [20, 0, 0, 0, 0, 0, 0, 0, 1, 0, 1, 0x78, 16, 0x0c, 7, 8, 0x90, 1, 0, 0, 0, 0, 0, 0];
+    const STEPS: [u8; 8] = [0x44, 0x0e, 16, 0, 0, 0, 0, 0];
+    let (access, flags) = (
+        libc::PROT_READ | libc::PROT_WRITE | libc::PROT_EXEC,
+        libc::MAP_PRIVATE | libc::MAP_ANONYMOUS,
+    );
+    // SAFETY: the page is new, and the entries describe its code. Neither is ever freed.
+    unsafe {
+        let code = libc::mmap(std::ptr::null_mut(), 4096, access, flags, -1, 0);
+        code.cast::<[u8; 11]>().write(CODE);
+        let (start, length) = (code.addr().to_le_bytes(), CODE.len().to_le_bytes());
+        let entries =
+            [&COMMON[..], &[28, 0, 0, 0, 28, 0, 0, 0], &start, &length, &STEPS, &[0; 4]].concat();
+        if is_registered {
+            __register_frame(entries.leak().as_ptr());
+        }
+        std::mem::transmute::<*mut libc::c_void, extern "C" fn(extern "C" fn())>(code)(callback);
+    }
+    black_box(());
+}
+
+#[cfg(all(glibc, target_arch = "x86_64"))]
+fn a_stack_goes_on_through_a_jit_that_registers_its_frames() {
+    extern "C" fn allocate<const BYTES: usize>() {
+        black_box(vec![1u8; BYTES]);
+    }
+    for _ in 0..black_box(3) {
+        through_a_jit(false, allocate::<4001>);
+        through_a_jit(true, allocate::<4002>);
+    }
+    let report = memledger::snapshot();
+    let sites_of = |bytes| report.sites.iter().filter(move |site| site.total_bytes == bytes);
+    assert_eq!(sites_of(4001).map(|site| site.cut).collect::<Vec<_>>(), [true; 3]);
+    assert_eq!(sites_of(4002).map(|site| site.cut).collect::<Vec<_>>(), [false; 3]);
+    let callers = support::sites_in(&report, "stacks::through_a_jit");
+    assert_eq!(callers.iter().filter(|site| site.total_bytes == 4002).count(), 3);
+}
+
 /// Goes down through one of four functions for each digit of `path`.
 #[inline(never)]
 fn branch<const DIGIT: u8>(path: usize, digits: u32) {
@@ -294,6 +343,7 @@ support::main! {
     tests: [the_depth_limit_is_a_setting_and_equal_cut_stacks_are_one_site],
     isolated: [
         stacks_that_share_outer_frames,
+        #[cfg(all(glibc, target_arch = "x86_64"))] a_stack_goes_on_through_a_jit_that_registers_its_frames,
         stacks_past_the_limit_are_cut_and_marked,
         stacks_through_std_and_c_and_threads,
         #[cfg(glibc)] stacks_in_signal_handlers,

@@ -158,6 +158,8 @@ const ROOTS: &[(&str, fn())] = &[
         // SAFETY: the mapping is not written again.
         unsafe { libc::mprotect(memory.cast(), 1 << 20, libc::PROT_READ) };
     }),
+    // Wine's heap lies so low that small numbers spell its addresses, so there this is only weak evidence.
+    #[cfg(unix)]
     ("an unaligned field", || {
         let packed = memledger::keep_forever([0u8; 16]).as_mut_ptr();
         // SAFETY: the word lies within the array.

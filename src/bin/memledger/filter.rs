@@ -138,11 +138,8 @@ impl Filter {
         }
 
         // A filtered-out site that holds others' blocks stays, with zeroed figures.
-        let holds = report
-            .roots
-            .iter()
-            .flat_map(|it| &it.holds)
-            .chain(report.shared.iter().flat_map(|it| &it.holds));
+        let shared = report.shared.iter().flat_map(|it| &it.holds);
+        let holds = report.roots.iter().flat_map(|it| &it.holds).chain(shared);
         let holders = report.leaks.groups.iter().filter_map(|it| it.held_by);
         let holders: HashSet<_> = holders.chain(holds.filter_map(|it| it.site)).collect();
         let mut moved = Vec::new();

@@ -18,11 +18,8 @@ pub fn renumber(report: &mut Report, moved: &[Option<u32>]) {
     report.leaks.groups.retain_mut(|group| required(&mut group.site));
     report.leaks.groups.iter_mut().for_each(|group| optional(&mut group.held_by));
     report.growth.retain_mut(|growth| required(&mut growth.site));
-    let holds = report
-        .roots
-        .iter_mut()
-        .map(|it| &mut it.holds)
-        .chain(report.shared.iter_mut().map(|it| &mut it.holds));
+    let shared = report.shared.iter_mut().map(|it| &mut it.holds);
+    let holds = report.roots.iter_mut().map(|it| &mut it.holds).chain(shared);
     holds.flatten().for_each(|held| optional(&mut held.site));
     let read = report.timeline.readings.iter_mut().map(|reading| &mut reading.sites);
     read.for_each(|rows| rows.retain_mut(|row| row.site.as_mut().is_none_or(required)));

@@ -26,7 +26,7 @@ fn matches(pattern: &str, name: &str) -> bool {
     let rest = name.strip_prefix(pieces.next().unwrap_or_default());
     let after_number = |rest: &'_ str, piece| {
         let after = rest.trim_start_matches(|c: char| c.is_ascii_digit());
-        after.strip_prefix(piece).filter(|_| after.len() < rest.len()).map(str::to_owned)
+        if after.len() < rest.len() { after.strip_prefix(piece).map(str::to_owned) } else { None }
     };
     rest.and_then(|rest| pieces.try_fold(rest.to_owned(), |rest, piece| after_number(&rest, piece)))
         .is_some_and(|it| it.is_empty())

@@ -1,89 +1,19 @@
 //! CUDA's driver API. Names, arguments and codes are those of `cuda.h` in CUDA 13.
 
+use super::DriverCall;
 use super::cuda_queries::{self as queries, current_device};
-use super::{Call, Handler, cuda_pools, cuda_virtual, thunks};
+use crate::capture::intent::read_intent;
 use crate::capture::recorder::{self, record};
-use crate::capture::wrappers::read_intent;
 use crate::config;
-use crate::ledger::device_objects::{Location, Memory, OBJECTS};
+use crate::ledger::device_objects::{CudaMemory, Location, OBJECTS};
 use crate::ledger::domains::{DomainState, Rollup};
 use crate::ledger::hook_blocks::{self, Captured};
 use crate::report::{Key, Kind, SiteRole};
-use std::ffi::{CStr, c_void};
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 pub(super) const SUCCESS: i32 = 0;
 pub(super) const OUT_OF_MEMORY: i32 = 2;
 /// The driver is shutting down, as it is when destructors run at exit, and has freed everything.
 const DEINITIALIZED: i32 = 4;
-
-/// Each function's base name, whether its first version had 32-bit sizes, and its handler.
-const FUNCTIONS: &[(&str, bool, Handler)] = &[
-    ("cuMemAlloc", true, |call| allocate_in_context(call, Memory::Device)),
-    ("cuMemFree", true, |call| free(call, false)),
-    ("cuMemAllocAsync", false, cuda_pools::allocate::<false>),
-    ("cuMemFreeAsync", false, |call| free(call, false)),
-    ("cuMemAllocFromPoolAsync", false, cuda_pools::allocate_from::<false>),
-    ("cuMemAllocPitch", true, allocate_pitched),
-    ("cuMemAllocManaged", false, |call| allocate_in_context(call, Memory::Unified)),
-    ("cuMemAllocHost", true, |call| allocate_in_context(call, Memory::Pinned)),
-    ("cuMemHostAlloc", false, |call| allocate_in_context(call, Memory::Pinned)),
-    ("cuMemFreeHost", false, |call| free(call, false)),
-    ("cuMemHostRegister", false, register),
-    ("cuMemHostUnregister", false, |call| free(call, true)),
-    ("cuMemCreate", false, cuda_virtual::create),
-    ("cuMemRelease", false, cuda_virtual::release),
-    ("cuMemRetainAllocationHandle", false, cuda_virtual::retain),
-    ("cuMemMap", false, cuda_virtual::map),
-    ("cuMemUnmap", false, cuda_virtual::unmap),
-    ("cuMemAddressReserve", false, cuda_virtual::reserve),
-    ("cuMemAddressFree", false, cuda_virtual::unreserve),
-    ("cuMemPoolCreate", false, cuda_pools::create),
-    ("cuDeviceGetDefaultMemPool", false, cuda_pools::of_device),
-    ("cuDeviceGetMemPool", false, cuda_pools::of_device),
-    ("cuMemGetDefaultMemPool", false, cuda_pools::of_location),
-    ("cuMemGetMemPool", false, cuda_pools::of_location),
-    ("cuArrayCreate", true, |call| note_uncounted(call, "arrays")),
-    ("cuArray3DCreate", true, |call| note_uncounted(call, "arrays")),
-    ("cuMipmappedArrayCreate", false, |call| note_uncounted(call, "arrays")),
-    ("cuGraphAddMemAllocNode", false, |call| note_uncounted(call, "graph allocations")),
-    ("cuCtxDestroy", false, destroy_context),
-    ("cuDevicePrimaryCtxRetain", false, retain_primary_context),
-    ("cuDevicePrimaryCtxRelease", false, |call| end_primary_context(call, false)),
-    ("cuDevicePrimaryCtxReset", false, |call| end_primary_context(call, true)),
-    ("cuGetProcAddress", false, get_proc_address),
-];
-
-static IS_SEEN: AtomicBool = AtomicBool::new(false);
-
-/// `is_per_thread` is for the versions in which the null stream is the thread's own.
-fn handler_for(base_name: &[u8], has_wide_sizes: bool, is_per_thread: bool) -> Option<Handler> {
-    match base_name {
-        b"cuMemAllocAsync" if is_per_thread => Some(cuda_pools::allocate::<true>),
-        b"cuMemAllocFromPoolAsync" if is_per_thread => Some(cuda_pools::allocate_from::<true>),
-        _ => {
-            let found = FUNCTIONS.iter().find(|function| function.0.as_bytes() == base_name)?;
-            (has_wide_sizes || !found.1).then_some(found.2)
-        }
-    }
-}
-
-pub(super) fn handler_for_symbol(name: &[u8]) -> Option<Handler> {
-    let plain = name.strip_suffix(b"_ptsz").unwrap_or(name);
-    let base = plain.strip_suffix(b"_v2").unwrap_or(plain);
-    handler_for(base, base != plain, plain != name)
-}
-
-pub(super) fn prepare(look_up: &dyn Fn(&CStr) -> *mut c_void) {
-    IS_SEEN.store(true, Relaxed);
-    queries::prepare(look_up);
-}
-
-/// Whether the program has reached the driver in a way that is captured.
-#[cfg(feature = "cudarc")]
-pub fn is_seen() -> bool {
-    IS_SEEN.load(Relaxed)
-}
 
 /// Whether a call that gives something back has done so.
 pub(super) fn has_freed(result: usize) -> bool {
@@ -91,7 +21,7 @@ pub(super) fn has_freed(result: usize) -> bool {
 }
 
 /// For a call that takes memory whose size the driver does not tell.
-pub(super) fn note_uncounted(call: &Call, what: &str) -> usize {
+pub(super) fn note_uncounted(call: &DriverCall, what: &str) -> usize {
     let result = call.forward();
     if result as i32 == SUCCESS {
         record(None, |_| {
@@ -101,43 +31,19 @@ pub(super) fn note_uncounted(call: &Call, what: &str) -> usize {
     result
 }
 
-/// The runtime asks for functions by base name and version, and for this one too.
-fn get_proc_address(call: &Call) -> usize {
-    /// CUDA 3.2 made sizes 64 bits wide.
-    const WIDE_SIZES_VERSION: i32 = 3020;
-    const PER_THREAD_STREAM: usize = 2;
-    let (result, [name, function, version, flags, ..]) = (call.forward(), call.arguments);
-    if result as i32 == SUCCESS && name != 0 && function != 0 {
-        // SAFETY: the call succeeded, so these are a C string and the place of its result.
-        let (name, function) =
-            unsafe { (CStr::from_ptr(name as _), &mut *(function as *mut *mut c_void)) };
-        let handler = handler_for(
-            name.to_bytes(),
-            version as i32 >= WIDE_SIZES_VERSION,
-            flags & PER_THREAD_STREAM != 0,
-        );
-        if let Some(handler) =
-            handler.filter(|_| !function.is_null() && !thunks::is_thunk(*function))
-        {
-            *function = thunks::bind(*function, handler);
-        }
-    }
-    result
-}
-
-pub(super) fn domain_of(device: u32, memory: Memory) -> Option<&'static DomainState> {
+pub(super) fn domain_of(device: u32, memory: CudaMemory) -> Option<&'static DomainState> {
     let (suffix, kind, rollup) = match memory {
-        Memory::Device => ("", Kind::Device, Rollup::Whole),
-        Memory::Pinned => (" pinned", Kind::Pinned, Rollup::Whole),
-        Memory::Unified => (" unified", Kind::Unified, Rollup::Whole),
-        Memory::Registered => (" registered", Kind::Pinned, Rollup::InPlace),
+        CudaMemory::Device => ("", Kind::Device, Rollup::Whole),
+        CudaMemory::Pinned => (" pinned", Kind::Pinned, Rollup::Whole),
+        CudaMemory::Unified => (" unified", Kind::Unified, Rollup::Whole),
+        CudaMemory::Registered => (" registered", Kind::Pinned, Rollup::InPlace),
     };
     recorder::open(&format!("cuda:{device}{suffix}"), kind, rollup, Some(device))
 }
 
 /// Records an allocation that the driver refused for want of memory.
-pub(super) fn failed(call: &Call, memory: Memory, device: u32, bytes: usize) {
-    let is_current = memory == Memory::Device && device == current_device();
+pub(super) fn failed(call: &DriverCall, memory: CudaMemory, device: u32, bytes: usize) {
+    let is_current = memory == CudaMemory::Device && device == current_device();
     let sizes = is_current.then(queries::free_and_total_bytes).flatten();
     record(Some(&call.start), |recorder| {
         let Some(domain) = domain_of(device, memory) else { return };
@@ -158,7 +64,7 @@ pub(super) fn failed(call: &Call, memory: Memory, device: u32, bytes: usize) {
 
 /// Records the outcome of an allocation. `address` is read only on success.
 fn record_outcome(
-    call: &Call,
+    call: &DriverCall,
     result: usize,
     Location { memory, device }: Location,
     dies_with_context: bool,
@@ -184,9 +90,11 @@ fn record_outcome(
             let mut block =
                 read_intent(|it| recorder.describe(site, bytes as u64, it.label, held_by));
             block.address = Some(Key::new(address));
-            let (mut objects, key) = (OBJECTS.lock(), (address, memory == Memory::Registered));
+            let (mut objects, key) = (OBJECTS.lock(), (address, memory == CudaMemory::Registered));
             // A graph can free an allocation unseen.
-            objects.cuda.allocations.remove(&key).inspect(|old| recorder.free(old.0));
+            if let Some(old) = objects.cuda.allocations.remove(&key) {
+                recorder.free(old.0);
+            }
             objects.cuda.allocations.insert(key, (recorder.add(domain, block), context));
         });
     }
@@ -194,7 +102,7 @@ fn record_outcome(
 }
 
 /// For the functions that take the place of the address, and then the size.
-pub(super) fn allocate(call: &Call, location: Location, dies_with_context: bool) -> usize {
+pub(super) fn allocate(call: &DriverCall, location: Location, dies_with_context: bool) -> usize {
     let bytes = call.arguments[1];
     record_outcome(call, call.forward_allocating(bytes), location, dies_with_context, |succeeded| {
         // SAFETY: the driver has written the address there.
@@ -202,17 +110,17 @@ pub(super) fn allocate(call: &Call, location: Location, dies_with_context: bool)
     })
 }
 
-fn allocate_in_context(call: &Call, memory: Memory) -> usize {
+pub(super) fn allocate_in_context(call: &DriverCall, memory: CudaMemory) -> usize {
     allocate(call, Location { memory, device: None }, true)
 }
 
-fn allocate_pitched(call: &Call) -> usize {
+pub(super) fn allocate_pitched(call: &DriverCall) -> usize {
     let [_, _, width, rows, ..] = call.arguments;
     let result = call.forward_allocating(width.saturating_mul(rows));
     record_outcome(
         call,
         result,
-        Location { memory: Memory::Device, device: None },
+        Location { memory: CudaMemory::Device, device: None },
         true,
         |succeeded| {
             // SAFETY: the driver has written the address and the pitch there.
@@ -223,18 +131,13 @@ fn allocate_pitched(call: &Call) -> usize {
     )
 }
 
-fn register(call: &Call) -> usize {
+pub(super) fn register(call: &DriverCall) -> usize {
     let [address, bytes, ..] = call.arguments;
-    record_outcome(
-        call,
-        call.forward(),
-        Location { memory: Memory::Registered, device: None },
-        true,
-        |_| (address as u64, bytes),
-    )
+    let location = Location { memory: CudaMemory::Registered, device: None };
+    record_outcome(call, call.forward(), location, true, |_| (address as u64, bytes))
 }
 
-fn free(call: &Call, is_registered: bool) -> usize {
+pub(super) fn free(call: &DriverCall, is_registered: bool) -> usize {
     let key = (call.arguments[0] as u64, is_registered);
     let block =
         record(None, |_| OBJECTS.lock().cuda.allocations.get(&key).map(|it| it.0)).flatten();
@@ -265,7 +168,7 @@ fn free_context(context: Option<u64>, limit: u64) {
     });
 }
 
-fn destroy_context(call: &Call) -> usize {
+pub(super) fn destroy_context(call: &DriverCall) -> usize {
     let (limit, result) = (hook_blocks::next_captured_serial(), call.forward());
     if has_freed(result) {
         free_context(Some(call.arguments[0] as u64), limit);
@@ -273,7 +176,7 @@ fn destroy_context(call: &Call) -> usize {
     result
 }
 
-fn retain_primary_context(call: &Call) -> usize {
+pub(super) fn retain_primary_context(call: &DriverCall) -> usize {
     let result = call.forward();
     if result as i32 == SUCCESS {
         // SAFETY: the driver has written the context there.
@@ -284,7 +187,7 @@ fn retain_primary_context(call: &Call) -> usize {
 }
 
 /// A reset frees the context's memory, and so does its last release.
-fn end_primary_context(call: &Call, is_reset: bool) -> usize {
+pub(super) fn end_primary_context(call: &DriverCall, is_reset: bool) -> usize {
     let (limit, result) = (hook_blocks::next_captured_serial(), call.forward());
     let device = call.arguments[0] as u32;
     if has_freed(result)

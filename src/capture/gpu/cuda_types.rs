@@ -2,7 +2,7 @@
 
 #![deny(unsafe_code)]
 
-use crate::ledger::device_objects::{Location, Memory};
+use crate::ledger::device_objects::{CudaMemory, Location};
 
 /// `CUmemLocation`.
 #[derive(Clone, Copy)]
@@ -25,9 +25,9 @@ impl RawLocation {
             _ => None,
         };
         let memory = match device {
-            _ if allocation_type == MANAGED => Memory::Unified,
-            Some(_) => Memory::Device,
-            None => Memory::Pinned,
+            _ if allocation_type == MANAGED => CudaMemory::Unified,
+            Some(_) => CudaMemory::Device,
+            None => CudaMemory::Pinned,
         };
         Location { memory, device }
     }

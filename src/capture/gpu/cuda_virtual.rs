@@ -3,14 +3,14 @@
 
 use super::cuda::{self, OUT_OF_MEMORY, SUCCESS};
 use super::cuda_types::Properties;
-use super::{Call, cuda_queries};
+use super::{DriverCall, cuda_queries};
 use crate::capture::recorder::{Recorder, record};
 use crate::ledger::device_objects::{Cuda, Location, OBJECTS, PhysicalMemory};
 use crate::ledger::hook_blocks::Captured;
 use crate::report::SiteRole;
 
 /// Forwards the call, and on success has `work` note it.
-fn after(call: &Call, work: impl FnOnce(&mut Recorder<'_>, &mut Cuda)) -> usize {
+fn after(call: &DriverCall, work: impl FnOnce(&mut Recorder<'_>, &mut Cuda)) -> usize {
     let result = call.forward();
     if result as i32 == SUCCESS {
         record(None, |recorder| work(recorder, &mut OBJECTS.lock().cuda));
@@ -21,7 +21,7 @@ fn after(call: &Call, work: impl FnOnce(&mut Recorder<'_>, &mut Cuda)) -> usize 
 /// Forwards a call that gives up handles or addresses. Another thread may be given them at once, so
 /// `find` looks them up before the call. If the call has freed them, `release` gets what it found.
 fn giving_up<T>(
-    call: &Call,
+    call: &DriverCall,
     find: impl FnOnce(&Cuda) -> T,
     release: impl FnOnce(&mut Recorder<'_>, &mut Cuda, T),
 ) -> usize {
@@ -50,7 +50,7 @@ fn drop_reference(recorder: &mut Recorder<'_>, cuda: &mut Cuda, (handle, serial)
     }
 }
 
-pub fn create(call: &Call) -> usize {
+pub fn create(call: &DriverCall) -> usize {
     let bytes = call.arguments[1];
     let result = call.forward_allocating(bytes);
     if ![SUCCESS, OUT_OF_MEMORY].contains(&(result as i32)) {
@@ -71,12 +71,14 @@ pub fn create(call: &Call) -> usize {
         let block =
             recorder.describe(site, bytes as u64, None, Captured { handle, ..Captured::default() });
         let memory = PhysicalMemory { block: recorder.add(domain, block), references: 1 };
-        OBJECTS.lock().cuda.physical.insert(handle, memory).inspect(|old| recorder.free(old.block));
+        if let Some(old) = OBJECTS.lock().cuda.physical.insert(handle, memory) {
+            recorder.free(old.block);
+        }
     });
     result
 }
 
-pub fn release(call: &Call) -> usize {
+pub fn release(call: &DriverCall) -> usize {
     giving_up(
         call,
         |cuda| reference(cuda, call.arguments[0] as u64),
@@ -86,7 +88,7 @@ pub fn release(call: &Call) -> usize {
     )
 }
 
-pub fn retain(call: &Call) -> usize {
+pub fn retain(call: &DriverCall) -> usize {
     after(call, |_, cuda| {
         // SAFETY: the driver has written the handle there.
         let handle = unsafe { call.read::<u64>(0) };
@@ -94,7 +96,7 @@ pub fn retain(call: &Call) -> usize {
     })
 }
 
-pub fn map(call: &Call) -> usize {
+pub fn map(call: &DriverCall) -> usize {
     let [address, bytes, _, handle, ..] = call.arguments.map(|argument| argument as u64);
     after(call, |recorder, cuda| {
         let Some(memory) = cuda.physical.get_mut(&handle) else { return };
@@ -110,7 +112,7 @@ pub fn map(call: &Call) -> usize {
     })
 }
 
-pub fn unmap(call: &Call) -> usize {
+pub fn unmap(call: &DriverCall) -> usize {
     let [address, bytes, ..] = call.arguments.map(|argument| argument as u64);
     let find = |cuda: &Cuda| {
         let mapped = cuda.mapped.range(address..address.saturating_add(bytes));
@@ -126,7 +128,7 @@ pub fn unmap(call: &Call) -> usize {
     })
 }
 
-pub fn reserve(call: &Call) -> usize {
+pub fn reserve(call: &DriverCall) -> usize {
     after(call, |_, cuda| {
         // SAFETY: the driver has written the address there.
         let start: u64 = unsafe { call.read(0) };
@@ -134,6 +136,6 @@ pub fn reserve(call: &Call) -> usize {
     })
 }
 
-pub fn unreserve(call: &Call) -> usize {
+pub fn unreserve(call: &DriverCall) -> usize {
     after(call, |_, cuda| _ = cuda.reserved.remove(&(call.arguments[0] as u64)))
 }

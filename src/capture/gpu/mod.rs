@@ -4,7 +4,9 @@
 //! out a thunk in place of each that matters. All take at most six integers and return one, which
 //! lets one type of thunk serve them all.
 
+pub mod bindings;
 pub mod cuda;
+pub mod cuda_functions;
 mod cuda_pools;
 mod cuda_queries;
 mod cuda_types;
@@ -20,23 +22,18 @@ use crate::ledger::hook_blocks::BlockId;
 use crate::ledger::logs;
 use crate::stack::Registers;
 use crate::sync::Count;
-use std::cell::Cell;
+use crate::sys::local;
 use std::ffi::c_void;
 
 /// Deals with one call, and returns its result.
-type Handler = fn(&Call) -> usize;
+type CallHandler = fn(&DriverCall) -> usize;
 
 /// A call of a driver's function.
-struct Call {
+struct DriverCall {
     real: *mut c_void,
     /// Those that the function does not take, and the top half of a 32-bit one, are garbage.
     arguments: [usize; 6],
     start: Registers,
-}
-
-thread_local! {
-    /// In a captured call of a driver: the bytes that it is allocating, or `usize::MAX`. Else 0.
-    static IN_DRIVER: Cell<usize> = const { Cell::new(0) };
 }
 
 /// Whether a host block of this size is a driver's store for device memory that is counted as such.
@@ -44,22 +41,23 @@ thread_local! {
 #[inline(always)]
 pub fn is_backing_store(bytes: usize) -> bool {
     const MIN_STORE_BYTES: usize = 4096;
-    bytes >= MIN_STORE_BYTES && (1..=bytes).contains(&IN_DRIVER.get())
+    bytes >= MIN_STORE_BYTES && (1..=bytes).contains(&local::get().driver_bytes.get())
 }
 
 /// # Safety
 /// `function` is a C function for which these arguments are valid.
 unsafe fn invoke(function: *mut c_void, [a, b, c, d, e, f]: [usize; 6]) -> usize {
-    type Function = unsafe extern "C" fn(usize, usize, usize, usize, usize, usize) -> usize;
+    type DriverFunction = unsafe extern "C" fn(usize, usize, usize, usize, usize, usize) -> usize;
     // SAFETY: the caller's promise. The calling convention lets a function ignore further arguments.
-    unsafe { std::mem::transmute::<*mut c_void, Function>(function)(a, b, c, d, e, f) }
+    unsafe { std::mem::transmute::<*mut c_void, DriverFunction>(function)(a, b, c, d, e, f) }
 }
 
-impl Call {
+impl DriverCall {
     #[inline(never)]
-    fn handle(&self, handler: Handler) -> usize {
+    fn handle(&self, handler: CallHandler) -> usize {
         // A shim or a layer may pass the call on by way of another captured function.
-        let result = if IN_DRIVER.get() == 0 { handler(self) } else { self.forward() };
+        let result =
+            if local::get().driver_bytes.get() == 0 { handler(self) } else { self.forward() };
         // The driver's frames have the addresses and handles too.
         if super::room::is_roomy() {
             crate::heap::wipe::dead_frames::<{ 4 << 10 }>();
@@ -72,11 +70,11 @@ impl Call {
     }
 
     fn forward_allocating(&self, bytes: usize) -> usize {
-        let outer = IN_DRIVER.get();
-        IN_DRIVER.set(if outer == 0 { bytes.max(1) } else { outer });
+        let outer = local::get().driver_bytes.get();
+        local::get().driver_bytes.set(if outer == 0 { bytes.max(1) } else { outer });
         // SAFETY: these are the program's own arguments for the function that it asked for.
         let result = unsafe { invoke(self.real, self.arguments) };
-        IN_DRIVER.set(outer);
+        local::get().driver_bytes.set(outer);
         result
     }
 

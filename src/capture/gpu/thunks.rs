@@ -1,7 +1,7 @@
 //! Function pointers that stand for a driver's. Each is bound to one real function and one handler,
 //! since drivers give different functions for different devices and flags.
 
-use super::{Call, Handler};
+use super::{CallHandler, DriverCall};
 use crate::stack::Registers;
 use crate::sys::symbols;
 use std::ffi::c_void;
@@ -34,8 +34,8 @@ fn dispatch(
     start: Registers,
 ) -> usize {
     // SAFETY: `bind` stored a handler before it gave this thunk out.
-    let handler = unsafe { std::mem::transmute::<*mut c_void, Handler>(handler.load(Acquire)) };
-    let mut call = Call { real: real.load(Acquire), arguments, start };
+    let handler = unsafe { std::mem::transmute::<*mut c_void, CallHandler>(handler.load(Acquire)) };
+    let mut call = DriverCall { real: real.load(Acquire), arguments, start };
     let result = call.handle(handler);
     // The driver will give a freed address out again, and a copy in this frame would hold that block.
     call.arguments = [0; 6];
@@ -52,7 +52,7 @@ macro_rules! table {
 static THUNKS: [[Thunk; 16]; 16] = table!(0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15);
 
 /// A function that has `handler` deal with calls of `real`. It is `real` itself if no thunk is left.
-pub fn bind(real: *mut c_void, handler: Handler) -> *mut c_void {
+pub fn bind(real: *mut c_void, handler: CallHandler) -> *mut c_void {
     let handler = handler as *mut c_void;
     let find = || {
         SLOTS.iter().position(|slot| slot.each_ref().map(|it| it.load(Acquire)) == [real, handler])

@@ -2,12 +2,12 @@
 //! buffers and images that are bound in it are its blocks.
 
 use super::vulkan_types::*;
-use super::{Call, Handler, thunks};
+use super::{CallHandler, DriverCall, thunks};
+use crate::capture::intent::read_intent;
 use crate::capture::recorder::{self, Recorder, record};
-use crate::capture::wrappers::read_intent;
 use crate::ledger::device_objects::{DeviceMemory, OBJECTS, VulkanDevice};
 use crate::ledger::domains::{DomainState, Rollup};
-use crate::ledger::hook_blocks::{BlockId, Captured, Extent};
+use crate::ledger::hook_blocks::{BlockId, Captured, SegmentPlace};
 use crate::report::{Key, Kind, SiteRole};
 use crate::sync::Count;
 use std::ffi::{CStr, c_void};
@@ -25,14 +25,14 @@ static QUERIES: [AtomicPtr<c_void>; 4] = [const { AtomicPtr::new(null_mut()) }; 
 
 /// The functions of [`QUERY_NAMES`].
 #[derive(Clone, Copy)]
-enum Query {
+enum VulkanQuery {
     MemoryProperties,
     BufferSize,
     ImageSize,
     PlaneSize,
 }
 
-pub(super) fn handler_for(name: &[u8]) -> Option<Handler> {
+pub(super) fn handler_for(name: &[u8]) -> Option<CallHandler> {
     Some(match name.strip_suffix(b"KHR").unwrap_or(name) {
         b"vkGetInstanceProcAddr" | b"vkGetDeviceProcAddr" => get_proc_address,
         b"vkCreateDevice" => create_device,
@@ -60,7 +60,7 @@ pub(super) fn prepare(look_up: &dyn Fn(&CStr) -> *mut c_void) {
 ///
 /// # Safety
 /// Those are the query's arguments.
-unsafe fn query<T>(which: Query, first: &[usize], result: &mut T) {
+unsafe fn query<T>(which: VulkanQuery, first: &[usize], result: &mut T) {
     let (function, mut arguments) = (QUERIES[which as usize].load(Relaxed), [0; 6]);
     arguments[..first.len()].copy_from_slice(first);
     arguments[first.len()] = std::ptr::from_mut(result).expose_provenance();
@@ -70,19 +70,20 @@ unsafe fn query<T>(which: Query, first: &[usize], result: &mut T) {
     }
 }
 
-fn get_proc_address(call: &Call) -> usize {
+fn get_proc_address(call: &DriverCall) -> usize {
     let (function, name) = (call.forward() as *mut c_void, call.arguments[1]);
     // SAFETY: a name that is not null is a C string.
     let name = (name != 0 && !function.is_null()).then(|| unsafe { CStr::from_ptr(name as _) });
     let handler = name.and_then(|name| handler_for(name.to_bytes()));
-    handler
-        .filter(|_| !thunks::is_thunk(function))
-        .map_or(function, |it| thunks::bind(function, it)) as usize
+    match handler {
+        Some(handler) if !thunks::is_thunk(function) => thunks::bind(function, handler) as usize,
+        _ => function as usize,
+    }
 }
 
 /// Runs `work` on the record of the device that is the call's first argument.
 fn on_device(
-    call: &Call,
+    call: &DriverCall,
     makes_blocks: bool,
     work: impl FnOnce(&mut Recorder<'_>, &mut VulkanDevice),
 ) {
@@ -93,13 +94,13 @@ fn on_device(
     });
 }
 
-fn create_device(call: &Call) -> usize {
+fn create_device(call: &DriverCall) -> usize {
     let result = call.forward();
     if result as i32 == SUCCESS {
         let mut properties = MemoryProperties::default();
         // SAFETY: the first argument is a physical device, and the driver has written the fourth.
         let handle = unsafe {
-            query(Query::MemoryProperties, &call.arguments[..1], &mut properties);
+            query(VulkanQuery::MemoryProperties, &call.arguments[..1], &mut properties);
             call.read(3)
         };
         record(None, |_| {
@@ -114,7 +115,7 @@ fn create_device(call: &Call) -> usize {
     result
 }
 
-fn destroy_device(call: &Call) -> usize {
+fn destroy_device(call: &DriverCall) -> usize {
     record(None, |recorder| {
         let Some(mut device) = OBJECTS.lock().vulkan.remove(&(call.arguments[0] as u64)) else {
             return;
@@ -140,7 +141,7 @@ fn pool_of(device: &VulkanDevice, flags: u32, is_imported: bool) -> Option<&'sta
     recorder::open(&(name + "/resources"), kind, Rollup::PoolOf(domain.id), None)
 }
 
-fn allocate(call: &Call) -> usize {
+fn allocate(call: &DriverCall) -> usize {
     /// Segments get addresses that are this far apart, so that their gaps can be worked out.
     const SEGMENT_SPACING: u64 = 1 << 40;
     static SEGMENTS: Count = Count::new(1);
@@ -171,7 +172,7 @@ fn allocate(call: &Call) -> usize {
             recorder.describe(site, info.bytes, None, Captured { handle, ..Captured::default() });
         let serial = block.captured.as_ref().map_or(0, |captured| captured.serial);
         let base = (SEGMENTS.add_shared(1) as u64).wrapping_mul(SEGMENT_SPACING);
-        let (key, extent) = (Key::new(serial), Extent { address: base, size: block.size });
+        let (key, extent) = (Key::new(serial), SegmentPlace { address: base, size: block.size });
         recorder::with_blocks(domain, |it| {
             it.add(domain, BlockId::Segment(pool.id, key), block, recorder.caller)
         });
@@ -193,7 +194,7 @@ fn free_segment(recorder: &mut Recorder<'_>, DeviceMemory { pool, serial, .. }: 
 }
 
 /// Memory may be freed before its resources are destroyed. They then take none.
-fn free(call: &Call) -> usize {
+fn free(call: &DriverCall) -> usize {
     let handle = call.arguments[1] as u64;
     on_device(call, false, |recorder, device| {
         let Some(memory) = device.memory.remove(&handle) else { return };
@@ -208,22 +209,20 @@ fn free(call: &Call) -> usize {
     call.forward()
 }
 
-fn bind_one(call: &Call, kind: u32) -> usize {
+fn bind_one(call: &DriverCall, kind: u32) -> usize {
     let (result, [_, resource, memory, offset, ..]) =
         (call.forward(), call.arguments.map(|it| it as u64));
     if result as i32 == SUCCESS {
-        bind(
-            call,
-            kind,
-            &BindInfo { header: Header::new(0, std::ptr::null()), resource, memory, offset },
-        );
+        let header = Header::new(0, std::ptr::null());
+        bind(call, kind, &BindInfo { header, resource, memory, offset });
     }
     result
 }
 
-fn bind_many(call: &Call, kind: u32) -> usize {
+fn bind_many(call: &DriverCall, kind: u32) -> usize {
     let (result, [_, count, first, ..]) = (call.forward(), call.arguments);
-    for index in (0..count as u32 as usize).filter(|_| result as i32 == SUCCESS) {
+    let bound = if result as i32 == SUCCESS { count as u32 } else { 0 };
+    for index in 0..bound as usize {
         // SAFETY: the call took that many.
         bind(call, kind, unsafe {
             &*std::ptr::with_exposed_provenance::<BindInfo>(first).add(index)
@@ -246,14 +245,12 @@ fn bytes_of(device: usize, kind: u32, info: &BindInfo) -> u64 {
                     header: Header::new(IMAGE_REQUIREMENTS, &plane.header),
                     image: info.resource,
                 };
-                query(
-                    Query::PlaneSize,
-                    &[device, (&raw const image).expose_provenance()],
-                    &mut needs,
-                );
+                let info = (&raw const image).expose_provenance();
+                query(VulkanQuery::PlaneSize, &[device, info], &mut needs);
             }
             None => {
-                let which = if kind == BUFFER { Query::BufferSize } else { Query::ImageSize };
+                let which =
+                    if kind == BUFFER { VulkanQuery::BufferSize } else { VulkanQuery::ImageSize };
                 query(which, &[device, info.resource as usize], &mut needs.requirements);
             }
         }
@@ -261,7 +258,7 @@ fn bytes_of(device: usize, kind: u32, info: &BindInfo) -> u64 {
     needs.requirements.bytes
 }
 
-fn bind(call: &Call, kind: u32, info: &BindInfo) {
+fn bind(call: &DriverCall, kind: u32, info: &BindInfo) {
     // A swapchain's image is bound to no memory of the program's.
     let bytes = if info.memory == 0 { return } else { bytes_of(call.arguments[0], kind, info) };
     on_device(call, true, |recorder, device| {
@@ -279,7 +276,7 @@ fn bind(call: &Call, kind: u32, info: &BindInfo) {
     });
 }
 
-fn destroy(call: &Call, kind: u32) -> usize {
+fn destroy(call: &DriverCall, kind: u32) -> usize {
     on_device(call, false, |recorder, device| {
         let resource = device.resources.remove(&(kind, call.arguments[1] as u64));
         for (memory, block) in resource.into_iter().flat_map(|it| it.bindings) {
@@ -290,7 +287,7 @@ fn destroy(call: &Call, kind: u32) -> usize {
     call.forward()
 }
 
-fn set_name(call: &Call) -> usize {
+fn set_name(call: &DriverCall) -> usize {
     // SAFETY: the argument is a `VkDebugUtilsObjectNameInfoEXT`.
     let info: NameInfo = unsafe { call.read(1) };
     if [BUFFER, IMAGE, DEVICE_MEMORY].contains(&info.kind) && !info.name.is_null() {

@@ -30,43 +30,29 @@ const BY_MALLOC: Pointer = std::ptr::without_provenance_mut(1);
 
 /// Declares the operators' names, and the executable's own definition of each, if it has one.
 macro_rules! operators {
-    ($($slot:ident = $name:literal)*) => {
-        $(weak_function!($slot = $name as Operator);)*
-
-        const NAMES: [&CStr; 20] = [$(
-            match CStr::from_bytes_with_nul(concat!($name, "\0").as_bytes()) {
-                Ok(name) => name,
-                Err(_) => unreachable!(),
-            }
-        ),*];
+    ($($name:literal)*) => {
+        const NAMES: [&str; 20] = [$(concat!($name, "\0")),*];
 
         fn definitions() -> [Option<Operator>; NAMES.len()] {
-            [$($slot),*]
+            [$({
+                mod own { use super::*; weak_function!(OWN = $name as Operator); pub fn get() -> Option<Operator> { OWN } }
+                own::get()
+            }),*]
         }
     };
 }
 
 operators! {
-    NEW = "_Znwm"
-    NEW_ARRAY = "_Znam"
-    NEW_NOTHROW = "_ZnwmRKSt9nothrow_t"
-    NEW_ARRAY_NOTHROW = "_ZnamRKSt9nothrow_t"
-    NEW_ALIGNED = "_ZnwmSt11align_val_t"
-    NEW_ARRAY_ALIGNED = "_ZnamSt11align_val_t"
-    NEW_ALIGNED_NOTHROW = "_ZnwmSt11align_val_tRKSt9nothrow_t"
-    NEW_ARRAY_ALIGNED_NOTHROW = "_ZnamSt11align_val_tRKSt9nothrow_t"
-    DELETE = "_ZdlPv"
-    DELETE_ARRAY = "_ZdaPv"
-    DELETE_SIZED = "_ZdlPvm"
-    DELETE_ARRAY_SIZED = "_ZdaPvm"
-    DELETE_NOTHROW = "_ZdlPvRKSt9nothrow_t"
-    DELETE_ARRAY_NOTHROW = "_ZdaPvRKSt9nothrow_t"
-    DELETE_ALIGNED = "_ZdlPvSt11align_val_t"
-    DELETE_ARRAY_ALIGNED = "_ZdaPvSt11align_val_t"
-    DELETE_SIZED_ALIGNED = "_ZdlPvmSt11align_val_t"
-    DELETE_ARRAY_SIZED_ALIGNED = "_ZdaPvmSt11align_val_t"
-    DELETE_ALIGNED_NOTHROW = "_ZdlPvSt11align_val_tRKSt9nothrow_t"
-    DELETE_ARRAY_ALIGNED_NOTHROW = "_ZdaPvSt11align_val_tRKSt9nothrow_t"
+    "_Znwm" "_Znam" "_ZnwmRKSt9nothrow_t" "_ZnamRKSt9nothrow_t"
+    "_ZnwmSt11align_val_t" "_ZnamSt11align_val_t"
+    "_ZnwmSt11align_val_tRKSt9nothrow_t" "_ZnamSt11align_val_tRKSt9nothrow_t"
+    "_ZdlPv" "_ZdaPv" "_ZdlPvm" "_ZdaPvm" "_ZdlPvRKSt9nothrow_t" "_ZdaPvRKSt9nothrow_t"
+    "_ZdlPvSt11align_val_t" "_ZdaPvSt11align_val_t" "_ZdlPvmSt11align_val_t" "_ZdaPvmSt11align_val_t"
+    "_ZdlPvSt11align_val_tRKSt9nothrow_t" "_ZdaPvSt11align_val_tRKSt9nothrow_t"
+}
+
+fn index_of(name: &CStr) -> Option<usize> {
+    NAMES.iter().position(|known| known.as_bytes() == name.to_bytes_with_nul())
 }
 
 /// For each name: the next definition, [`BY_MALLOC`], or null if there is none.
@@ -81,7 +67,9 @@ pub fn find_operators() {
     }
     let _uncaptured = InnerCall::begin();
     for (name, slot) in NAMES.iter().zip(&NEXT) {
-        let next = symbols::next_definition(name);
+        let next = symbols::next_definition(
+            CStr::from_bytes_with_nul(name.as_bytes()).unwrap_or_default(),
+        );
         if next.is_null() && *name == NAMES[0] {
             break;
         }
@@ -95,9 +83,8 @@ pub fn find_operators() {
 /// The executable's definition of the operator `name`, if the allocator has its own, which would not call
 /// `malloc`.
 pub fn in_place_of_allocators(name: &CStr) -> Option<usize> {
-    let index = NAMES.iter().position(|&known| known == name)?;
-    let own = definitions()[index].filter(|_| NEXT[index].load(Relaxed) == BY_MALLOC)?;
-    Some(own as usize)
+    let index = index_of(name)?;
+    (NEXT[index].load(Relaxed) == BY_MALLOC).then_some(definitions()[index]? as usize)
 }
 
 /// The operator to pass a call on to, if any.
@@ -105,8 +92,7 @@ pub fn in_place_of_allocators(name: &CStr) -> Option<usize> {
 fn operator_for(symbol: &Symbol) -> Option<Operator> {
     let chosen = symbol.next(|name| {
         find_operators();
-        let index = NAMES.iter().position(|&known| known == name);
-        match (index.map_or(null_mut(), |index| NEXT[index].load(Relaxed)), symbol.base) {
+        match (index_of(name).map_or(null_mut(), |index| NEXT[index].load(Relaxed)), symbol.base) {
             (next, _) if !next.is_null() => next,
             // The standard library is linked statically, and the program has replaced the base operator.
             (_, [base, own]) if base != own => base.cast_mut(),
@@ -142,10 +128,10 @@ fn until_allocated(symbol: &Symbol, allocate: impl Fn() -> Pointer) -> Pointer {
     }
 }
 
-pub unsafe extern "C-unwind" fn new(
+pub unsafe extern "C-unwind" fn new<const IS_ALIGNED: bool>(
     size: usize,
-    tag: usize,
-    _: usize,
+    second: usize,
+    third: usize,
     _: usize,
     _: usize,
     symbol: &Symbol,
@@ -153,30 +139,14 @@ pub unsafe extern "C-unwind" fn new(
     // SAFETY: the caller's promise.
     unsafe {
         match operator_for(symbol) {
-            Some(operator) => operator(size, tag, 0),
+            Some(operator) => operator(size, second, third),
+            None if IS_ALIGNED => until_allocated(symbol, || libc::memalign(second, size.max(1))),
             None => until_allocated(symbol, || libc::malloc(size.max(1))),
         }
     }
 }
 
-pub unsafe extern "C-unwind" fn aligned_new(
-    size: usize,
-    align: usize,
-    tag: usize,
-    _: usize,
-    _: usize,
-    symbol: &Symbol,
-) -> Pointer {
-    // SAFETY: the caller's promise.
-    unsafe {
-        match operator_for(symbol) {
-            Some(operator) => operator(size, align, tag),
-            None => until_allocated(symbol, || libc::memalign(align, size.max(1))),
-        }
-    }
-}
-
-pub unsafe extern "C-unwind" fn delete(
+pub unsafe extern "C-unwind" fn delete<const IS_ALIGNED: bool>(
     block: Pointer,
     second: usize,
     third: usize,
@@ -185,25 +155,11 @@ pub unsafe extern "C-unwind" fn delete(
     symbol: &Symbol,
 ) {
     // SAFETY: the caller's promise.
-    unsafe {
-        match operator_for(symbol) {
-            Some(operator) => _ = operator(block.expose_provenance(), second, third),
-            None => libc::free(block),
-        }
-    }
-}
-
-pub unsafe extern "C-unwind" fn aligned_delete(
-    block: Pointer,
-    second: usize,
-    third: usize,
-    _: usize,
-    _: usize,
-    symbol: &Symbol,
-) {
+    let Some(operator) = operator_for(symbol) else { return unsafe { libc::free(block) } };
     // The base operator takes the alignment second, where a sized one has the size.
-    let is_base = operator_for(symbol).is_some_and(|it| it as *const _ == symbol.base[0]);
-    let is_sized = symbol.name().to_bytes().get(6) == Some(&b'm');
-    // SAFETY: the caller's promise.
-    unsafe { delete(block, if is_base && is_sized { third } else { second }, third, 0, 0, symbol) }
+    let drops_size = IS_ALIGNED
+        && operator as *const _ == symbol.base[0]
+        && symbol.name().to_bytes().get(6) == Some(&b'm');
+    // SAFETY: as above.
+    unsafe { operator(block.expose_provenance(), if drops_size { third } else { second }, third) };
 }

@@ -9,21 +9,20 @@
 )]
 
 use super::next::{self, Pointer};
-use crate::capture::activation::is_on;
 use crate::capture::gpu;
 use crate::capture::room::with_room;
+use crate::capture::switch::is_on;
 use crate::config::Inner;
 use crate::heap::{c_blocks, wipe};
 use crate::internal::route::{self, InnerCall};
 use crate::internal::{Waiting, deferred};
-use crate::ledger::blocks;
 use crate::settings::sources::Source;
 use crate::stack::Registers;
 use crate::sys::{self, symbols};
 use std::alloc::Layout;
 use std::ffi::c_int;
 use std::ptr::null_mut;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 /// The stack in which the recording of a call can leave the addresses of blocks.
 const WIPED_BYTES: usize = if cfg!(optimised) { 512 } else { 6 << 10 };
@@ -34,7 +33,9 @@ pub fn is_first_definition() -> bool {
     unsafe {
         let first = symbols::lookup(libc::RTLD_DEFAULT, c"malloc");
         let first = std::mem::transmute::<Pointer, Option<extern "C" fn(usize) -> Pointer>>(first);
-        first.inspect(|malloc| libc::free(malloc(1)));
+        if let Some(malloc) = first {
+            libc::free(malloc(1));
+        }
     }
     !sys::MALLOC_BEHIND_CAPTURE.load(Relaxed).is_null()
 }
@@ -217,14 +218,13 @@ pub unsafe extern "C" fn realloc(block: Pointer, size: usize) -> Pointer {
             block.get().cast()
         };
         let resize_and_wipe = || {
-            match usable.and_then(layout_of).filter(|_| layout_of(size).is_some()) {
+            match usable.and_then(layout_of) {
                 // SAFETY: the block is live, and has that many usable bytes.
-                Some(layout) => unsafe {
+                Some(layout) if layout_of(size).is_some() => unsafe {
                     wipe::around_realloc(old.cast(), layout, size, Inner::System, resize)
                 },
-                None => resize(),
+                _ => resize(),
             }
-            .addr()
         };
         c_blocks::reallocate(old.addr(), size, &start, &resize_and_wipe);
     });
@@ -251,14 +251,19 @@ unsafe fn copy_and_free(block: Pointer, usable: usize, size: usize) -> Pointer {
 pub unsafe extern "C" fn malloc_usable_size(block: Pointer) -> usize {
     let Some(usable_size) = next::USABLE_SIZE.get() else { return 0 };
     if is_on(Source::Malloc) {
-        blocks::USABLE_SIZE.get_or_init(|| &USABLE_SIZE);
+        USES_SPARE_BYTES.store(true, Relaxed);
     }
     // SAFETY: the caller's promise.
     forward(|| unsafe { usable_size(block) })
 }
 
-/// Only for the address of a live block of C's.
-static USABLE_SIZE: fn(usize) -> usize = |address| {
-    // SAFETY: the leak scan asks only about live blocks, while no thread can free them.
-    unsafe { next::usable_size(address as Pointer) }.unwrap_or(0)
-};
+/// Set once C code asks for a block's usable size, and so may keep pointers past the size it allocated.
+static USES_SPARE_BYTES: AtomicBool = AtomicBool::new(false);
+
+/// How much of a block C code may have used, or 0 if it has kept to what it asked for. Only the leak scan
+/// calls this, for a live block of C's that no thread can free meanwhile.
+pub(crate) fn usable_bytes(address: usize) -> usize {
+    // SAFETY: the block is live.
+    let usable = || unsafe { next::usable_size(address as Pointer) };
+    USES_SPARE_BYTES.load(Relaxed).then(usable).flatten().unwrap_or(0)
+}

@@ -7,16 +7,17 @@
 )]
 
 use super::next::{self, Pointer};
-use crate::capture::activation::is_on;
 use crate::capture::gpu;
+use crate::capture::owners;
 use crate::capture::recorder::{self, Recorder, record};
+use crate::capture::switch::is_on;
 use crate::config;
 use crate::internal::route::{self, InnerCall};
 use crate::internal::{Route, Waiting, deferred};
 use crate::ledger::domains::{DomainState, Rollup};
 use crate::ledger::hook_blocks::Captured;
-use crate::ledger::mappings::{Interval, MAPPINGS, Origin, Unmapping};
-use crate::ledger::system_code::{self, Owner};
+use crate::ledger::mappings::{Interval, MAPPINGS, MapCall, Unmapping};
+use crate::modules::Role;
 use crate::report::{Key, Kind, MMAP, SiteRole};
 use crate::settings::sources::Source;
 use crate::stack::Registers;
@@ -93,7 +94,7 @@ fn add(recorder: &mut Recorder<'_>, range: Range<usize>, access: c_int, flags: c
     // Unless the map is fixed, whatever is recorded there was unmapped already.
     let origin = match intervals.clear(range.clone(), |_| true, recorder.caller) {
         Some(reservation) if flags & libc::MAP_FIXED != 0 => reservation,
-        _ => Origin::new(range.start),
+        _ => MapCall::new(range.start),
     };
     let label = match file {
         // A device's memory counts in its own domain.
@@ -103,9 +104,7 @@ fn add(recorder: &mut Recorder<'_>, range: Range<usize>, access: c_int, flags: c
         MappedFile::None => None,
     };
     let mut domain = (!InnerCall::is_under_way()).then(|| domain_for(label.is_some())).flatten();
-    domain.take_if(|it| {
-        system_code::owner_of(recorder.site(it, SiteRole::Stack)) == Owner::Allocator
-    });
+    domain.take_if(|it| owners::owner_of(recorder.site(it, SiteRole::Stack)) == Role::Allocator);
     let mut new = Interval { addresses: range, origin, domain, label, block: None };
     if access != PROT_NONE {
         count(recorder, &mut new);
@@ -115,7 +114,7 @@ fn add(recorder: &mut Recorder<'_>, range: Range<usize>, access: c_int, flags: c
 
 pub unsafe extern "C" fn munmap(start: Pointer, bytes: usize) -> c_int {
     // The address waits until the record is gone, so that a scan meanwhile finds the mapping held.
-    let (start, is_followed, latest) = (Waiting::new(start), is_followed(), Origin::latest());
+    let (start, is_followed, latest) = (Waiting::new(start), is_followed(), MapCall::latest());
     let _under_way = Unmapping::begin();
     // SAFETY: the caller's promise.
     let result = next::MUNMAP.get().map_or(-1, |munmap| unsafe { munmap(start.get(), bytes) });
@@ -182,7 +181,7 @@ pub unsafe extern "C" fn mremap(
     target: Pointer,
 ) -> Pointer {
     let old = Waiting::new(old);
-    let (start, is_followed, latest) = (Registers::here(), is_followed(), Origin::latest());
+    let (start, is_followed, latest) = (Registers::here(), is_followed(), MapCall::latest());
     let Some(mremap) = next::MREMAP.get() else { return MAP_FAILED };
     // This comes first, because afterwards another thread may be given the old addresses.
     let describe = |_: &mut Recorder<'_>| MAPPINGS.lock().at(old.get().addr()).cloned();
@@ -199,18 +198,15 @@ pub unsafe extern "C" fn mremap(
         let (mut intervals, range) = (MAPPINGS.lock(), pages(moved, bytes));
         // An old size of 0 makes a second mapping of the same pages, and the old one stays.
         if old_bytes != 0 && flags & libc::MREMAP_DONTUNMAP == 0 {
-            intervals.clear(
-                pages(old, old_bytes),
-                |it| it.origin.serial <= latest,
-                recorder.caller,
-            );
+            let is_old = |it: &Interval| it.origin.serial <= latest;
+            intervals.clear(pages(old, old_bytes), is_old, recorder.caller);
         }
         let replaced = intervals.clear(range.clone(), |_| true, recorder.caller);
         let Some(before) = before else { return };
         let origin = match replaced {
             Some(reservation) if flags & libc::MREMAP_FIXED != 0 => reservation,
             _ if moved == old && bytes <= old_bytes => before.origin,
-            _ => Origin::new(range.start),
+            _ => MapCall::new(range.start),
         };
         let mut new = Interval { addresses: range, origin, ..before };
         if new.block.take().is_some() {

@@ -2,7 +2,6 @@
 
 use crate::internal::route::InnerCall;
 use crate::sys::{self, symbols};
-use std::cell::Cell;
 use std::ffi::{CStr, c_int, c_void};
 use std::marker::PhantomData;
 use std::sync::atomic::{AtomicBool, AtomicPtr, Ordering::Relaxed};
@@ -80,22 +79,22 @@ static KNOWS_USABLE_SIZE: AtomicBool = AtomicBool::new(false);
 /// The block is `malloc`'s, and live.
 #[inline(always)]
 pub unsafe fn usable_size(block: Pointer) -> Option<usize> {
-    let usable_size = USABLE_SIZE.get().filter(|_| KNOWS_USABLE_SIZE.load(Relaxed))?;
+    let usable_size = USABLE_SIZE.get()?;
     let _call = InnerCall::begin();
     // SAFETY: the caller's promise.
-    Some(unsafe { usable_size(block) })
+    KNOWS_USABLE_SIZE.load(Relaxed).then(|| unsafe { usable_size(block) })
 }
 
 /// All at once, as the process starts: a later lookup would clear the program's `dlerror`.
 #[cold]
 fn find_all() {
-    thread_local!(static IS_LOOKING: Cell<bool> = const { Cell::new(false) });
-    if !IS_LOOKING.replace(true) {
+    let is_looking_up = &sys::local::get().is_looking_up;
+    if !is_looking_up.replace(true) {
         ALL.iter().for_each(|(name, slot)| slot.store(symbols::next_definition(name), Relaxed));
         // An allocator that lacks this leaves glibc's, which would misread its blocks.
         let [malloc, usable_size] = [&MALLOC.0, &USABLE_SIZE.0].map(|it| it.load(Relaxed));
         KNOWS_USABLE_SIZE.store(symbols::are_in_one_module(malloc, usable_size), Relaxed);
-        IS_LOOKING.set(false);
+        is_looking_up.set(false);
     }
 }
 

@@ -3,9 +3,6 @@
 use super::files::{Elf, Stash};
 use crate::debuginfo::{Function, type_names};
 use addr2line::{Context, LookupContinuation, LookupResult, SplitDwarfLoad};
-// `backtrace` reads DWARF with the same types. Naming it lets an unoptimised build reuse its copy of
-// the generic code, in place of compiling another.
-use backtrace as _;
 use gimli::{
     AttributeValue, DwarfPackage, EndianSlice, NativeEndian, Unit, UnitHeader, UnitOffset, UnitRef,
 };
@@ -37,7 +34,7 @@ fn loader<'a: 'b, 'b>(stash: &'a Stash, file: &'b Elf<'a>, is_split: bool) -> Lo
         let name = if is_split { id.dwo_name() } else { Some(id.name()) };
         // Variables' locations are large, and would be unpacked for nothing. But a package's index
         // refers to them.
-        let name = name.filter(|_| is_split || ![DebugLoc, DebugLocLists].contains(&id));
+        let name = if is_split || ![DebugLoc, DebugLocLists].contains(&id) { name } else { None };
         Ok(Slice::new(name.map_or(&[], |name| stash.section(file, name)), NativeEndian))
     })
 }

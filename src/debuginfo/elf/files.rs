@@ -11,14 +11,14 @@ use std::path::{Path, PathBuf};
 const DEBUG_FOLDER: &str = "/usr/lib/debug";
 
 pub type Elf<'a> = ElfFile64<'a, NativeEndian>;
-type Bytes = Box<dyn std::ops::Deref<Target = [u8]>>;
+type OwnedBytes = Box<dyn std::ops::Deref<Target = [u8]>>;
 
 /// Keeps files and unpacked sections for as long as the debug info that borrows them.
 #[derive(Default)]
-pub struct Stash(OnceCell<Box<(Bytes, Stash)>>);
+pub struct Stash(OnceCell<Box<(OwnedBytes, Stash)>>);
 
 impl Stash {
-    fn keep(&self, bytes: Bytes) -> &[u8] {
+    fn keep(&self, bytes: OwnedBytes) -> &[u8] {
         let last = std::iter::successors(Some(self), |it| Some(&it.0.get()?.1)).last();
         &last.unwrap_or(self).0.get_or_init(|| Box::new((bytes, Self::default()))).0
     }
@@ -50,8 +50,8 @@ impl Stash {
         let mut first_cause = None;
         // The link leads to the program even if it has been replaced.
         let paths = [module.path.clone(), "/proc/thread-self/exe".into()].into_iter();
-        for path in
-            paths.chain(std::iter::once_with(|| sys::mapped_path(module.addresses.start)).flatten())
+        for path in paths
+            .chain(std::iter::once_with(|| sys::maps::path_at(module.addresses.start)).flatten())
         {
             let cause = match FileView::open(Path::new(&path)) {
                 Ok(view) if image::identity(&view) == module.identity => {

@@ -6,7 +6,7 @@ use crate::report::Report;
 use std::io::{self, Write};
 
 pub(in crate::format) fn timeline(report: &Report, out: &mut dyn Write) -> io::Result<()> {
-    let mut table = Table::new(out);
+    let mut table = CsvTable::new(out);
     let figures = ["least_bytes", "greatest_bytes", "last_bytes", "error_bytes", "estimated"];
     table.row(["domain", "start_ns", "end_ns"].iter().chain(&figures))?;
     for series in &report.timeline.series {
@@ -28,7 +28,7 @@ pub(in crate::format) fn events(report: &Report, out: &mut dyn Write) -> io::Res
             "the report has no event log, which MEMLEDGER_EVENT_LOG turns on",
         ));
     };
-    let mut table = Table::new(out);
+    let mut table = CsvTable::new(out);
     let header = ["number", "at_ns", "event", "domain", "key", "size_bytes", "thread_number"];
     table.row(header.iter().chain(&["scope", "function", "place"]))?;
     for (event, index) in log.events.iter().zip(0..) {
@@ -57,12 +57,12 @@ fn cell(name: &str) -> String {
     format!("{guard}{}", printable(name))
 }
 
-struct Table<'a> {
+struct CsvTable<'a> {
     out: &'a mut dyn Write,
     quoting: csv_core::Writer,
 }
 
-impl<'a> Table<'a> {
+impl<'a> CsvTable<'a> {
     fn new(out: &'a mut dyn Write) -> Self {
         Self { out, quoting: csv_core::Writer::new() }
     }

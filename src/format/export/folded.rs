@@ -49,11 +49,8 @@ pub(in crate::format) fn holders(report: &Report, out: &mut dyn Write) -> io::Re
             let parent = holders::parent_of(index, held).map_or(0, |parent| parent + 1);
             rows[parent].2 = rows[parent].2.saturating_sub(held.retained_bytes);
             let name = holders::site_of(report, held).map(|site| holders::describe(report, site));
-            rows.push((
-                Some(parent),
-                clean(name.as_deref().unwrap_or("blocks")),
-                held.retained_bytes,
-            ));
+            let name = clean(name.as_deref().unwrap_or("blocks"));
+            rows.push((Some(parent), name, held.retained_bytes));
         }
         for row in rows.iter().filter(|row| row.2 > 0) {
             let chain = std::iter::successors(Some(row), |row| Some(&rows[row.0?])).take(MAX_DEPTH);

@@ -10,9 +10,11 @@ pub(super) const CUT: &str = "(outer frames cut off)";
 
 /// In `counters` mode, one synthetic site for the whole heap, so that profiles do not show 0.
 pub(super) fn counted_heap(report: &Report) -> Option<Site> {
-    let has_sites = || report.sites.iter().any(|site| site.domain == HEAP);
-    let heap =
-        report.domain(HEAP).filter(|_| report.process.mode == Mode::Counters && !has_sites())?;
+    if report.process.mode != Mode::Counters || report.sites.iter().any(|site| site.domain == HEAP)
+    {
+        return None;
+    }
+    let heap = report.domain(HEAP)?;
     Some(Site {
         domain: heap.name.clone(),
         current_bytes: heap.current_bytes,

@@ -3,7 +3,6 @@
 use super::stacks::Numbering;
 use crate::format::json;
 use crate::format::words::{bytes, marked, sum};
-use crate::order::OrderBy;
 use crate::report::{Report, Series, Span};
 use serde::Serialize;
 use std::cmp::Reverse;
@@ -20,7 +19,7 @@ struct Trace<'a> {
 }
 
 #[derive(Serialize)]
-struct Event<'a> {
+struct TraceEvent<'a> {
     pid: u32,
     name: &'a str,
     #[serde(flatten)]
@@ -86,7 +85,7 @@ pub(in crate::format) fn write(report: &Report, out: &mut dyn Write) -> io::Resu
 impl Trace<'_> {
     fn event(&mut self, name: &str, phase: Phase<'_>) -> io::Result<()> {
         self.out.write_all(std::mem::replace(&mut self.separator, ",\n").as_bytes())?;
-        json::write(&mut self.out, &Event { pid: self.pid, name, phase })
+        json::write(&mut self.out, &TraceEvent { pid: self.pid, name, phase })
     }
 
     fn counter(&mut self, report: &Report, series: &Series) -> io::Result<()> {
@@ -111,7 +110,7 @@ impl Trace<'_> {
     /// would cross another goes to a further track of its thread.
     fn spans(&mut self, spans: &[Span]) -> io::Result<()> {
         let mut spans: Vec<_> = spans.iter().collect();
-        spans.order_by(|span| (span.start_ns, Reverse(span.duration_ns)));
+        spans.sort_by_cached_key(|span| (span.start_ns, Reverse(span.duration_ns)));
         let mut open_ends = HashMap::<u32, Vec<Vec<u64>>>::new();
         let mut tracks = Numbering::<(u32, usize)>::new();
         for span in spans {

@@ -1,12 +1,12 @@
 //! The summary of what changed between two reports.
 
-use super::listing::frame_text;
 use super::page::{self, Page};
 use super::resident;
 use crate::format::holders;
+use crate::format::names::frame_text;
 use crate::format::names::{self, shorten};
 use crate::format::words::{bytes, marked, number};
-use crate::order::{OrderBy, grouped};
+use crate::order::grouped;
 use crate::report::{Diff, HEAP, Report, SiteChange};
 use std::cmp::Reverse;
 use std::fmt;
@@ -65,7 +65,7 @@ fn domains(page: &mut Page, diff: &Diff) {
 fn resident(page: &mut Page, diff: &Diff) {
     let Some(change) = diff.resident_bytes.filter(|&change| change != 0) else { return };
     let mut parts: Vec<_> = diff.resident.iter().collect();
-    parts.order_by(|it| Reverse(it.bytes.unsigned_abs()));
+    parts.sort_by_cached_key(|it| Reverse(it.bytes.unsigned_abs()));
     let least = parts.first().map_or(0, |it| it.bytes.unsigned_abs() / 20);
     let parts = parts.iter().filter(|it| it.bytes.unsigned_abs() > least).map(|it| {
         format!("{} {}", marked(signed(it.bytes, bytes), it.estimated), resident::name(it.part))
@@ -78,7 +78,7 @@ fn resident(page: &mut Page, diff: &Diff) {
 
 fn roots(page: &mut Page, diff: &Diff) {
     let mut roots: Vec<_> = diff.roots.iter().collect();
-    roots.order_by(|it| Reverse(it.retained_bytes.unsigned_abs()));
+    roots.sort_by_cached_key(|it| Reverse(it.retained_bytes.unsigned_abs()));
     if !roots.is_empty() {
         page.gap();
         page.heading(page::STRONG, "Kept alive by:", "");
@@ -140,7 +140,7 @@ fn sites(
             rows.push((key, (change, sites.iter().any(|site| site.estimated))));
         }
     }
-    rows.order_by(|(_, row)| Reverse(row.0.unsigned_abs()));
+    rows.sort_by_cached_key(|(_, row)| Reverse(row.0.unsigned_abs()));
     if !rows.is_empty() {
         page.gap();
         page.heading(page::STRONG, title, "");

@@ -2,7 +2,6 @@
 
 use super::page::{self, Page};
 use crate::format::words::{bytes, bytes_within, counted, marked, number};
-use crate::order::OrderBy;
 use crate::report::{DomainFigures, DriverFigures, Report};
 use std::cmp::Reverse;
 
@@ -16,11 +15,8 @@ pub(super) fn write(page: &mut Page, report: &Report) {
         table(page, report, &shown);
     }
     if !report.process.shim_installed {
-        page.heading(
-            page::WARN,
-            "The heap is not tracked:",
-            "the shim is not installed. Add `memledger::install!();` to main.rs.",
-        );
+        let advice = "the shim is not installed. Add `memledger::install!();` to main.rs.";
+        page.heading(page::WARN, "The heap is not tracked:", advice);
     }
     for domain in &shown {
         let name = format!("{}:", domain.name);
@@ -36,9 +32,9 @@ pub(super) fn write(page: &mut Page, report: &Report) {
 /// The domains with the highest peaks, in the report's order, each pool under its parent.
 fn largest(report: &Report) -> Vec<&DomainFigures> {
     let mut shown: Vec<_> = report.domains.iter().enumerate().collect();
-    shown.order_by(|(_, domain)| Reverse((domain.failures > 0, domain.peak_bytes)));
+    shown.sort_by_cached_key(|(_, domain)| Reverse((domain.failures > 0, domain.peak_bytes)));
     shown.truncate(DOMAINS);
-    shown.order_by(|&(index, domain)| {
+    shown.sort_by_cached_key(|&(index, domain)| {
         let parent =
             report.domains.iter().position(|other| Some(&other.name) == domain.parent.as_ref());
         (parent.unwrap_or(index), parent.is_some(), index)
@@ -80,7 +76,7 @@ fn table(page: &mut Page, report: &Report, shown: &[&DomainFigures]) {
             }
         }
     }
-    if let Some(total) = report.total.filter(|_| report.domains.len() > 1) {
+    if let (Some(total), 2..) = (report.total, report.domains.len()) {
         let estimated = report.domains.iter().any(|domain| domain.estimated_bytes > 0);
         let peak = marked(
             bytes_within(total.peak_bytes, total.peak_error_bytes),
@@ -151,7 +147,7 @@ fn members(page: &mut Page, report: &Report) {
         return;
     }
     let mut members: Vec<_> = report.members.iter().collect();
-    members.order_by(|member| Reverse(member.total.map(|total| total.peak_bytes)));
+    members.sort_by_cached_key(|member| Reverse(member.total.map(|total| total.peak_bytes)));
     let mut rows = vec![["Process", "pid", "live", "peak"].map(String::from).to_vec()];
     rows.extend(members.iter().take(MEMBERS).map(|member| {
         let cells = [

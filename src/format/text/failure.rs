@@ -3,10 +3,10 @@
 use super::domains::driver;
 use super::growth;
 use super::holders::held_by;
-use super::listing::{Entry, Listing, frame_text, site_text};
+use super::listing::{Entry, Listing};
 use super::page::{self, Page};
+use crate::format::names::{frame_text, rate, site_text};
 use crate::format::words::{bytes, counted, duration, marked, sum};
-use crate::order::OrderBy;
 use crate::report::{
     DomainFigures, Failure, Frame, HEAP, LeakStatus, MALLOC, Origin, Report, Site, SiteRole,
 };
@@ -22,7 +22,7 @@ pub(super) fn write(page: &mut Page, report: &Report) {
     let mut failed: Vec<_> = (report.domains.iter())
         .filter_map(|domain| Some((domain, domain.first_failure.as_ref()?)))
         .collect();
-    failed.order_by(|(_, failure)| failure.at_ns);
+    failed.sort_by_cached_key(|(_, failure)| failure.at_ns);
     for &(domain, failure) in failed.iter().take(FAILED_DOMAINS) {
         page.gap();
         let title = format!("Out of memory in {}", domain.name);
@@ -234,23 +234,20 @@ fn trend(report: &Report, domain: &DomainFigures, failure: &Failure) -> String {
                     .is_some_and(|pool| pool.parent.as_ref() == Some(&domain.name))
         })
     };
-    let leaks = report
-        .leaks
-        .groups
-        .iter()
-        .filter(|group| group.class.is_leak() && here(group.site).is_some());
+    let groups = report.leaks.groups.iter();
+    let leaks = groups.filter(|group| group.class.is_leak() && here(group.site).is_some());
     let leaked = sum(leaks.map(|group| group.bytes));
     let growing = report.growth.iter().find_map(|growth| Some((growth, here(growth.site)?)));
     let mut findings = Vec::new();
     let whole = report.domain_growth.iter().filter(|growth| growth.domain == domain.name);
     findings.extend(whole.map(|whole| format!("A leak: {}", growth::of_domain(report, whole))));
     if let Some((growth, site)) = growing {
-        let scope = site.scope.as_deref().filter(|_| !growth.spans_scopes);
+        let scope = if growth.spans_scopes { None } else { site.scope.as_deref() };
         findings.push(format!(
             "A leak: {} grows by {} {}, to {}.",
             named(report, site, scope).unwrap_or_else(|| "one site".into()),
             marked(bytes(growth.bytes_per_step), site.estimated),
-            growth::rate(report),
+            rate(report),
             marked(bytes(growth.current_bytes), site.estimated),
         ));
     }

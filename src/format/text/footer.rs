@@ -3,7 +3,7 @@
 use super::page::{self, Page};
 use super::resident;
 use crate::format::words::bytes;
-use crate::report::{NO_NAMES, Origin, Report};
+use crate::report::{NO_NAMES, Origin, Report, topics};
 
 /// The resident size and its parts.
 pub(super) fn memory(page: &mut Page, report: &Report) {
@@ -29,7 +29,9 @@ pub(super) fn memory(page: &mut Page, report: &Report) {
 pub(super) fn write(page: &mut Page, report: &Report) {
     let process = &report.process;
     memory(page, report);
-    if let Some(advice) = resident::advice(report).filter(|_| !resident::is_untracked(report)) {
+    if let Some(advice) = resident::advice(report)
+        && !topics::is_untracked(report)
+    {
         page.paragraph(&advice);
     }
     if report.sites.iter().any(|site| site.estimated)

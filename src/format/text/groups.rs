@@ -3,7 +3,7 @@
 use super::page::{self, Page};
 use crate::format::names;
 use crate::format::words::{bytes, marked, number, sum};
-use crate::order::{OrderBy, grouped};
+use crate::order::grouped;
 use crate::report::{Origin, Report, Site, SiteRole, paths};
 use std::cmp::Reverse;
 
@@ -41,7 +41,7 @@ pub(super) fn write(
         ];
         groups.push((key, (sums, sites.iter().any(|site| site.estimated))));
     }
-    groups.order_by(|(_, (sums, _))| Reverse(*sums));
+    groups.sort_by_cached_key(|(_, (sums, _))| Reverse(*sums));
     let header = [title, "domain", "live", "at the peak", "allocated", "allocations"];
     let mut rows = vec![header.map(String::from).to_vec()];
     for ((name, domain), ([at_peak, live, total, blocks], estimated)) in groups.iter().take(ROWS) {

@@ -2,41 +2,8 @@
 
 use super::{growth, resident};
 use crate::format::words::{bytes, counted, sum};
+use crate::report::topics::Topic;
 use crate::report::{LeakClass, LeakStatus, Leaks, Report};
-
-/// A kind of finding. The summary has them in this order, unless growth dwarfs the leaks.
-#[derive(Clone, Copy, PartialEq, Eq, serde::Serialize)]
-#[serde(rename_all = "snake_case")]
-pub(crate) enum Topic {
-    OutOfMemory,
-    Leaks,
-    Growth,
-    Untracked,
-    Incomplete,
-}
-
-/// What the report has found, worst first.
-pub(crate) fn topics(report: &Report) -> Vec<Topic> {
-    let leaks = &report.leaks;
-    let found = [
-        (Topic::OutOfMemory, report.domains.iter().any(|domain| domain.first_failure.is_some())),
-        (
-            Topic::Leaks,
-            leaks.suspect_bytes() > 0 || leaks.groups.iter().any(|it| it.class.may_be_leak()),
-        ),
-        (Topic::Growth, growth::totals(report).is_some()),
-        (Topic::Untracked, resident::is_untracked(report)),
-        (Topic::Incomplete, leaks.status == LeakStatus::Partial),
-    ];
-    let mut topics: Vec<_> = found.into_iter().filter(|it| it.1).map(|it| it.0).collect();
-    let grown = growth::totals(report).map_or(0, |(_, grown)| grown);
-    if let Some(at) = topics.windows(2).position(|pair| pair == [Topic::Leaks, Topic::Growth])
-        && grown / 10 > leaks.suspect_bytes()
-    {
-        topics.swap(at, at + 1);
-    }
-    topics
-}
 
 /// The finding's title, and the rest of its first line.
 pub(in crate::format) fn words(report: &Report, topic: Topic) -> (String, String) {

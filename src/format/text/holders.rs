@@ -1,11 +1,11 @@
 //! What holds the memory: the largest roots, each with its chain.
 
-use super::listing::site_text;
-use super::page::{self, Page, WIDTH, width};
+use super::page::{self, Page, WIDTH};
 use crate::format::holders::{self, Link};
 use crate::format::names;
+use crate::format::names::site_text;
+use crate::format::words::width;
 use crate::format::words::{bytes, duration, number, sum};
-use crate::order::OrderBy;
 use crate::report::{HEAP, Origin, Report, Site};
 
 const KEEPERS: usize = 4;
@@ -53,19 +53,14 @@ pub(super) fn write(page: &mut Page, report: &Report) {
 fn telling_links<'a>(report: &Report, chain: Vec<Link<'a>>, limit: usize) -> Vec<Link<'a>> {
     let (container, length) = (holders::container(&chain), chain.len());
     let mut links: Vec<_> = chain.into_iter().enumerate().collect();
-    links.order_by(|(index, link)| {
+    links.sort_by_cached_key(|(index, link)| {
         let is_users = names::lead(report, link.site).is_some_and(|it| it.origin == Origin::User);
         let is_contained = container.is_some_and(|container| *index == container + 1);
-        std::cmp::Reverse((
-            Some(*index) == container,
-            index + 1 == length,
-            is_contained,
-            is_users,
-            *index,
-        ))
+        let is_container = Some(*index) == container;
+        std::cmp::Reverse((is_container, index + 1 == length, is_contained, is_users, *index))
     });
     links.truncate(limit);
-    links.order_by(|(index, _)| *index);
+    links.sort_by_cached_key(|(index, _)| *index);
     links.into_iter().map(|(_, link)| link).collect()
 }
 

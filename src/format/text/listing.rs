@@ -1,9 +1,8 @@
 //! Lists of sites, each named by its lead frame. Sites that would print the same are merged.
 
-use super::page::{self, Page, WIDTH, width};
-use crate::format::names::{self, reading};
-use crate::format::words::{bytes, counted, marked, sum};
-use crate::order::OrderBy;
+use super::page::{self, Page, WIDTH};
+use crate::format::names::{self, frame_text, reading, site_text};
+use crate::format::words::{bytes, counted, marked, sum, width};
 use crate::report::{Frame, HEAP, Origin, Report, Site, SiteRole};
 use std::cmp::Reverse;
 use std::collections::HashMap;
@@ -40,6 +39,11 @@ pub(super) struct Entry<'a> {
 }
 
 impl<'a> Entry<'a> {
+    /// Its site's scope, unless it stands for that stack in several.
+    fn scope(&self) -> Option<&'a String> {
+        if self.spans_scopes { None } else { self.site?.scope.as_ref() }
+    }
+
     pub(super) fn new(site: Option<&'a Site>, bytes: u64, blocks: u64) -> Self {
         let label = site.and_then(|site| site.label.as_deref());
         Self { site, bytes, blocks: Some(blocks), label, ..Self::default() }
@@ -97,7 +101,7 @@ impl<'a> Listing<'a> {
             let frames = leading_frames(report, site, entry, callers);
             let holder = entry.held_by.and_then(|site| names::lead(report, site)).map(reading);
             let readings: Vec<_> = frames.iter().copied().map(reading).collect();
-            let scope = site.scope.as_ref().filter(|_| !entry.spans_scopes);
+            let scope = entry.scope();
             let key = (&site.domain, scope, site.role, entry.label, entry.reason, holder, readings);
             let index = *seen.entry(key).or_insert(listing.rows.len());
             let place = (names::inside_dependency(report, site), entry.weight(), site);
@@ -115,7 +119,7 @@ impl<'a> Listing<'a> {
             row.entry.cycle |= entry.cycle;
             row.estimated |= site.estimated;
         }
-        listing.rows.order_by(|row| Reverse(row.entry.weight()));
+        listing.rows.sort_by_cached_key(|row| Reverse(row.entry.weight()));
         listing
     }
 
@@ -145,10 +149,7 @@ impl<'a> Listing<'a> {
             self.rows.split_at(self.rows.iter().take(limit).take_while(is_notable).count());
         let blocks = |row: &Row| {
             let count = row.entry.blocks.map(|blocks| counted(blocks, "block"));
-            count.map_or_else(
-                || super::growth::rate(self.report),
-                |count| marked(count, row.estimated),
-            )
+            count.map_or_else(|| names::rate(self.report), |count| marked(count, row.estimated))
         };
         let indent = 16 + shown.iter().map(|row| width(&blocks(row))).max().unwrap_or(0);
         for row in shown {
@@ -167,8 +168,8 @@ impl<'a> Listing<'a> {
     fn write_names(&self, page: &mut Page, row: &Row, indent: usize, domain: &str) {
         let (report, entry) = (self.report, &row.entry);
         let room = WIDTH.saturating_sub(indent);
-        let whole =
-            row.places.iter().max_by_key(|it| it.1).map(|it| it.2).filter(|_| page.show.stacks);
+        let largest = row.places.iter().max_by_key(|it| it.1).map(|it| it.2);
+        let whole = if page.show.stacks { largest } else { None };
         page.shows_frames |= !row.frames.is_empty();
         match row.frames.first() {
             Some(lead) => page.put(page::PLAIN, &frame_text(report, lead, room)),
@@ -178,11 +179,7 @@ impl<'a> Listing<'a> {
         let tags = [
             (row.site.domain != domain).then(|| row.site.domain.clone()),
             entry.label.map(|label| format!("\"{label}\"")),
-            row.site
-                .scope
-                .as_ref()
-                .filter(|_| !entry.spans_scopes)
-                .map(|scope| format!("scope {scope}")),
+            entry.scope().map(|scope| format!("scope {scope}")),
             entry.grown_bytes.map(|last| format!("up to {}", marked(bytes(last), row.estimated))),
         ];
         page.tags(indent, tags);
@@ -230,12 +227,12 @@ impl<'a> Row<'a> {
     fn main_places(&self) -> impl Iterator<Item = &'a Frame> {
         let mut sums = HashMap::new();
         for (order, &(place, bytes, _)) in self.places.iter().enumerate() {
-            let Some(place) = place.filter(|_| !self.frames.is_empty()) else { continue };
+            let (Some(place), false) = (place, self.frames.is_empty()) else { continue };
             let known = sums.entry(reading(place)).or_insert((0, order, place));
             known.0 = sum([known.0, bytes]);
         }
         let mut sums: Vec<_> = sums.into_values().collect();
-        sums.order_by(|&(bytes, order, _)| (Reverse(bytes), order));
+        sums.sort_by_cached_key(|&(bytes, order, _)| (Reverse(bytes), order));
         let least = self.entry.weight() / 5;
         sums.into_iter().take(PLACES).filter(move |it| it.0 >= least).map(|it| it.2)
     }
@@ -248,9 +245,8 @@ fn leading_frames<'a>(
     entry: &Entry,
     callers: usize,
 ) -> Vec<&'a Frame> {
-    let lead =
-        names::lead(report, site).filter(|_| site.role != SiteRole::Segments || entry.is_leak);
-    let Some(lead) = lead else { return Vec::new() };
+    let has_frames = site.role != SiteRole::Segments || entry.is_leak;
+    let (Some(lead), true) = (names::lead(report, site), has_frames) else { return Vec::new() };
     if lead.origin == Origin::Runtime {
         return vec![lead];
     }
@@ -260,25 +256,6 @@ fn leading_frames<'a>(
         frame.line.is_none()
             || last_line.replace((&frame.file, frame.line)) != Some((&frame.file, frame.line))
     };
-    report
-        .stack(site)
-        .filter(|frame| frame.origin == lead.origin)
-        .filter(is_new)
-        .take(1 + callers)
-        .collect()
-}
-
-/// `app::load at src/main.rs:12`, in `room` columns if the function can be shortened to fit.
-pub(super) fn frame_text(report: &Report, frame: &Frame, room: usize) -> String {
-    // Nobody will open the standard library's source, and its paths are long.
-    let place = names::place(frame).filter(|_| frame.origin != Origin::Runtime);
-    let place = place.map(|place| format!(" at {place}")).unwrap_or_default();
-    let function = names::function(report, frame);
-    format!("{}{place}", names::shorten(&function, room.saturating_sub(width(&place)).max(40)))
-}
-
-/// Describes a site by its lead frame.
-pub(in crate::format) fn site_text(report: &Report, site: &Site, room: usize) -> String {
-    let lead = names::lead(report, site);
-    lead.map_or_else(|| names::stand_in(site.role).into(), |lead| frame_text(report, lead, room))
+    let alike = report.stack(site).filter(|frame| frame.origin == lead.origin);
+    alike.filter(is_new).take(1 + callers).collect()
 }

@@ -15,13 +15,12 @@ pub(super) mod resident;
 mod usage;
 mod verdict;
 
-pub(crate) use headline::topics;
+use crate::report::topics::{self, Topic};
 pub use options::Show;
 
 use super::names;
 use super::words::{counted, duration, printable};
 use crate::report::{HEAP, Mode, Origin, Report, Site, SiteRole};
-use headline::Topic;
 use page::Page;
 use std::fmt;
 
@@ -76,7 +75,7 @@ impl Report {
 
 /// The findings, worst first, and the leak verdict if it is not among them.
 fn findings(page: &mut Page, report: &Report) {
-    let topics = topics(report);
+    let topics = topics::of(report);
     for &topic in &topics {
         match topic {
             Topic::OutOfMemory => failure::write(page, report),
@@ -123,7 +122,7 @@ pub(crate) fn stack(report: &Report, site: &Site) -> String {
     let only_runtime = report.stack(site).all(|frame| frame.origin == Origin::Runtime);
     let mut lines: Vec<_> = (report.stack(site))
         .filter(|frame| only_runtime || frame.origin != Origin::Runtime)
-        .map(|frame| listing::frame_text(report, frame, page::WIDTH - 4))
+        .map(|frame| super::names::frame_text(report, frame, page::WIDTH - 4))
         .collect();
     if lines.is_empty() {
         lines.push(names::stand_in(site.role).into());

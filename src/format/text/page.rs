@@ -1,7 +1,7 @@
 //! Terminal layout. All text passes through here, which escapes control characters.
 
 use super::Show;
-use crate::format::words::{bytes, counted, marked, printable};
+use crate::format::words::{bytes, counted, marked, printable, width};
 use anstyle::{AnsiColor, Style};
 
 pub(super) const WIDTH: usize = 100;
@@ -20,10 +20,6 @@ pub(super) struct Page {
     column: usize,
     /// Whether any stack frame was printed. Only then is the hint on missing debug info shown.
     pub(super) shows_frames: bool,
-}
-
-pub(super) fn width(text: &str) -> usize {
-    printable(text).chars().count()
 }
 
 impl Page {

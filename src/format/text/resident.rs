@@ -1,12 +1,9 @@
 //! The resident size: its parts, and what to try when most of it is not Rust's heap.
 
 use crate::format::words::{bytes, marked};
-use crate::order::OrderBy;
-use crate::report::{MALLOC, MMAP, Part, Report, Resident};
+use crate::report::topics::{MIN_NOTABLE_BYTES, is_untracked, largest_other};
+use crate::report::{Part, Report};
 use std::cmp::Reverse;
-
-/// A smaller part is not worth advice.
-const MIN_NOTABLE_BYTES: u64 = 32 << 20;
 
 pub(in crate::format) fn name(part: Part) -> &'static str {
     match part {
@@ -25,31 +22,11 @@ pub(in crate::format) fn name(part: Part) -> &'static str {
 pub(super) fn parts(report: &Report) -> Option<String> {
     let least = report.process.resident_bytes.filter(|&all| all >= MIN_NOTABLE_BYTES)? / 20;
     let mut parts: Vec<_> = report.process.resident.iter().filter(|it| it.bytes >= least).collect();
-    parts.order_by(|it| Reverse(it.bytes));
+    parts.sort_by_cached_key(|it| Reverse(it.bytes));
     let parts = parts
         .iter()
         .map(|it| format!("{} {}", marked(bytes(it.bytes), it.estimated), name(it.part)));
     Some(parts.collect::<Vec<_>>().join(", ")).filter(|text| !text.is_empty())
-}
-
-/// The largest part, if most of the resident size is not Rust's heap.
-fn largest_other(report: &Report) -> Option<&Resident> {
-    let (heap, others): (Vec<&Resident>, Vec<_>) =
-        report.process.resident.iter().partition(|it| it.part == Part::Heap);
-    let is_most = heap.first()?.bytes < report.process.resident_bytes? / 2;
-    others
-        .into_iter()
-        .max_by_key(|it| it.bytes)
-        .filter(|it| is_most && it.bytes >= MIN_NOTABLE_BYTES)
-}
-
-/// Whether that part is memory in use that no domain counts.
-pub(super) fn is_untracked(report: &Report) -> bool {
-    largest_other(report).is_some_and(|largest| match largest.part {
-        Part::Malloc => report.domain(MALLOC).is_none(),
-        Part::Mappings | Part::Other => report.domain(MMAP).is_none(),
-        _ => false,
-    })
 }
 
 /// What most of the resident size is, and what to try.

@@ -4,7 +4,6 @@ use super::listing::{Entry, Listing};
 use super::page::{self, Page};
 use crate::format::names::shorten;
 use crate::format::words::{bytes, bytes_within, duration, marked, number};
-use crate::order::OrderBy;
 use crate::report::{HEAP, MALLOC, MIN_NOTABLE_CAPTURED_BYTES, MMAP, Report, Site, SiteRole};
 use std::cmp::Reverse;
 
@@ -32,7 +31,8 @@ pub(super) fn peaks(page: &mut Page, report: &Report) {
     domains.retain(|it| {
         ![MALLOC, MMAP].contains(&&*it.name) || it.peak_bytes >= MIN_NOTABLE_CAPTURED_BYTES
     });
-    domains.order_by(|domain| Reverse((domain.first_failure.is_some(), domain.peak_bytes)));
+    domains
+        .sort_by_cached_key(|domain| Reverse((domain.first_failure.is_some(), domain.peak_bytes)));
     let limit = if domains.len() == 1 && report.leaks.found_bytes().is_none() { 8 } else { 3 };
     page.gap();
     for domain in domains.iter().take(PEAK_DOMAINS) {
@@ -50,15 +50,12 @@ pub(super) fn peaks(page: &mut Page, report: &Report) {
 }
 
 pub(super) fn scopes(page: &mut Page, report: &Report) {
-    let mut scopes: Vec<_> = report
-        .scopes
-        .iter()
-        .filter(|scope| scope.total_blocks > 0 || scope.peak_bytes > Some(0))
-        .collect();
+    let mut scopes: Vec<_> = report.scopes.iter().collect();
+    scopes.retain(|scope| scope.total_blocks > 0 || scope.peak_bytes > Some(0));
     if scopes.is_empty() {
         return;
     }
-    scopes.order_by(|scope| Reverse((scope.peak_bytes, scope.total_bytes)));
+    scopes.sort_by_cached_key(|scope| Reverse((scope.peak_bytes, scope.total_bytes)));
     let header = ["Scope", "domain", "live", "peak", "allocated", "calls", "mean time"];
     let mut rows = vec![header.map(String::from).to_vec()];
     rows.extend(scopes.iter().take(SCOPES).map(|scope| {

@@ -1,10 +1,10 @@
 //! The leak verdict, and the sites behind it.
 
-use super::headline::{self, Topic};
+use super::headline;
 use super::listing::{Entry, Listing};
 use super::page::{self, Page};
 use crate::format::words::{bytes, counted};
-use crate::order::OrderBy;
+use crate::report::topics::Topic;
 use crate::report::{HEAP, LeakClass, LeakStatus, MALLOC, Report, SiteRole};
 
 /// This many of the largest leaks are always listed, whatever their class.
@@ -29,11 +29,8 @@ pub(super) fn write(page: &mut Page, report: &Report, topics: &[Topic]) {
         let rest = format!("{}, which the program can still get to: not a leak", bytes(reachable));
         page.heading(page::STRONG, "Reachable:", &rest);
         if page.show.reachable {
-            Listing::new(report, &entries(report, LeakClass::Reachable)).write(
-                page,
-                REACHABLE_SITES,
-                HEAP,
-            );
+            let reachable = entries(report, LeakClass::Reachable);
+            Listing::new(report, &reachable).write(page, REACHABLE_SITES, HEAP);
         }
     }
     suppressions(page, report);
@@ -55,23 +52,14 @@ fn first_line(page: &mut Page, report: &Report, topics: &[Topic]) {
 }
 
 pub(super) fn leak_listing(page: &mut Page, report: &Report) {
+    use LeakClass::*;
     let leaks = &report.leaks;
     let classes = [
-        (LeakClass::Lost, leaks.lost_bytes, "Lost:", "that nothing points to"),
+        (Lost, leaks.lost_bytes, "Lost:", "that nothing points to"),
+        (Indirect, leaks.indirect_bytes, "Indirectly lost:", "that only lost blocks point to"),
+        (Unfreed, Some(leaks.unfreed_bytes), "Unfreed:", "given to a hook by key and never freed"),
         (
-            LeakClass::Indirect,
-            leaks.indirect_bytes,
-            "Indirectly lost:",
-            "that only lost blocks point to",
-        ),
-        (
-            LeakClass::Unfreed,
-            Some(leaks.unfreed_bytes),
-            "Unfreed:",
-            "given to a hook by key and never freed",
-        ),
-        (
-            LeakClass::PossiblyLost,
+            PossiblyLost,
             leaks.possibly_lost_bytes,
             "Possibly lost:",
             "that may or may not be leaked",
@@ -89,7 +77,7 @@ pub(super) fn leak_listing(page: &mut Page, report: &Report) {
             listing.rows.iter().map(move |row| (row.entry.weight(), class))
         })
         .collect();
-    ranked.order_by(|&(weight, _)| std::cmp::Reverse(weight));
+    ranked.sort_by_cached_key(|&(weight, _)| std::cmp::Reverse(weight));
     ranked.truncate(LARGEST_LEAKS);
 
     for (index, (listing, (class, total, title, meaning))) in
@@ -103,7 +91,7 @@ pub(super) fn leak_listing(page: &mut Page, report: &Report) {
         if class == LeakClass::Indirect {
             // Device memory is scarcer than the heap: its largest leaks are shown however they rank.
             let rest = &mut listing.rows[limit..];
-            rest.order_by(|row| row.site.domain == HEAP);
+            rest.sort_by_cached_key(|row| row.site.domain == HEAP);
             limit += rest.iter().take(MIN_OF_A_CLASS).filter(|row| row.site.domain != HEAP).count();
         }
         let style = if class.is_leak() { page::BAD } else { page::WARN };
@@ -126,7 +114,7 @@ fn entries(report: &Report, class: LeakClass) -> Vec<Entry<'_>> {
                 reason: group.reason.as_deref(),
                 label: group.label.as_deref(),
                 // For heap blocks, the holder is already listed among the leaks.
-                held_by: group.held_by.and_then(site).filter(|_| !on_heap),
+                held_by: if on_heap { None } else { group.held_by.and_then(site) },
                 ..Entry::new(made, group.bytes, group.blocks)
             }
         })
@@ -169,7 +157,7 @@ fn suppressions(page: &mut Page, report: &Report) {
         return;
     }
     let mut used: Vec<_> = leaks.suppressions.iter().filter(|one| one.blocks > 0).collect();
-    used.order_by(|one| std::cmp::Reverse(one.bytes));
+    used.sort_by_cached_key(|one| std::cmp::Reverse(one.bytes));
     let mut rest = bytes(leaks.suppressed_bytes);
     let unused = leaks.suppressions.len() - used.len();
     if unused > 0 {

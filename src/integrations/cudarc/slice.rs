@@ -1,6 +1,6 @@
 //! Lets a tracked slice go wherever cudarc takes the plain one.
 
-use super::TrackedStream;
+use super::stream::{TrackedStream, with_given_up};
 use crate::capture::wrappers;
 use crate::{Token, Tracked};
 use cudarc::driver::sys::CUdeviceptr;
@@ -8,19 +8,7 @@ use cudarc::driver::{
     CudaSlice, CudaStream, DevicePtr, DevicePtrMut, DeviceRepr, DeviceSlice, DriverError,
     HostSlice, LaunchArgs, PinnedHostSlice, PushKernelArg, SyncOnDrop, UnifiedSlice,
 };
-use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, PoisonError};
-
-/// The tokens of slices that were turned into addresses, by address.
-static GIVEN_UP: Mutex<BTreeMap<CUdeviceptr, Token>> = Mutex::new(BTreeMap::new());
-
-fn with_given_up<R>(work: impl FnOnce(&mut BTreeMap<CUdeviceptr, Token>) -> R) -> R {
-    work(&mut GIVEN_UP.lock().unwrap_or_else(PoisonError::into_inner))
-}
-
-pub(super) fn take_back(address: CUdeviceptr) -> Option<Token> {
-    with_given_up(|tokens| tokens.remove(&address))
-}
+use std::sync::Arc;
 
 impl<T> Tracked<CudaSlice<T>> {
     /// [`CudaSlice::leak`]. The block stays live, and counts as reachable, until

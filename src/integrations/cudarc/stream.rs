@@ -7,8 +7,9 @@ use cudarc::driver::{
     CudaSlice, CudaStream, DevicePtr, DeviceRepr, DriverError, HostSlice, PinnedHostSlice,
     UnifiedSlice, ValidAsZeroBits,
 };
+use std::collections::BTreeMap;
 use std::ops::Deref;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 
 type Allocated<S> = Result<Tracked<S>, DriverError>;
 
@@ -98,7 +99,7 @@ impl TrackedStream {
     ) -> Tracked<CudaSlice<T>> {
         // SAFETY: the caller's promise is the one that cudarc asks for.
         let slice = unsafe { self.stream.upgrade_device_ptr(address, len) };
-        match super::slice::take_back(address) {
+        match with_given_up(|tokens| tokens.remove(&address)) {
             Some(token) => Tracked::new(slice, token),
             None => self.track(slice),
         }
@@ -206,4 +207,11 @@ impl Deref for TrackedStream {
 fn open(stream: &CudaStream, suffix: &str, kind: Kind) -> Domain {
     let ordinal = stream.context().ordinal();
     Domain::new(format!("cuda:{ordinal}{suffix}"), kind).with_device_index(ordinal as u32)
+}
+
+/// The tokens of slices that were turned into addresses, by address.
+static GIVEN_UP: Mutex<BTreeMap<CUdeviceptr, Token>> = Mutex::new(BTreeMap::new());
+
+pub(super) fn with_given_up<R>(work: impl FnOnce(&mut BTreeMap<CUdeviceptr, Token>) -> R) -> R {
+    work(&mut GIVEN_UP.lock().unwrap_or_else(PoisonError::into_inner))
 }

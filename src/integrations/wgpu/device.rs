@@ -2,7 +2,7 @@
 
 use super::backend::{is_lost, label_buffer, label_texture, raise_out_of_memory};
 use super::reconcile::{Labels, Reconciled};
-use super::resource::{Record, TrackedBuffer, TrackedTexture, buffer_bytes, texture_bytes};
+use super::resource::{ResourceRecord, TrackedBuffer, TrackedTexture, buffer_bytes, texture_bytes};
 use crate::capture::wrappers::{self, Intent};
 use crate::{Allocation, Domain, Flag, Gauges, Kind};
 use std::ops::Deref;
@@ -39,14 +39,8 @@ impl TrackedDevice {
             wrappers::note_uncaptured("TrackedDevice");
         }
         let mapped_name = format!("{} mapped", name.as_ref()).into();
-        Self {
-            device,
-            domain,
-            mapped_name,
-            mapped: Arc::default(),
-            labels: Arc::default(),
-            is_captured,
-        }
+        let (mapped, labels) = Default::default();
+        Self { device, domain, mapped_name, mapped, labels, is_captured }
     }
 
     /// The domain of its textures and of the buffers that cannot be mapped.
@@ -103,7 +97,9 @@ impl TrackedDevice {
     /// Tracks a valid buffer that was made some other way. Do so once for each buffer.
     pub fn track_buffer(&self, buffer: Buffer, label: Option<&str>) -> TrackedBuffer {
         if self.is_captured {
-            label.inspect(|label| label_buffer(&buffer, label));
+            if let Some(label) = label {
+                label_buffer(&buffer, label);
+            }
             return TrackedBuffer { record: None, resource: buffer };
         }
         let block = self.buffer_block(buffer.size(), buffer.usage(), label);
@@ -114,16 +110,14 @@ impl TrackedDevice {
     /// Tracks a valid texture that was made some other way. Do so once for each texture.
     pub fn track_texture(&self, texture: Texture, label: Option<&str>) -> TrackedTexture {
         if self.is_captured {
-            label.inspect(|label| label_texture(&texture, label));
+            if let Some(label) = label {
+                label_texture(&texture, label);
+            }
             return TrackedTexture { record: None, resource: texture };
         }
-        let bytes = texture_bytes(
-            texture.size(),
-            texture.dimension(),
-            texture.format(),
-            texture.mip_level_count(),
-            texture.sample_count(),
-        );
+        let (size, levels, samples) =
+            (texture.size(), texture.mip_level_count(), texture.sample_count());
+        let bytes = texture_bytes(size, texture.dimension(), texture.format(), levels, samples);
         let block = labeled(self.domain.block(bytes).flag(Flag::Estimated), label);
         TrackedTexture { record: self.record(block, label, bytes), resource: texture }
     }
@@ -150,7 +144,9 @@ impl TrackedDevice {
     /// Records that all of its resources are gone, and calls [`Device::destroy`].
     pub fn destroy(&self) {
         self.domain.release_all();
-        self.mapped.get().inspect(|mapped| mapped.release_all());
+        if let Some(mapped) = self.mapped.get() {
+            mapped.release_all();
+        }
         self.labels.clear();
         self.device.destroy();
     }
@@ -227,8 +223,16 @@ impl TrackedDevice {
         labeled(domain.block(buffer_bytes(size)), label)
     }
 
-    fn record(&self, block: Allocation<'_>, label: Option<&str>, bytes: u64) -> Option<Record> {
-        Some(Record { token: block.track().into(), listed: self.labels.add(label, bytes).into() })
+    fn record(
+        &self,
+        block: Allocation<'_>,
+        label: Option<&str>,
+        bytes: u64,
+    ) -> Option<ResourceRecord> {
+        Some(ResourceRecord {
+            token: block.track().into(),
+            listed: self.labels.add(label, bytes).into(),
+        })
     }
 }
 

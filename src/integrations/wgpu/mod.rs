@@ -16,8 +16,6 @@
 //! # }
 //! ```
 
-#![deny(unsafe_code)]
-
 #[cfg_attr(can_capture, expect(unsafe_code, reason = "it reads Vulkan handles"))]
 mod backend;
 mod device;

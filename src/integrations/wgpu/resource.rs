@@ -8,7 +8,7 @@ use wgpu::{Buffer, Extent3d, Texture, TextureDimension, TextureFormat};
 
 /// A resource's ledger token and label entry, shared by its clones.
 #[derive(Clone, Debug)]
-pub(super) struct Record {
+pub(super) struct ResourceRecord {
     pub token: SharedToken,
     pub listed: Arc<Listed>,
 }
@@ -21,7 +21,7 @@ macro_rules! tracked {
         #[derive(Clone, Debug)]
         pub struct $name {
             /// `None` if wgpu rejected it. Dropped first, to record the free before it happens.
-            pub(super) record: Option<Record>,
+            pub(super) record: Option<ResourceRecord>,
             pub(super) resource: $resource,
         }
 

@@ -5,7 +5,7 @@
 
 use crate::internal::MmapVec;
 
-/// What [`Search::node`] gives for number 0 and for roots.
+/// What [`DepthSearch::node`] gives for number 0 and for roots.
 pub const NO_NODE: u32 = u32::MAX;
 
 #[derive(Clone, Copy, Default)]
@@ -16,7 +16,7 @@ struct Visited {
     last_edge: u32,
 }
 
-pub struct Search {
+pub struct DepthSearch {
     /// By node. 0 if it has not been reached.
     numbers: MmapVec<u32>,
     /// By number.
@@ -27,7 +27,7 @@ pub struct Search {
     path: MmapVec<(u32, u32)>,
 }
 
-impl Search {
+impl DepthSearch {
     pub fn new(nodes: usize) -> Option<Self> {
         let mut visited = MmapVec::default();
         visited.reserve(nodes + 1)?;
@@ -98,7 +98,7 @@ impl Search {
     /// The number of each number's immediate dominator, which is always lower.
     pub fn dominators(&self) -> Option<MmapVec<u32>> {
         let count = self.visited.len();
-        let mut links = self.visited.iter().zip(0..).map(|(it, number)| Link {
+        let mut links = self.visited.iter().zip(0..).map(|(it, number)| ForestLink {
             ancestor: it.parent,
             least: number,
             semi: number,
@@ -140,7 +140,7 @@ impl Search {
 }
 
 #[derive(Clone, Copy, Default)]
-struct Link {
+struct ForestLink {
     ancestor: u32,
     /// The number with the least semidominator from here up to `ancestor`, without that.
     least: u32,
@@ -148,7 +148,7 @@ struct Link {
 }
 
 struct Forest {
-    links: MmapVec<Link>,
+    links: MmapVec<ForestLink>,
     path: MmapVec<u32>,
 }
 
@@ -165,7 +165,7 @@ impl Forest {
             self.path.push(top)?;
             top = self.links[top as usize].ancestor;
         }
-        let Link { ancestor, mut least, .. } = self.links[top as usize];
+        let ForestLink { ancestor, mut least, .. } = self.links[top as usize];
         while let Some(number) = self.path.pop() {
             let own = self.links[number as usize].least;
             least = if self.semi(own) <= self.semi(least) { own } else { least };
@@ -204,7 +204,7 @@ mod tests {
                     (0..below(width) + below(2)).map(|_| roots + below(count - roots)).collect()
                 })
                 .collect();
-            let (mut search, mut root_of) = (Search::new(count as usize).unwrap(), Vec::new());
+            let (mut search, mut root_of) = (DepthSearch::new(count as usize).unwrap(), Vec::new());
             for root in 0..roots {
                 let number = search.add_root().unwrap();
                 root_of.push(number);
@@ -242,7 +242,7 @@ mod tests {
     fn a_long_list_with_a_pointer_back_from_its_end_needs_no_deep_stack() {
         const COUNT: u32 = 300_000;
         let next: Vec<u32> = (1..COUNT).chain([1]).collect();
-        let mut search = Search::new(COUNT as usize).unwrap();
+        let mut search = DepthSearch::new(COUNT as usize).unwrap();
         let root = search.add_root().unwrap();
         search.follow(root, 0, |node| std::slice::from_ref(&next[node as usize])).unwrap();
         assert!(search.dominators().unwrap().iter().copied().eq([0].into_iter().chain(0..=COUNT)));

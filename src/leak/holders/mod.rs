@@ -5,18 +5,17 @@
 //! analysed until a report needs it or the rise has paused.
 
 mod dominators;
-pub mod graph;
 mod retention;
 mod roots;
 
-pub use roots::Layout;
+pub use roots::ProcessLayout;
 
+use super::graph::Graph;
 use super::verdict::Holders;
 use crate::ledger::aggregate;
 use crate::report::Moment;
 use crate::sync::{Count, Locked, SpinLock, retry_until};
 use crate::{config, debuginfo, sys};
-use graph::Graph;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -25,12 +24,12 @@ const MIN_LIVE_BYTES: u64 = 16 << 10;
 
 pub struct HeapCopy {
     graph: Graph,
-    layout: Layout,
+    layout: ProcessLayout,
     moment: Moment,
 }
 
 impl HeapCopy {
-    pub fn new(graph: Graph, layout: Layout, at_ns: u64) -> Self {
+    pub fn new(graph: Graph, layout: ProcessLayout, at_ns: u64) -> Self {
         let live_bytes = graph.nodes.iter().map(|node| node.bytes).fold(0, u64::saturating_add);
         Self { graph, layout, moment: Moment { at_ns, live_bytes } }
     }

@@ -1,13 +1,13 @@
 //! From a graph to what each root keeps alive, merged by site so that its size follows the sites.
 
-use super::dominators::{NO_NODE, Search};
-use super::graph::Graph;
-use super::roots::Roots;
+use super::dominators::{DepthSearch, NO_NODE};
+use super::roots::NamedRoots;
 use crate::hash::Map;
 use crate::internal::MmapVec;
-use crate::ledger::ids::SiteId;
+use crate::leak::graph::Graph;
+use crate::leak::verdict::Holds;
+use crate::ledger::ids::{NO_SITE, SiteId};
 use crate::ledger::sites::SameStack;
-use crate::order::OrderBy;
 use crate::report::{Held, Root, RootKind, Shared};
 use std::cmp::Reverse;
 
@@ -19,24 +19,30 @@ const MAX_ROWS: usize = 200_000;
 const LISTED_ROWS: usize = 2000;
 const LISTED_ROOTS: usize = 200;
 
-/// Searches from each root in turn. Returns the roots' numbers too.
+/// Searches the graph from each root in turn. The search numbers each root and block as it comes to it, and
+/// the roots' numbers are returned too.
 ///
 /// A block has one owner unless it counts its references. So a frame's pointer to a block that an
 /// earlier root reaches is taken as borrowed or stale, unless that count has room for it.
-fn search(graph: &Graph, Roots { roots, words }: &Roots) -> Option<(Search, Vec<u32>)> {
+fn search(
+    graph: &Graph,
+    NamedRoots { roots, words }: &NamedRoots,
+) -> Option<(DepthSearch, Vec<u32>)> {
     let mut spare_owners = spare_owners(graph, roots, words)?;
-    let (mut search, mut numbers) = (Search::new(graph.nodes.len())?, Vec::new());
+    let (mut search, mut numbers) = (DepthSearch::new(graph.nodes.len())?, Vec::new());
     for run in words.chunk_by(|a, b| a.0 == b.0) {
         let (number, kind) = (search.add_root()?, roots[run[0].0 as usize].kind);
         numbers.push(number);
         let mut claimed = Map::default();
         for word in run.iter().map(|&(_, index)| graph.root_words[index as usize]) {
-            let spare =
-                spare_owners.get_mut(&word.target).filter(|spare| word.owners > 0 && **spare > 0);
-            let is_owner = spare.is_some_and(|spare| {
+            let mut is_owner = false;
+            if word.owners > 0
+                && let Some(spare @ 1..) = spare_owners.get_mut(&word.target)
+            {
+                // Several words of one root take up only one of the references.
                 *spare -= u32::from(claimed.insert(word.target, ()).is_none());
-                true
-            });
+                is_owner = true;
+            }
             if kind < RootKind::Stack || is_owner || !search.came_before(word.target, number) {
                 search.follow(number, word.target, |node| graph.edges_of(node))?;
             }
@@ -45,18 +51,16 @@ fn search(graph: &Graph, Roots { roots, words }: &Roots) -> Option<(Search, Vec<
     Some((search, numbers))
 }
 
-/// For each counted block that a frame points to, the references that blocks and variables do not explain.
+/// For each `Arc` or `Rc` that a frame points to: its strong count, less the pointers to it that lie in
+/// blocks and variables. That many frames can own it.
 fn spare_owners(graph: &Graph, roots: &[Root], words: &[(u32, u32)]) -> Option<Map<u32, u32>> {
     let counted = graph.root_words.iter().filter(|word| word.owners > 0);
     let mut spare: Map<_, _> = counted.map(|word| (word.target, word.owners)).collect();
     let mut is_counted = MmapVec::filled(graph.nodes.len().div_ceil(8), || 0u8)?;
     spare.keys().for_each(|&node| is_counted[node as usize / 8] |= 1 << (node % 8));
     let variables = words.iter().filter(|it| roots[it.0 as usize].kind < RootKind::Stack);
-    let targets = graph
-        .edges
-        .iter()
-        .copied()
-        .chain(variables.map(|it| graph.root_words[it.1 as usize].target));
+    let of_variables = variables.map(|it| graph.root_words[it.1 as usize].target);
+    let targets = graph.edges.iter().copied().chain(of_variables);
     for node in targets.filter(|&node| is_counted[node as usize / 8] >> (node % 8) & 1 == 1) {
         spare.entry(node).and_modify(|spare| *spare = spare.saturating_sub(1));
     }
@@ -71,7 +75,8 @@ struct Sets {
 }
 
 impl Sets {
-    /// A set keeps one root more than is named, to show that there are others.
+    /// The number of the union of two sets, where `NO_NODE` is the empty one. A set keeps one root more than
+    /// the report names, to show that there are others.
     fn union(&mut self, a: u32, b: u32) -> u32 {
         if a == b || a == NO_NODE || b == NO_NODE {
             return a.min(b);
@@ -89,17 +94,20 @@ impl Sets {
     }
 }
 
-/// For each number that no node dominates, the set of roots that reach it.
+/// Finds which roots share each block that no single root or block dominates.
+///
+/// The vector is indexed by the search's numbers. For a root or a shared block it has the number of a set.
+/// For any other block it has the root or shared block that dominates it, whose set is that block's too.
 fn sharers(
-    search: &Search,
+    search: &DepthSearch,
     dominators: &[u32],
     root_numbers: &[u32],
 ) -> Option<(Sets, MmapVec<u32>)> {
-    /// Enough for all but graphs that are tangled on purpose, of which fewer sharers are named.
+    /// Sets spread along the edges in passes. This many settle all but graphs that are tangled on purpose,
+    /// for which fewer sharers are then named.
     const MAX_PASSES: usize = 8;
     let members = (0..root_numbers.len() as u32).map(|root| vec![root]).collect();
     let mut sets = Sets { members, numbers: Map::default(), unions: Map::default() };
-    // The outermost dominator of each number, and for those themselves their set.
     let (mut values, mut shared) =
         (MmapVec::filled(dominators.len(), || NO_NODE)?, MmapVec::default());
     root_numbers.iter().zip(0..).for_each(|(&number, root)| values[number as usize] = root);
@@ -130,9 +138,17 @@ fn sharers(
     Some((sets, values))
 }
 
-/// The merged tree. Its first rows are one for each set of roots, and have no site.
+#[derive(Clone, Copy, Default)]
+struct TreeRow {
+    held: Held,
+    site: SiteId,
+    depth: u32,
+}
+
+/// The tree of dominators, with the blocks of one site under one row merged. Its first rows are one for each
+/// set of roots, and have no site.
 struct Tree {
-    rows: Vec<(Held, u32)>,
+    rows: Vec<TreeRow>,
     children: Map<(u32, SiteId), Option<u32>>,
     same_stack: SameStack,
 }
@@ -143,17 +159,16 @@ impl Tree {
         if let Some(&known) = self.children.get(&(parent, site)) {
             return known;
         }
-        let (stack, depth) = (self.same_stack.first(site), self.rows[parent as usize].1);
+        let (stack, depth) = (self.same_stack.first(site), self.rows[parent as usize].depth + 1);
         let mut above =
-            std::iter::successors(Some(parent), |&row| self.rows[row as usize].0.parent);
-        let row =
-            above.find(|&row| self.rows[row as usize].0.site == Some(stack.0)).or_else(|| {
+            std::iter::successors(Some(parent), |&row| self.rows[row as usize].held.parent);
+        let row = above
+            .find(|&row| stack != NO_SITE && self.rows[row as usize].site == stack)
+            .or_else(|| {
                 *self.children.entry((parent, stack)).or_insert_with(|| {
-                    (depth < MAX_DEPTH && self.rows.len() < MAX_ROWS).then(|| {
-                        self.rows.push((
-                            Held { parent: Some(parent), site: Some(stack.0), ..Held::default() },
-                            depth + 1,
-                        ));
+                    (depth <= MAX_DEPTH && self.rows.len() < MAX_ROWS).then(|| {
+                        let held = Held { parent: Some(parent), ..Held::default() };
+                        self.rows.push(TreeRow { held, site: stack, depth });
                         self.rows.len() as u32 - 1
                     })
                 })
@@ -164,52 +179,58 @@ impl Tree {
         row
     }
 
-    /// The retained bytes and the largest rows of each set.
-    fn finish(mut self, sets: usize) -> Vec<(u64, Vec<Held>)> {
+    /// Adds each row's retained bytes to its parent's. Returns, for each of the first `sets` rows, its retained
+    /// bytes and the largest rows under it.
+    fn finish(mut self, sets: usize) -> Vec<(u64, Holds)> {
         for index in (sets..self.rows.len()).rev() {
-            let Held { parent, retained_bytes, .. } = self.rows[index].0;
-            let above = &mut self.rows[parent.unwrap_or(0) as usize].0.retained_bytes;
+            let Held { parent, retained_bytes, .. } = self.rows[index].held;
+            let above = &mut self.rows[parent.unwrap_or(0) as usize].held.retained_bytes;
             *above = above.saturating_add(retained_bytes);
         }
         let mut sizes: Vec<_> =
-            self.rows[sets..].iter().map(|(row, _)| Reverse(row.retained_bytes)).collect();
+            self.rows[sets..].iter().map(|row| Reverse(row.held.retained_bytes)).collect();
         sizes.sort_unstable();
         let least = sizes.get(LISTED_ROWS).map_or(0, |size| size.0);
         let mut lists: Vec<_> =
-            self.rows[..sets].iter().map(|(row, _)| (row.retained_bytes, Vec::new())).collect();
-        // Each row's set and its index in that one's list. A parent is never smaller than its child.
+            self.rows[..sets].iter().map(|row| (row.held.retained_bytes, Vec::new())).collect();
+        // For each row: its set, and its index in that set's list. A row that is too small to be listed has no
+        // listed child, since a parent retains at least as much as its child.
         let mut places: Vec<_> = (0..sets).map(|set| (set, None)).collect();
-        for &(row, _) in &self.rows[sets..] {
+        for &TreeRow { held: row, site, .. } in &self.rows[sets..] {
             let (set, parent) = places[row.parent.unwrap_or(0) as usize];
             places.push((set, Some(lists[set].1.len() as u32)));
-            lists[set].1.extend((row.retained_bytes > least).then_some(Held { parent, ..row }));
+            lists[set]
+                .1
+                .extend((row.retained_bytes > least).then_some((site, Held { parent, ..row })));
         }
         lists
     }
 }
 
-/// Sites in the result are the ledger's ids. `None` if there is no memory.
-pub fn of(graph: &Graph, roots: Roots) -> Option<(Vec<Root>, Vec<Shared>)> {
+/// The roots, and the sets of roots that share memory, each with what it holds.
+type Retention = (Vec<(Root, Holds)>, Vec<(Shared, Holds)>);
+
+/// `None` if there is no memory.
+pub fn of(graph: &Graph, roots: NamedRoots) -> Option<Retention> {
     let (search, root_numbers) = search(graph, &roots)?;
     let dominators = search.dominators()?;
-    // Each number's set, where it needs one, is replaced by its row.
+    // A set's number is also that of its row in the tree. The loop below comes to a dominator before the
+    // blocks under it, and replaces each block's entry by the row that it counts in.
     let (sets, mut rows) = sharers(&search, &dominators, &root_numbers)?;
-    let mut tree = Tree {
-        rows: vec![Default::default(); sets.members.len()],
-        children: Map::default(),
-        same_stack: SameStack::new(),
-    };
+    let first = vec![Default::default(); sets.members.len()];
+    let mut tree = Tree { rows: first, children: Map::default(), same_stack: SameStack::new() };
     let mut last = None;
     for number in (1..search.len()).filter(|&number| search.node(number) != NO_NODE) {
         let node = graph.nodes[search.node(number) as usize];
-        let parent = rows
-            [Some(dominators[number as usize]).filter(|&it| it != 0).unwrap_or(number) as usize];
+        let dominator = dominators[number as usize];
+        debug_assert!(dominator < number);
+        let parent = rows[if dominator == 0 { number } else { dominator } as usize];
         let key = (parent, node.site);
         let row = last
             .filter(|&(known, _)| known == key)
             .map_or_else(|| tree.row_under(parent, node.site), |it| it.1);
         (last, rows[number as usize]) = (Some((key, row)), row.unwrap_or(parent));
-        let held = &mut tree.rows[row.unwrap_or(parent) as usize].0;
+        let held = &mut tree.rows[row.unwrap_or(parent) as usize].held;
         held.retained_bytes = held.retained_bytes.saturating_add(node.bytes);
         if row.is_some() {
             (held.bytes, held.blocks) = (held.bytes.saturating_add(node.bytes), held.blocks + 1);
@@ -219,28 +240,28 @@ pub fn of(graph: &Graph, roots: Roots) -> Option<(Vec<Root>, Vec<Shared>)> {
 }
 
 /// Keeps the largest roots and sets, and the roots that those sets name.
-fn list(
-    mut roots: Vec<Root>,
-    lists: Vec<(u64, Vec<Held>)>,
-    sets: Sets,
-) -> (Vec<Root>, Vec<Shared>) {
+fn list(roots: Vec<Root>, lists: Vec<(u64, Holds)>, sets: Sets) -> Retention {
     let mut all: Vec<_> =
         sets.members.into_iter().zip(lists).enumerate().filter(|it| it.1.1.0 > 0).collect();
-    all.order_by(|(_, (_, (retained_bytes, _)))| Reverse(*retained_bytes));
+    all.sort_by_cached_key(|(_, (_, (retained_bytes, _)))| Reverse(*retained_bytes));
+    let mut roots: Vec<_> = roots.into_iter().map(|root| (root, Holds::new())).collect();
     let (mut shared, mut wanted) = (Vec::new(), Vec::<u32>::new());
     for (set, (mut members, (retained_bytes, holds))) in all.into_iter().take(LISTED_ROOTS) {
         let has_more_roots = !(2..=MAX_SHARERS).contains(&members.len());
         members.truncate(MAX_SHARERS);
         wanted.extend(&members);
         match roots.get_mut(set) {
-            Some(root) => (root.retained_bytes, root.holds) = (retained_bytes, holds),
-            None => shared.push(Shared { roots: members, has_more_roots, retained_bytes, holds }),
+            Some(root) => (root.0.retained_bytes, root.1) = (retained_bytes, holds),
+            None => shared.push((
+                Shared { roots: members, has_more_roots, retained_bytes, holds: Vec::new() },
+                holds,
+            )),
         }
     }
-    wanted.order_by(|&root| (Reverse(roots[root as usize].retained_bytes), root));
+    wanted.sort_by_cached_key(|&root| (Reverse(roots[root as usize].0.retained_bytes), root));
     wanted.dedup();
     let renumber =
         |root: &mut u32| *root = wanted.iter().position(|it| it == root).unwrap_or(0) as u32;
-    shared.iter_mut().flat_map(|it| &mut it.roots).for_each(renumber);
+    shared.iter_mut().flat_map(|it| &mut it.0.roots).for_each(renumber);
     (wanted.iter().map(|&root| std::mem::take(&mut roots[root as usize])).collect(), shared)
 }

@@ -1,36 +1,38 @@
 //! Sorting the pointers that are in no block into roots, and naming those.
 
-use super::graph::{Frame, Graph, IN_ARENA};
 use crate::debuginfo::{self, Classifier, Function, Owner};
 use crate::hash::Map;
 use crate::internal::MmapVec;
+use crate::leak::graph::{Graph, IN_ARENA, StackFrame};
 use crate::ledger::threads;
-use crate::order::{OrderBy, grouped};
+use crate::modules::{self, KnownModule, file_name};
+use crate::order::grouped;
 use crate::report::{Origin, Root, RootKind};
-use crate::sys::{self, LoadedModule};
+use crate::sys;
 use std::cmp::Reverse;
 
 /// What is known of the process's layout when a graph is made.
-pub struct Layout {
-    pub modules: Vec<LoadedModule>,
-    /// The descriptor of the thread whose thread-locals `modules` has.
-    pub descriptor: usize,
+pub struct ProcessLayout {
+    /// The user's comes first.
+    pub modules: Vec<KnownModule>,
+    /// The address of the tracker's thread-local, in the thread whose thread-locals `modules` has.
+    pub local_address: usize,
 }
 
-impl Layout {
+impl ProcessLayout {
     /// Call it before the scan. A fork waits for a scan, and must not then find the loader locked.
     pub fn now() -> Self {
-        let modules = if debuginfo::may_use_loader() { sys::loaded_modules() } else { Vec::new() };
-        Self { modules, descriptor: sys::thread_descriptor().start }
+        let modules = if debuginfo::may_use_loader() { modules::loaded() } else { Vec::new() };
+        Self { modules, local_address: sys::local::get().address() }
     }
 }
 
 /// Where a root word lies.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
-enum Place {
+enum RootPlace {
     /// A module's index, and the offset in it.
     Static(usize, usize),
-    /// The offset in the program's thread-locals.
+    /// The offset in the thread-locals of the user's module.
     ThreadLocal(usize),
     /// An index into the graph's frames.
     Frame(usize),
@@ -40,7 +42,7 @@ enum Place {
     Foreign,
 }
 
-pub struct Roots {
+pub struct NamedRoots {
     /// In the order in which they get to claim blocks: variables, frames from the outermost, the rest.
     pub roots: Vec<Root>,
     /// A root's index and a root word's, sorted.
@@ -49,7 +51,7 @@ pub struct Roots {
 
 struct Places<'a> {
     graph: &'a Graph,
-    layout: &'a Layout,
+    layout: &'a ProcessLayout,
     /// The start of each thread's thread-locals, sorted.
     thread_locals: Vec<usize>,
     /// Indices of the graph's threads, by the start of their stacks.
@@ -57,17 +59,17 @@ struct Places<'a> {
 }
 
 impl<'a> Places<'a> {
-    fn new(graph: &'a Graph, layout: &'a Layout) -> Self {
-        // The program's thread-locals lie at the same distance from every thread's descriptor.
+    fn new(graph: &'a Graph, layout: &'a ProcessLayout) -> Self {
+        // In every thread, the user's thread-locals lie at the same distance from the tracker's.
         let own = layout.modules.first().map_or(0, |program| program.thread_locals.start);
         let starts = graph
             .threads
             .iter()
-            .map(|it| it.descriptor.wrapping_add(own.wrapping_sub(layout.descriptor)));
+            .map(|it| it.local_address.wrapping_add(own.wrapping_sub(layout.local_address)));
         let (mut thread_locals, mut threads) =
             (Vec::from_iter(starts), Vec::from_iter(0..graph.threads.len()));
         thread_locals.sort_unstable();
-        threads.order_by(|&index| graph.threads[index].stack.start);
+        threads.sort_by_cached_key(|&index| graph.threads[index].stack.start);
         Self { graph, layout, thread_locals, threads }
     }
 
@@ -78,37 +80,33 @@ impl<'a> Places<'a> {
             .filter(|&index| self.graph.threads[index].stack.contains(&address))
     }
 
-    fn of(&self, address: usize) -> Place {
+    fn of(&self, address: usize) -> RootPlace {
         let modules = &self.layout.modules;
         let before = self.thread_locals.partition_point(|&start| start <= address).checked_sub(1);
         let offset = before.map(|index| address - self.thread_locals[index]);
         if let Some(offset) = offset
             .filter(|&it| modules.first().is_some_and(|program| it < program.thread_locals.len()))
         {
-            Place::ThreadLocal(offset)
-        } else if let Some(index) = Frame::at(&self.graph.frames, address) {
-            Place::Frame(index)
+            RootPlace::ThreadLocal(offset)
+        } else if let Some(index) = StackFrame::at(&self.graph.frames, address) {
+            RootPlace::Frame(index)
         } else if let Some(index) = self.thread_at(address) {
-            Place::Stack(index)
+            RootPlace::Stack(index)
         } else if let Some(index) = modules.iter().position(|it| it.addresses.contains(&address)) {
-            Place::Static(index, address.wrapping_sub(modules[index].bias))
+            RootPlace::Static(index, address.wrapping_sub(modules[index].bias))
         } else if address == IN_ARENA {
-            Place::KeptForever
+            RootPlace::KeptForever
         } else {
-            Place::Foreign
+            RootPlace::Foreign
         }
     }
 }
 
-fn file_name(module: &LoadedModule) -> &str {
-    module.path.rsplit(['/', '\\']).next().unwrap_or_default()
-}
-
 /// The names of the variables among `places`, which are sorted.
-fn variables(places: &[Place], layout: &Layout) -> Map<Place, String> {
-    let offset = |place: &Place| match *place {
-        Place::Static(module, offset) => Some(((module, false), offset)),
-        Place::ThreadLocal(offset) => Some(((0, true), offset)),
+fn variables(places: &[RootPlace], layout: &ProcessLayout) -> Map<RootPlace, String> {
+    let offset = |place: &RootPlace| match *place {
+        RootPlace::Static(module, offset) => Some(((module, false), offset)),
+        RootPlace::ThreadLocal(offset) => Some(((0, true), offset)),
         _ => None,
     };
     let mut names = Map::default();
@@ -117,8 +115,9 @@ fn variables(places: &[Place], layout: &Layout) -> Map<Place, String> {
         let (module, offsets) =
             (&layout.modules[module], Vec::from_iter(run.iter().filter_map(offset).map(|it| it.1)));
         let found = debuginfo::variables_at(module, &offsets, is_thread_local).into_iter();
-        let or_unnamed =
-            |name: Option<String>| name.unwrap_or_else(|| format!("data of {}", file_name(module)));
+        let or_unnamed = |name: Option<String>| {
+            name.unwrap_or_else(|| format!("data of {}", file_name(&module.path)))
+        };
         names.extend(run.iter().copied().zip(found.map(or_unnamed)));
     }
     names
@@ -128,8 +127,8 @@ fn variables(places: &[Place], layout: &Layout) -> Map<Place, String> {
 ///
 /// That is the nearest of the user's functions, since what it calls mostly borrows from it, and
 /// saves its registers. Failing that, it is the nearest library's.
-fn owners_of_frames(frames: &[Frame], layout: &Layout) -> Vec<(String, usize)> {
-    let classifier = Classifier::new(layout.modules.first().map_or("", file_name));
+fn owners_of_frames(frames: &[StackFrame], layout: &ProcessLayout) -> Vec<(String, usize)> {
+    let classifier = Classifier::new(layout.modules.first().map_or("", |users| &users.path));
     let mut named = Map::<usize, (Origin, String)>::default();
     for module in &layout.modules {
         let calls = frames
@@ -144,7 +143,7 @@ fn owners_of_frames(frames: &[Frame], layout: &Layout) -> Vec<(String, usize)> {
         {
             let of = |origin| {
                 let is_its =
-                    |it: &&Function| classifier.owner(it, &module.path) == Owner::Code(origin);
+                    |it: &&Function| classifier.owner(it, module.role) == Owner::Code(origin);
                 let mut names = functions.iter().filter(is_its).filter_map(|it| it.name.as_deref());
                 let (innermost, outermost) = (names.next()?, names.next_back());
                 let outermost =
@@ -180,11 +179,11 @@ fn owners_of_frames(frames: &[Frame], layout: &Layout) -> Vec<(String, usize)> {
 
 const UNKNOWN: &str = "an unknown function";
 
-pub fn find(graph: &Graph, layout: &Layout) -> Option<Roots> {
-    let (places, mut indices) = (Places::new(graph, layout), Map::<Place, u32>::default());
+pub fn find(graph: &Graph, layout: &ProcessLayout) -> Option<NamedRoots> {
+    let (places, mut indices) = (Places::new(graph, layout), Map::<RootPlace, u32>::default());
     graph.root_words.iter().for_each(|word| _ = indices.insert(places.of(word.address), 0));
     let mut sorted: Vec<_> = indices.keys().copied().collect();
-    sorted.order_with(Ord::cmp);
+    sorted.sort_unstable();
     let (mut variables, owners, names) =
         (variables(&sorted, layout), owners_of_frames(&graph.frames, layout), threads::names());
     let mut named = Vec::new();
@@ -203,38 +202,36 @@ pub fn find(graph: &Graph, layout: &Layout) -> Option<Roots> {
         };
         let plain = |kind, name: String| ((kind, name, None), (false, 0, Reverse(0)));
         let (key, order) = match place {
-            Place::Static(..) => plain(RootKind::Static, variables.remove(&place)?),
-            Place::ThreadLocal(_) => plain(RootKind::ThreadLocal, variables.remove(&place)?),
-            Place::Frame(index) => {
+            RootPlace::Static(..) => plain(RootKind::Static, variables.remove(&place)?),
+            RootPlace::ThreadLocal(_) => plain(RootKind::ThreadLocal, variables.remove(&place)?),
+            RootPlace::Frame(index) => {
                 let (name, outer) = &owners[index];
                 let address = graph.frames[*outer].addresses.start;
                 on_stack(name, places.thread_at(address), address)
             }
-            Place::Stack(thread) => on_stack(UNKNOWN, Some(thread), 0),
-            Place::KeptForever => {
+            RootPlace::Stack(thread) => on_stack(UNKNOWN, Some(thread), 0),
+            RootPlace::KeptForever => {
                 plain(RootKind::Foreign, "what was given to `keep_forever`".into())
             }
-            Place::Foreign => {
+            RootPlace::Foreign => {
                 plain(RootKind::Foreign, "memory of C's or a driver's, or a stale pointer".into())
             }
         };
         named.push((key, (order, place)));
     }
     // A group is ranked by its first place.
-    named.order_by(|(_, (order, _))| *order);
+    named.sort_by_cached_key(|(_, (order, _))| *order);
     let mut groups = grouped(named);
-    groups.order_by(|((kind, ..), places)| (*kind, places[0].0));
+    groups.sort_by_cached_key(|((kind, ..), places)| (*kind, places[0].0));
     let mut roots = Vec::new();
     for ((kind, name, thread), places) in groups {
         indices.extend(places.into_iter().map(|(_, place)| (place, roots.len() as u32)));
         roots.push(Root { kind, name, thread, ..Root::default() });
     }
     let mut words = MmapVec::default();
-    graph
-        .root_words
-        .iter()
-        .zip(0..)
-        .try_for_each(|(word, index)| words.push((indices[&places.of(word.address)], index)))?;
+    for (word, index) in graph.root_words.iter().zip(0..) {
+        words.push((indices[&places.of(word.address)], index))?;
+    }
     words.sort_unstable();
-    Some(Roots { roots, words })
+    Some(NamedRoots { roots, words })
 }

@@ -1,15 +1,15 @@
 //! Turning what a scan found into a verdict, once the threads run again.
 
-use super::Halt;
-use super::block_index::BlockIndex;
-use super::hook_tokens::TokenNode;
-use super::nodes::{Flag, Node};
-use super::stale_records::StaleRecords;
-use super::tally::Tallies;
 use crate::config;
 use crate::format::words::bytes;
 use crate::leak::doubt::{Doubt, Doubts, Weakness};
-use crate::leak::holders::graph::Graph;
+use crate::leak::graph::Graph;
+use crate::leak::scan::halt::Halt;
+use crate::leak::scan::index::BlockIndex;
+use crate::leak::scan::index::hook_tokens::TokenNode;
+use crate::leak::scan::index::nodes::{Node, NodeFlag};
+use crate::leak::scan::stale_records::StaleRecords;
+use crate::leak::scan::traversal::tally::Tallies;
 use crate::leak::verdict::{Classification, Verdict};
 use crate::ledger::aggregate;
 use crate::report::LeakClass;
@@ -88,8 +88,8 @@ impl Found {
     fn add_findings(&self, blocks: &BlockIndex, was_cut_short: bool, verdict: &mut Verdict) {
         let settled = |found| self.settled(found, was_cut_short, false);
         let class_of = |node: &Node| match node.class() {
-            _ if !node.is(Flag::Selected) => None,
-            LeakClass::Reachable if node.is(Flag::Doubtful) => Some(LeakClass::Unjudged),
+            _ if !node.is(NodeFlag::Selected) => None,
+            LeakClass::Reachable if node.is(NodeFlag::Doubtful) => Some(LeakClass::Unjudged),
             LeakClass::Reachable => Some(LeakClass::Reachable),
             LeakClass::Unjudged => Some(LeakClass::Unjudged),
             _ => was_cut_short.then_some(LeakClass::Unjudged),

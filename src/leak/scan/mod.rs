@@ -4,82 +4,42 @@
 //! part takes no lock and allocates only straight from the system.
 
 mod allocators;
-mod block_index;
-mod classify;
 mod collect;
-mod constants;
-mod deep_hits;
-mod edges;
 mod evidence;
-mod handles;
-mod hash_tables;
-mod hook_tokens;
-mod mappings;
-mod marker;
-mod nodes;
-mod ranges;
-#[expect(unsafe_code, reason = "it reads other threads' memory")]
-mod reader;
+mod halt;
+mod index;
+mod memory;
 mod roots;
-mod second_look;
-mod stacks;
 mod stale_records;
-mod tally;
-mod thread_table;
-mod unaligned;
-mod work_list;
+mod traversal;
 
 use super::doubt::{Doubt, Doubts};
-use super::holders::graph::Graph;
+use super::graph::Graph;
 use super::verdict::Verdict;
 use super::{Purpose, Request};
 use crate::config;
 use crate::internal::{MmapVec, allowance};
 use crate::ledger::mappings::MAPPINGS;
 use crate::ledger::threads::{self, guard};
-use crate::ledger::{aggregate, blocks, locks, system_code};
-use crate::stack::other_thread;
+use crate::ledger::{aggregate, blocks, locks};
+use crate::modules::{self, KnownModule, Role};
 use crate::sync::retry_until;
-use crate::sys::image::FoundModule;
 use crate::sys::signal_mask::SignalsHeld;
 use crate::sys::{self, Deadline, stop};
 use allocators::Probes;
-use block_index::BlockIndex;
 use collect::Found;
-use hook_tokens::Tokens;
-use mappings::Mappings;
-use std::ops::Range;
-
-/// Why a scan did not reach its end.
-#[derive(Clone, Copy, PartialEq)]
-enum Halt {
-    NoProc,
-    NoMemory,
-    OutOfTime,
-    LocalsGone,
-}
-
-impl From<Halt> for Doubt {
-    fn from(halt: Halt) -> Self {
-        match halt {
-            Halt::NoProc => Self::NoProc,
-            Halt::NoMemory => Self::NoMemory,
-            Halt::OutOfTime => Self::OutOfTime,
-            Halt::LocalsGone => Self::LocalsGone,
-        }
-    }
-}
-
-fn check_time(deadline: Deadline) -> Result<(), Halt> {
-    if deadline.is_ahead() { Ok(()) } else { Err(Halt::OutOfTime) }
-}
+use halt::{Halt, check_time};
+use index::BlockIndex;
+use index::hook_tokens::{self, Tokens};
+use memory::mappings::Mappings;
+use memory::reader;
+use roots::stacks;
+use traversal::{classify, edges, marker};
 
 /// What a scan needs that takes the allocator's or the loader's lock to get.
 struct Prepared {
     probes: Probes,
-    permanent_modules: Vec<FoundModule>,
-    drivers: Vec<Range<usize>>,
-    loader: Range<usize>,
+    modules: Vec<KnownModule>,
     has_pymalloc: bool,
 }
 
@@ -99,7 +59,7 @@ pub fn run(request: Request) -> (Verdict, Option<Graph>) {
         if wants_probes && !is_probed {
             found.doubts.add(Doubt::Unprobed);
         }
-        let outcome = prepare(request, is_probed).and_then(|prepared| {
+        let outcome = prepare(is_probed).and_then(|prepared| {
             found.has_pymalloc = prepared.has_pymalloc;
             let _alone = retry_until(queue, || locks::WORLD.try_lock()).ok_or(Halt::OutOfTime)?;
             scan(request, &prepared, Deadline::after(timeout), &mut found)
@@ -115,27 +75,19 @@ pub fn run(request: Request) -> (Verdict, Option<Graph>) {
 }
 
 /// This comes before any lock is taken: the allocator may wait for a forking thread that wants one.
-fn prepare(request: Request, is_probed: bool) -> Result<Prepared, Halt> {
+fn prepare(is_probed: bool) -> Result<Prepared, Halt> {
     #[cfg(can_capture)]
     crate::ledger::mappings::forget_unmapped();
-    let wants_frames = request.purpose != Purpose::Verdict;
-    let modules =
-        if crate::debuginfo::may_use_loader() { sys::loaded_modules() } else { Vec::new() };
-    let is_captured = config::get().settings.installed_sources != 0;
-    let drivers =
-        modules.iter().skip(1).filter(|it| is_captured && system_code::is_driver(&it.path));
-    let loader = modules.iter().skip(1).find(|it| system_code::is_loader(&it.path));
+    let modules = if crate::debuginfo::may_use_loader() {
+        modules::loaded()
+    } else {
+        modules::permanent().cloned().collect()
+    };
     let has_python = modules.iter().any(|it| it.path.contains("/libpython"));
     let python_allocator = sys::variable(c"PYTHONMALLOC").unwrap_or_default();
     Ok(Prepared {
         probes: if is_probed { Probes::allocate()? } else { Probes::default() },
-        permanent_modules: if wants_frames {
-            other_thread::permanent_modules()
-        } else {
-            Vec::new()
-        },
-        drivers: drivers.map(|driver| driver.addresses.clone()).collect(),
-        loader: loader.map_or(0..0, |loader| loader.addresses.clone()),
+        modules,
         has_pymalloc: has_python && !python_allocator.to_string_lossy().starts_with("malloc"),
     })
 }
@@ -143,13 +95,9 @@ fn prepare(request: Request, is_probed: bool) -> Result<Prepared, Halt> {
 /// Stack space that the stop signal's handler needs, with a wide margin.
 const HANDLER_STACK_BYTES: usize = 32 << 10;
 
-/// Whether the compiler may drop the locals of a function that calls `process::exit`. Only landing pads
-/// keep them alive in optimised code.
-const MAY_DROP_LOCALS: bool = cfg!(all(panic = "abort", any(optimised, not(debug_assertions))));
-
 fn scan(
     request: Request,
-    Prepared { probes, permanent_modules, drivers, loader, .. }: &Prepared,
+    Prepared { probes, modules, .. }: &Prepared,
     deadline: Deadline,
     found: &mut Found,
 ) -> Result<(), Halt> {
@@ -162,13 +110,13 @@ fn scan(
         (!allocators::is_plain_system(), !sys::malloc_is_systems() && !aggregate::knows_c_blocks());
 
     let _quiet = SignalsHeld::new();
-    let threads = threads::Frozen::new(own, deadline).ok_or(Halt::OutOfTime)?;
+    let _threads = threads::FrozenThreads::new(own, deadline).ok_or(Halt::OutOfTime)?;
     // `MAPPINGS` is taken after the thread list, against the usual order, because a realloc that the
     // list waits for may map memory. That is safe, since none of its holders asks for that list.
     let captured = retry_until(deadline, || MAPPINGS.try_lock()).ok_or(Halt::OutOfTime)?;
     let (tokens, _locked) = hook_tokens::freeze(request, deadline)?;
     let mut tokens = Tokens::new(tokens, &captured).ok_or(Halt::NoMemory)?;
-    let mut frozen = blocks::Frozen::new(deadline).ok_or(Halt::OutOfTime)?;
+    let mut frozen = blocks::FrozenBlocks::new(deadline).ok_or(Halt::OutOfTime)?;
 
     let has_room = |pointer: usize| {
         let stack = threads::all().map(|thread| thread.stack()).find(|it| it.contains(&pointer));
@@ -221,19 +169,12 @@ fn scan(
 
     found.has_unread_arena = survey.has_unread_arena;
     // A software driver's stores of device memory have no records either.
-    if aggregate::knows_c_blocks() && drivers.is_empty() {
+    if aggregate::knows_c_blocks() && modules.iter().all(|it| it.role != Role::Driver) {
         found.uncaptured_c_bytes = survey.c_blocks.iter().map(|block| block.len() as u64).sum();
     }
 
     let caller = request.start.0;
-    let around = stacks::ThreadInfo {
-        threads: &threads,
-        has_other_allocator,
-        thread_stack,
-        caller,
-        drivers,
-        loader: loader.clone(),
-    };
+    let around = stacks::ThreadInfo { has_other_allocator, thread_stack, caller, modules };
     let edges = (request.purpose != Purpose::Verdict).then(|| edges::Edges::new(blocks)).flatten();
     let mut roots =
         roots::Roots::new(blocks, &mut reader, (&mappings, &survey), &stopped, &around, edges)?;
@@ -249,9 +190,7 @@ fn scan(
     }
     roots.mark_doubtful()?;
     let marker::Marker { edges, weak, known_to_c, .. } = roots.marker;
-    found.graph = edges.and_then(|edges| {
-        edges.finish(blocks, &mut reader, (&stopped, &around), permanent_modules)
-    });
+    found.graph = edges.and_then(|edges| edges.finish(blocks, &mut reader, (&stopped, &around)));
     if request.purpose == Purpose::Holders {
         return Ok(());
     }
@@ -259,7 +198,10 @@ fn scan(
         blocks.drop_freed().ok_or(Halt::NoMemory)?;
     }
     add_doubts_of_survey(&mut found.doubts, survey.doubts, blocks);
-    if MAY_DROP_LOCALS && caller.is_some_and(|it| it.exits) && blocks.suspects().next().is_some() {
+    if config::get().host.may_drop_locals()
+        && caller.is_some_and(|it| it.exits)
+        && blocks.suspects().next().is_some()
+    {
         return Err(Halt::LocalsGone);
     }
     found.has_lost_what_c_knows = known_to_c.iter().any(|&node| !blocks.is_reached(node));

@@ -1,13 +1,13 @@
 //! Records that have outlived their blocks, which were freed by a call that the tracker does not see.
 
-use super::Halt;
-use super::allocators::{self, Survey};
-use super::block_index::BlockIndex;
-use crate::heap::unseen;
+use crate::heap::record;
 use crate::internal::MmapVec;
+use crate::leak::scan::allocators::{self, Survey};
+use crate::leak::scan::halt::Halt;
+use crate::leak::scan::index::BlockIndex;
 use crate::leak::verdict::Classification;
-use crate::ledger::blocks::{Frozen, Record};
-use crate::ledger::mappings::{self, Intervals, Origin};
+use crate::ledger::blocks::{FrozenBlocks, Record};
+use crate::ledger::mappings::{self, Intervals, MapCall};
 use crate::report::LeakClass;
 use std::ops::Range;
 
@@ -15,14 +15,14 @@ use std::ops::Range;
 pub struct StaleRecords {
     /// The heap's, which have been taken out of the ledger but not yet counted as freed.
     records: MmapVec<Record>,
-    mappings: MmapVec<(Range<usize>, Origin)>,
+    mappings: MmapVec<(Range<usize>, MapCall)>,
 }
 
 impl StaleRecords {
     /// Takes the heap's stale records out of the ledger. Returns whether there were any.
     pub fn remove(
         &mut self,
-        frozen: &mut Frozen,
+        frozen: &mut FrozenBlocks,
         blocks: &BlockIndex,
         survey: &Survey,
     ) -> Result<bool, Halt> {
@@ -67,7 +67,7 @@ impl StaleRecords {
 
 /// Call it once the ledger is no longer frozen.
 pub fn count_as_freed(stale: &StaleRecords) {
-    stale.records.iter().for_each(|&record| unseen::count_stale(record));
+    stale.records.iter().for_each(|&record| record::count_stale(record));
     for (addresses, origin) in stale.mappings.iter() {
         mappings::forget_unseen(addresses.clone(), *origin);
     }

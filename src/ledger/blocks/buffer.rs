@@ -9,7 +9,7 @@ const SLOTS: usize = 2048;
 const NEAR_BYTES: u64 = 32 << 10;
 
 zeroable! {
-    pub struct Slot {
+    pub struct BufferSlot {
         /// The block's address, inverted. 0 if the slot is empty.
         key: AtomicU64,
         record: [AtomicU64; 2],
@@ -26,7 +26,7 @@ zeroable! {
         /// The last block that its thread freed from the map, and how many came before it nearby.
         last_freed: AtomicU64,
         streak: AtomicU64,
-        slots: [Slot; SLOTS],
+        slots: [BufferSlot; SLOTS],
     }
 }
 
@@ -42,7 +42,7 @@ impl Buffer {
 
     /// Whether the slot is empty and needs no claim, in one test.
     #[inline(always)]
-    pub(super) fn may_fill(&self, slot: &Slot) -> bool {
+    pub(super) fn may_fill(&self, slot: &BufferSlot) -> bool {
         slot.key.load(Acquire) | self.must_claim == 0
     }
 
@@ -58,7 +58,7 @@ impl Buffer {
     }
 
     #[inline(always)]
-    pub(super) fn slot(&self, address: usize) -> &Slot {
+    pub(super) fn slot(&self, address: usize) -> &BufferSlot {
         &self.slots[(address.wrapping_add(address >> 11) >> 4) % SLOTS]
     }
 
@@ -72,7 +72,7 @@ impl Buffer {
     }
 }
 
-impl Slot {
+impl BufferSlot {
     #[inline(always)]
     pub(super) fn address(&self) -> Option<usize> {
         let key = self.key.load(Acquire);

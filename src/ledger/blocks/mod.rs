@@ -9,8 +9,6 @@
 //!
 //! Neighbours tend to come and go together, so they move between a buffer and the map in batches.
 
-#![deny(unsafe_code)]
-
 mod buffer;
 mod page;
 mod record;
@@ -23,7 +21,7 @@ use crate::internal::sharded_map::{Shard, ShardedMap};
 use crate::internal::{self, Table, allowance};
 use crate::sync::{LockVisitor, rarely};
 use once_cell::race::OnceBox;
-use page::{PAGE_BYTES, Page};
+use page::{PAGE_BYTES, PageRecords};
 use std::sync::atomic::{AtomicU16, Ordering::Relaxed};
 
 const SHARDS: usize = 256;
@@ -38,13 +36,7 @@ const FLUSH_FRAME_BYTES: usize = 768;
 /// After this many frees of neighbours, the next ones are expected.
 const MIN_STREAK: usize = 8;
 
-/// Set once C code asks for a block's usable size, and so may keep pointers past the size that it
-/// allocated. It gives the usable size of a live block of C's.
-#[cfg(leak_scan)]
-pub static USABLE_SIZE: once_cell::race::OnceRef<'static, fn(usize) -> usize> =
-    once_cell::race::OnceRef::new();
-
-static PAGES: ShardedMap<Page, SHARDS> = ShardedMap::new();
+static PAGES: ShardedMap<PageRecords, SHARDS> = ShardedMap::new();
 static BUFFERS: Table<OnceBox<Buffer>, 64, 1024> = Table::new();
 /// The index of the buffer that holds an address with this hash, or 0.
 static CLAIMED_BY: [AtomicU16; CLAIMS] = [const { AtomicU16::new(0) }; CLAIMS];
@@ -59,7 +51,7 @@ fn shard_of(address: usize) -> usize {
 }
 
 #[inline(always)]
-fn lock_shard(address: usize) -> Shard<'static, Page> {
+fn lock_shard(address: usize) -> Shard<'static, PageRecords> {
     PAGES.lock(shard_of(address))
 }
 
@@ -171,7 +163,7 @@ pub fn insert_in_map(address: usize, record: Record) {
 /// Adds blocks to the page that `address` is in. `None` if there is no memory.
 #[inline(always)]
 fn add_to(
-    shard: &mut Shard<'_, Page>,
+    shard: &mut Shard<'_, PageRecords>,
     address: usize,
     offsets: &[u16],
     take: impl FnMut(u16) -> Record,
@@ -179,7 +171,7 @@ fn add_to(
     let key = split(address).0;
     let page = match shard.get(key) {
         Some(page) => Some(page),
-        None => shard.insert(key, Page::default()),
+        None => shard.insert(key, PageRecords::default()),
     };
     page.and_then(|page| page.add(offsets, take)).or_else(|| {
         allowance::set_exhausted();
@@ -215,7 +207,7 @@ pub fn take(address: usize) -> Option<Record> {
 pub fn take_with_neighbours(buffer: &Buffer, address: usize) -> Option<Record> {
     let (streak, mut in_the_way) = (buffer.extend_streak(address, 1), None);
     let record = take_and(address, |page| {
-        // A wrong guess then costs less than the frees that led to it.
+        // The page is refilled only after a run of frees in it, so that a wasted refill is rare.
         let length = page.len();
         if streak >= length.max(MIN_STREAK) && VISITORS.load(Relaxed) == 0 {
             let start = address - address % PAGE_BYTES;
@@ -234,7 +226,7 @@ pub fn take_with_neighbours(buffer: &Buffer, address: usize) -> Option<Record> {
 
 /// If the block is in the map, `then` is called with its page, under the lock.
 #[inline(always)]
-fn take_and(address: usize, then: impl FnOnce(&mut Page)) -> Option<Record> {
+fn take_and(address: usize, then: impl FnOnce(&mut PageRecords)) -> Option<Record> {
     let (key, offset) = split(address);
     let mut shard = lock_shard(address);
     if let Some(page) = shard.get(key)
@@ -257,13 +249,17 @@ pub fn buffered() -> impl Iterator<Item = (usize, Record)> {
     BUFFERS.iter().filter_map(|(_, buffer)| buffer.get()).flat_map(Buffer::iter)
 }
 
-fn blocks_of(key: u64, page: &Page) -> impl Iterator<Item = (usize, Record)> {
+fn blocks_of(key: u64, page: &PageRecords) -> impl Iterator<Item = (usize, Record)> {
     page.iter().map(move |(offset, record)| (!key as usize * PAGE_BYTES + offset, record))
+}
+
+/// The indices of the shards, of which there are none until the map is first used.
+fn shards() -> std::ops::Range<usize> {
+    0..if PAGES.is_in_use() { SHARDS } else { 0 }
 }
 
 /// Calls `visit` on every block, locking one shard at a time. Exact only if other threads are idle.
 pub fn each(mut visit: impl FnMut(usize, Record)) {
-    let shards = || (0..SHARDS).filter(|_| PAGES.is_in_use());
     VISITORS.fetch_add(1, Relaxed);
     // Whoever takes a shard's lock after this sees the count.
     shards().for_each(|index| drop(PAGES.lock(index)));
@@ -280,7 +276,7 @@ pub fn each(mut visit: impl FnMut(usize, Record)) {
 
 /// Gives the map's memory back, once blocks are no longer recorded.
 pub fn forget_all() {
-    (0..SHARDS).filter(|_| PAGES.is_in_use()).for_each(|index| PAGES.lock(index).clear());
+    shards().for_each(|index| PAGES.lock(index).clear());
 }
 
 pub fn each_lock(visit: LockVisitor<'_>) {
@@ -289,10 +285,10 @@ pub fn each_lock(visit: LockVisitor<'_>) {
 
 /// The map with every shard locked: none of its blocks can be freed.
 #[cfg(leak_scan)]
-pub struct Frozen(Vec<Shard<'static, Page>>);
+pub struct FrozenBlocks(Vec<Shard<'static, PageRecords>>);
 
 #[cfg(leak_scan)]
-impl Frozen {
+impl FrozenBlocks {
     /// `None` if a shard is still busy at the deadline.
     pub fn new(deadline: crate::sys::Deadline) -> Option<Self> {
         let lock = |index| crate::sync::retry_until(deadline, || PAGES.try_lock(index));

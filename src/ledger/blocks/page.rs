@@ -16,13 +16,13 @@ const ENTRY_BYTES: usize = 18;
 
 /// For a capacity of n, a multiple of 4: n offsets, then n records. Unused offsets are all ones.
 #[derive(Default)]
-pub struct Page {
+pub struct PageRecords {
     bytes: Vec<u8>,
     length: u16,
     capacity: u16,
 }
 
-impl Page {
+impl PageRecords {
     pub fn len(&self) -> usize {
         self.length.into()
     }
@@ -120,7 +120,7 @@ mod tests {
 
     #[test]
     fn a_full_page_gives_back_each_record_once() {
-        let mut page = Page::default();
+        let mut page = PageRecords::default();
         for offset in 0..PAGE_BYTES as u16 {
             page.add(&[offset], |offset| Record([offset.into(), 7])).unwrap();
         }

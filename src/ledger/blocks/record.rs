@@ -19,7 +19,7 @@ impl Record {
         thread_tag: ThreadTag,
     ) -> Self {
         let first = (size as u64).min(Self::MAX_BYTES)
-            | u64::from(site.0) << 40
+            | (site.index() as u64) << 40
             | u64::from(fork_generation) << 60;
         Self([first, u64::from(born_ms) | u64::from(thread_tag.0) << 32])
     }
@@ -27,7 +27,10 @@ impl Record {
     /// Fills in a record in which these three are 0. The size is at most [`Self::MAX_BYTES`].
     #[inline(always)]
     pub fn filled(self, size: usize, site: SiteId, born_ms: u32) -> Self {
-        Self([self.0[0] | size as u64 | u64::from(site.0) << 40, self.0[1] | u64::from(born_ms)])
+        Self([
+            self.0[0] | size as u64 | (site.index() as u64) << 40,
+            self.0[1] | u64::from(born_ms),
+        ])
     }
 
     #[inline(always)]
@@ -48,7 +51,7 @@ impl Record {
 
     #[inline(always)]
     pub fn site(self) -> SiteId {
-        SiteId((self.0[0] >> 40) as u32 & 0xf_ffff)
+        SiteId::from_index((self.0[0] >> 40) as usize & 0xf_ffff)
     }
 
     #[cfg(leak_scan)]

@@ -1,7 +1,5 @@
 //! Noticing when a domain's use crosses a threshold of its budget. Crossings are only queued here.
 
-#![deny(unsafe_code)]
-
 use crate::internal;
 use crate::ledger::ids::DomainId;
 use crate::ledger::stats::peak_meter::PeakMeter;
@@ -65,11 +63,8 @@ pub struct BudgetWatch {
 
 impl BudgetWatch {
     pub const fn new() -> Self {
-        Self {
-            state: SpinLock::new((None, 0)),
-            quiet_from: Count::new(i64::MIN),
-            quiet_below: Count::new(i64::MAX),
-        }
+        let (quiet_from, quiet_below) = (Count::new(i64::MIN), Count::new(i64::MAX));
+        Self { state: SpinLock::new((None, 0)), quiet_from, quiet_below }
     }
 
     pub fn thresholds(&self) -> Option<Thresholds> {

@@ -1,7 +1,5 @@
 //! The shared counters of each domain, each kind and the whole process.
 
-#![deny(unsafe_code)]
-
 pub mod budget;
 
 use super::ids::{DomainId, HEAP_ID, HEAPS, MALLOC_ID};
@@ -21,15 +19,10 @@ use std::borrow::Cow;
 /// Keeps every id, including the heap's, within 12 bits.
 pub const MAX_DOMAINS: usize = 4000;
 
-pub const KINDS: [Kind; 7] = [
-    Kind::Host,
-    Kind::Device,
-    Kind::Pinned,
-    Kind::Unified,
-    Kind::Mapped,
-    Kind::Shared,
-    Kind::Other,
-];
+pub const KINDS: [Kind; 7] = {
+    use Kind::*;
+    [Host, Device, Pinned, Unified, Mapped, Shared, Other]
+};
 
 /// Which aggregates a domain's bytes count towards.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -111,13 +104,8 @@ pub fn find_or_open(name: &str, kind: Kind, rollup: Rollup) -> Option<&'static D
     let (index, row) = (ids.len() < MAX_DOMAINS).then(|| OTHERS.push())??;
     ids.insert(name.to_owned(), DomainId(index + HEAPS as u32));
     Some(row.get_or_init(|| {
-        Box::new(DomainState::new(
-            DomainId(index + HEAPS as u32),
-            name.to_owned().into(),
-            kind,
-            rollup,
-            config::now_ns(),
-        ))
+        let id = DomainId(index + HEAPS as u32);
+        Box::new(DomainState::new(id, name.to_owned().into(), kind, rollup, config::now_ns()))
     }))
 }
 

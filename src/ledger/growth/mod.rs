@@ -2,12 +2,10 @@
 //!
 //! A stack is followed as a whole, whatever scopes it is in.
 
-#![deny(unsafe_code)]
-
 mod history;
 mod log;
 
-pub use log::Reading;
+pub use log::StepReading;
 
 use super::domains::{self, DomainState};
 use super::ids::{DomainId, SiteId};
@@ -15,7 +13,6 @@ use super::sites::{self, SameStack};
 use super::{aggregate, hook_blocks, threads};
 use crate::config;
 use crate::hash::{self, Map};
-use crate::order::OrderBy;
 use crate::report::{DomainGrowth, Growth, Mode};
 use crate::sync::{Count, LockVisitor, SpinLock, clamp_to_u64};
 use history::History;
@@ -26,7 +23,7 @@ const MIN_HEAP_RISE_BYTES: u64 = 16 << 10;
 
 /// One stack's live bytes at a reading.
 #[derive(Clone, Copy, Default)]
-struct Level {
+struct StackLevel {
     domain: DomainId,
     bytes: i64,
     /// The bytes of its largest site, and that site.
@@ -39,7 +36,7 @@ struct Readings {
     /// Those taken at intervals, before the program marked any step.
     intervals: u64,
     same_stack: SameStack,
-    stacks: Map<SiteId, (History, Level)>,
+    stacks: Map<SiteId, (History, StackLevel)>,
     /// By domain, and whether the bytes are its driver's gauge.
     domains: Map<(DomainId, bool), History>,
     log: Log,
@@ -49,21 +46,17 @@ impl Readings {
     const fn new() -> Self {
         let stacks = hash::new_map();
         let domains = hash::new_map();
-        Self {
-            count: 0,
-            intervals: 0,
-            same_stack: SameStack::new(),
-            stacks,
-            domains,
-            log: Log::new(),
-        }
+        let same_stack = SameStack::new();
+        Self { count: 0, intervals: 0, same_stack, stacks, domains, log: Log::new() }
     }
 
-    fn levels(&mut self) -> Map<SiteId, Level> {
+    fn levels(&mut self) -> Map<SiteId, StackLevel> {
         let (mut levels, has_heap_sites) =
-            (Map::<_, Level>::default(), config::get().mode() != Mode::Counters);
-        for (id, figures) in
-            (0..).map(SiteId).zip(threads::site_totals()).filter(|it| it.1.live.bytes > 0)
+            (Map::<_, StackLevel>::default(), config::get().mode() != Mode::Counters);
+        for (id, figures) in (0..)
+            .map(SiteId::from_index)
+            .zip(threads::site_totals())
+            .filter(|it| it.1.live.bytes > 0)
         {
             let place = sites::get(id).and_then(|site| site.place());
             let Some(place) = place.filter(|it| has_heap_sites || !it.domain.is_heap()) else {
@@ -89,7 +82,7 @@ impl Readings {
         self.follow_moved_blocks(&levels);
         levels.keys().for_each(|&stack| _ = self.stacks.entry(stack).or_default());
         for (stack, (history, last)) in &mut self.stacks {
-            *last = levels.get(stack).copied().unwrap_or(Level { bytes: 0, ..*last });
+            *last = levels.get(stack).copied().unwrap_or(StackLevel { bytes: 0, ..*last });
             history.add(index, last.bytes);
         }
         for domain in domains::all() {
@@ -105,9 +98,9 @@ impl Readings {
 
     /// A collection's block takes the stack of whichever caller made it grow. So if a stack that has
     /// never fallen is now empty, and an empty one has gained a few times as much, its history goes there.
-    fn follow_moved_blocks(&mut self, levels: &Map<SiteId, Level>) {
+    fn follow_moved_blocks(&mut self, levels: &Map<SiteId, StackLevel>) {
         const MAX_FACTOR: i64 = 8;
-        let has_emptied = |(stack, (history, _)): &(&SiteId, &(History, Level))| {
+        let has_emptied = |(stack, (history, _)): &(&SiteId, &(History, StackLevel))| {
             history.last > 0 && !history.fell && !levels.contains_key(stack)
         };
         let emptied = self.stacks.iter().filter(has_emptied);
@@ -121,8 +114,8 @@ impl Readings {
             .filter(|(stack, _)| self.stacks.get(stack).is_none_or(|it| it.0.last == 0));
         let mut filled: Vec<_> =
             filled.map(|(&stack, it)| (it.domain.0, it.bytes, stack)).collect();
-        emptied.order_with(Ord::cmp);
-        filled.order_with(Ord::cmp);
+        emptied.sort_unstable();
+        filled.sort_unstable();
         for (domain, bytes, from) in emptied.into_iter().rev() {
             let end = filled
                 .partition_point(|it| (it.0, it.1) <= (domain, bytes.saturating_mul(MAX_FACTOR)));
@@ -180,30 +173,25 @@ pub fn interval() {
     }
 }
 
-/// Sites in it are the ledger's ids.
 #[derive(Default)]
-pub struct Findings {
-    pub sites: Vec<Growth>,
+pub struct GrowthFindings {
+    pub sites: Vec<(SiteId, Growth)>,
     pub domains: Vec<DomainGrowth>,
     pub is_by_interval: bool,
     pub has_enough_readings: bool,
-    pub readings: Vec<Reading>,
+    pub readings: Vec<StepReading>,
 }
 
-pub fn findings() -> Findings {
+pub fn findings() -> GrowthFindings {
     let readings = READINGS.lock();
-    let (steps, mut found) = (readings.count.saturating_sub(1), Findings::default());
+    let (steps, mut found) = (readings.count.saturating_sub(1), GrowthFindings::default());
     let mut explained = Map::<DomainId, u64>::default();
     for (history, level) in readings.stacks.values() {
         let Some(bytes_per_step) = readings.rate(history) else { continue };
-        let (site, current_bytes) = (level.largest.1.0, clamp_to_u64(history.last));
-        found.sites.push(Growth {
-            site,
-            bytes_per_step,
-            current_bytes,
-            steps,
-            spans_scopes: level.scopes > 1,
-        });
+        let (current_bytes, spans_scopes) = (clamp_to_u64(history.last), level.scopes > 1);
+        let growth =
+            Growth { bytes_per_step, current_bytes, steps, spans_scopes, ..Growth::default() };
+        found.sites.push((level.largest.1, growth));
         let sum = explained.entry(level.domain).or_default();
         *sum = sum.saturating_add(bytes_per_step);
     }
@@ -218,17 +206,12 @@ pub fn findings() -> Findings {
         };
         if let Some(bytes_per_step) = readings.rate(history).filter(is_notable) {
             let (domain, current_bytes) = (domain.name.to_string(), clamp_to_u64(history.last));
-            found.domains.push(DomainGrowth {
-                domain,
-                from_gauges,
-                bytes_per_step,
-                current_bytes,
-                steps,
-            });
+            let growth = DomainGrowth { domain, from_gauges, bytes_per_step, current_bytes, steps };
+            found.domains.push(growth);
             *explained = bytes_per_step;
         }
     }
-    Findings {
+    GrowthFindings {
         is_by_interval: readings.intervals > 0,
         has_enough_readings: readings.count >= history::MIN_READINGS,
         readings: readings.log.readings.clone(),

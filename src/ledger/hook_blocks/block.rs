@@ -35,7 +35,7 @@ pub struct Flags {
 }
 
 #[derive(Clone, Default)]
-pub struct Block {
+pub struct HookBlock {
     pub size: u64,
     pub requested: u64,
     pub address: Option<Key>,

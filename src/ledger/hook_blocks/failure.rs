@@ -1,12 +1,11 @@
 //! Capturing a domain's state at a failed allocation, before unwinding frees its blocks.
 
-use super::{Block, BlockId, HookBlocks, of};
+use super::{BlockId, FailureRecord, HookBlock, HookBlocks, of};
 use crate::config;
 use crate::hash::Map;
 use crate::ledger::domains::{self, DomainState};
 use crate::ledger::ids::SiteId;
 use crate::ledger::{aggregate, growth, logs};
-use crate::order::OrderBy;
 use crate::report::{EventKind, Failure, Holder};
 
 const MAX_HOLDERS: usize = 32;
@@ -26,16 +25,10 @@ impl HookBlocks {
     /// the latest whose outcome is unknown.
     ///
     /// Only one `HookBlocks` is locked at a time, so the capture is not atomic across domains.
-    pub fn fail(domain: &DomainState, wanted: &Block, outcome: Outcome) {
+    pub fn fail(domain: &DomainState, wanted: &HookBlock, outcome: Outcome) {
         let Some(hooked) = super::ensure(domain) else { return };
-        logs::event(
-            EventKind::Failure,
-            domain.id,
-            None,
-            wanted.size,
-            wanted.site,
-            wanted.thread_tag,
-        );
+        let &HookBlock { size, site, thread_tag, .. } = wanted;
+        logs::event(EventKind::Failure, domain.id, None, size, site, thread_tag);
         let is_wanted = {
             let totals = &mut hooked.lock().totals;
             totals.failures += 1;
@@ -57,7 +50,7 @@ impl HookBlocks {
     #[cold]
     pub(super) fn settle_failure(&mut self, size: u64) {
         self.totals.may_be_retried = false;
-        self.totals.first_failure.take_if(|failure| size >= failure.size_bytes);
+        self.totals.first_failure.take_if(|failure| size >= failure.figures.size_bytes);
     }
 
     /// Sums the blocks by site into `holders`, keeping the size and label of each site's largest.
@@ -65,8 +58,8 @@ impl HookBlocks {
     fn add_holders(&self, holders: &mut Map<SiteId, (Holder, u64)>) {
         for (_, block) in self.blocks.iter().filter(|(id, _)| !matches!(id, BlockId::Segment(..))) {
             let (holder, largest) = holders.entry(block.site).or_default();
-            (holder.site, holder.bytes, holder.blocks) =
-                (block.site.0, holder.bytes.saturating_add(block.size), holder.blocks + 1);
+            (holder.bytes, holder.blocks) =
+                (holder.bytes.saturating_add(block.size), holder.blocks + 1);
             if block.size > *largest {
                 (holder.label, *largest) = (block.label.as_deref().map(str::to_owned), block.size);
             }
@@ -83,14 +76,13 @@ fn within(outer: &DomainState) -> impl Iterator<Item = &'static DomainState> {
     domains::hooked().filter(|part| owners(part).any(|owner| owner.id == outer.id))
 }
 
-fn describe(domain: &DomainState, wanted: &Block) -> Failure {
+fn describe(domain: &DomainState, wanted: &HookBlock) -> FailureRecord {
     let usage = aggregate::of_domain(domain);
     let driver = owners(domain).find_map(|owner| Some((owner, of(owner)?.lock().driver.clone()?)));
     let mut failure = Failure {
         at_ns: config::now_ns(),
         size_bytes: wanted.size,
         label: wanted.label.as_deref().map(str::to_owned),
-        site: Some(wanted.site.0),
         current_bytes: usage.current_bytes,
         peak_bytes: usage.peak_bytes,
         driver: driver.as_ref().map(|(_, figures)| figures.clone()),
@@ -98,11 +90,11 @@ fn describe(domain: &DomainState, wanted: &Block) -> Failure {
             let then = i64::try_from(figures.in_use_bytes?).ok()?;
             owner.meter.published().checked_sub(then.checked_sub(figures.unattributed_bytes?)?)
         }),
-        holders: holders(domain),
         steps: growth::steps(),
         last_step_bytes: domain.last_step_bytes.get().try_into().ok(),
         ..Failure::default()
     };
+    let mut layout = None;
     let add = |sum: Option<u64>, bytes| Some(sum.unwrap_or(0).saturating_add(bytes));
     for part in within(domain) {
         let Some(hooked) = of(part).map(|hooked| hooked.lock()) else { continue };
@@ -114,23 +106,23 @@ fn describe(domain: &DomainState, wanted: &Block) -> Failure {
         // An inner pool's segments lie in an outer one's.
         if part.id == domain.id || parent.id == domain.id && domain.parent().is_none() {
             // Gaps of different pools cannot serve one request, so they are not added up.
-            failure.fragmentation =
-                failure.reserved_bytes.is_none().then(|| hooked.fragmentation()).flatten();
+            layout = failure.reserved_bytes.is_none().then(|| hooked.fragmentation()).flatten();
             failure.reserved_bytes = add(failure.reserved_bytes, hooked.reserved.current);
         }
     }
-    failure
+    FailureRecord { figures: failure, site: wanted.site, holders: holders(domain), layout }
 }
 
 /// The sites with the most live bytes in the root domain and all its pools, which compete for the
 /// same memory.
-fn holders(domain: &DomainState) -> Vec<Holder> {
+fn holders(domain: &DomainState) -> Vec<(SiteId, Holder)> {
     let mut by_site = Map::default();
     for hooked in owners(domain).last().into_iter().flat_map(within).filter_map(of) {
         hooked.lock().add_holders(&mut by_site);
     }
-    let mut holders: Vec<_> = by_site.into_values().map(|(holder, _)| holder).collect();
-    holders.order_by(|holder| (std::cmp::Reverse(holder.bytes), holder.site));
+    let mut holders: Vec<_> =
+        by_site.into_iter().map(|(site, (holder, _))| (site, holder)).collect();
+    holders.sort_by_cached_key(|(site, holder)| (std::cmp::Reverse(holder.bytes), *site));
     holders.truncate(MAX_HOLDERS);
     holders
 }

@@ -1,17 +1,17 @@
 //! The live blocks reported by hooks. Hook calls are rare, so each is counted exactly, under the
 //! domain's lock, in the same domain, site and scope tables that the heap uses.
 
-#![deny(unsafe_code)]
-
 mod block;
 mod failure;
 mod fragmentation;
+mod records;
 pub mod token_value;
 
 #[cfg(can_capture)]
 pub use block::Captured;
-pub use block::{Block, BlockId, Flags, MAX_BYTES};
+pub use block::{BlockId, Flags, HookBlock, MAX_BYTES};
 pub use failure::Outcome;
+pub use records::{FailureRecord, PoolLayout};
 
 use super::domains::{self, DomainState, Rollup};
 use super::ids::{ScopeId, SiteId, ThreadTag};
@@ -23,7 +23,7 @@ use super::threads::local_heap;
 use super::{logs, scopes, sites};
 use crate::hash::Map;
 use crate::internal::{Table, allowance};
-use crate::report::{DriverFigures, EventKind, Failure, Key, Kind, Misuse};
+use crate::report::{DriverFigures, EventKind, Key, Kind, Misuse};
 use crate::sync::{Count, LockVisitor, SpinLock};
 use crate::sys;
 use once_cell::race::OnceBox;
@@ -33,7 +33,7 @@ pub static HAS_KEYED: Count = Count::new(0);
 
 /// Where a segment lies.
 #[derive(Clone, Copy)]
-pub struct Extent {
+pub struct SegmentPlace {
     /// Its key, unless an address was given.
     pub address: u64,
     pub size: u64,
@@ -41,12 +41,12 @@ pub struct Extent {
 
 /// The thread that makes a hook call.
 #[derive(Clone, Copy)]
-pub struct Caller {
+pub struct CallingThread {
     pub thread_tag: ThreadTag,
     pub error_bound: ErrorBound,
 }
 
-impl Caller {
+impl CallingThread {
     /// For a change that the tracker makes by itself.
     pub fn of_no_thread() -> Self {
         Self {
@@ -96,8 +96,7 @@ pub struct Totals {
     pub misuse: Misuse,
     pub sizes: Histogram,
     pub size_range: Extremes,
-    /// Its site ids are the ledger's, not a report's.
-    pub first_failure: Option<Failure>,
+    pub first_failure: Option<FailureRecord>,
     has_final_failure: bool,
     /// Whether that failure was captured, and nothing has been allocated since.
     may_be_retried: bool,
@@ -105,12 +104,12 @@ pub struct Totals {
 
 #[derive(Default)]
 pub struct HookBlocks {
-    pub blocks: Map<BlockId, Block>,
+    pub blocks: Map<BlockId, HookBlock>,
     empties: Map<Key, u64>,
     /// Keys that were live when the whole domain was released. One late free of each is expected.
     released: Map<BlockId, u64>,
     /// A pool's segments by key. Each is also a block in the parent's `HookBlocks`.
-    pub segments: Map<Key, Extent>,
+    pub segments: Map<Key, SegmentPlace>,
     pub reserved: Gauge,
     pub requested: Gauge,
     pub estimated_bytes: u64,
@@ -177,10 +176,8 @@ pub fn labels() -> Map<SiteId, String> {
 impl HookBlocks {
     /// The driver's bytes in use, if the domain has that gauge and has never had a block.
     pub fn only_gauge(&self) -> Option<u64> {
-        self.driver
-            .as_ref()?
-            .in_use_bytes
-            .filter(|_| self.totals.blocks == 0 && self.blocks.is_empty())
+        let has_had_blocks = self.totals.blocks > 0 || !self.blocks.is_empty();
+        if has_had_blocks { None } else { self.driver.as_ref()?.in_use_bytes }
     }
 
     pub fn note_label(&mut self, site: SiteId, size: u64, label: &str) {
@@ -190,7 +187,7 @@ impl HookBlocks {
     }
 
     /// Adds a block to, or subtracts it from, every statistic except the domain's meter.
-    fn count_block(&mut self, domain: &DomainState, block: &Block, adding: bool) {
+    fn count_block(&mut self, domain: &DomainState, block: &HookBlock, adding: bool) {
         let signed = |bytes: u64| if adding { bytes as i64 } else { -(bytes as i64) };
         self.count_flags(block, signed(block.size));
         self.requested.add(signed(block.requested));
@@ -228,6 +225,7 @@ impl HookBlocks {
     /// Makes a captured block's bytes from `offset` on a block of their own. No bytes move.
     pub fn split(&mut self, domain: &DomainState, serial: u64, offset: u64, new_serial: u64) {
         let Some(head) = self.blocks.get_mut(&BlockId::Token(serial)) else { return };
+        debug_assert!((1..head.size).contains(&offset));
         let mut tail = head.clone();
         (head.size, head.requested) = (offset, offset);
         (tail.size, tail.requested) = (tail.size - offset, tail.size - offset);
@@ -251,11 +249,11 @@ impl HookBlocks {
         };
         (head.size, head.requested) = (head.size + tail.size, head.requested + tail.requested);
         self.totals.frees += 1;
-        self.count_block(domain, &Block { size: 0, requested: 0, ..tail }, false);
+        self.count_block(domain, &HookBlock { size: 0, requested: 0, ..tail }, false);
         true
     }
 
-    fn count_flags(&mut self, block: &Block, delta: i64) {
+    fn count_flags(&mut self, block: &HookBlock, delta: i64) {
         let Flags { estimated, permanent, pending } = block.flags;
         self.ever_estimated |= estimated;
         for (set, bytes) in [
@@ -271,22 +269,22 @@ impl HookBlocks {
         domain: &DomainState,
         kind: EventKind,
         id: BlockId,
-        block: &Block,
+        block: &HookBlock,
         delta: i64,
-        caller: Caller,
+        caller: CallingThread,
     ) {
         domain.apply(Change { delta, earlier_high: 0, error_bound: caller.error_bound });
-        logs::event(
-            kind,
-            domain.id,
-            id.key().or(block.address),
-            block.size,
-            block.site,
-            caller.thread_tag,
-        );
+        let key = id.key().or(block.address);
+        logs::event(kind, domain.id, key, block.size, block.site, caller.thread_tag);
     }
 
-    pub fn add(&mut self, domain: &DomainState, mut id: BlockId, block: Block, caller: Caller) {
+    pub fn add(
+        &mut self,
+        domain: &DomainState,
+        mut id: BlockId,
+        block: HookBlock,
+        caller: CallingThread,
+    ) {
         if self.blocks.try_reserve(1).is_err() {
             return allowance::set_exhausted();
         }
@@ -306,10 +304,16 @@ impl HookBlocks {
         }
         self.count_block(domain, &block, true);
         Self::apply_and_log(domain, EventKind::Alloc, id, &block, block.size as i64, caller);
-        self.blocks.insert(id, block);
+        let replaced = self.blocks.insert(id, block);
+        debug_assert!(replaced.is_none(), "a block was counted twice");
     }
 
-    fn drop_block(&mut self, domain: &DomainState, id: BlockId, caller: Caller) -> Option<()> {
+    fn drop_block(
+        &mut self,
+        domain: &DomainState,
+        id: BlockId,
+        caller: CallingThread,
+    ) -> Option<()> {
         let block = self.take(id)?;
         self.count_block(domain, &block, false);
         Self::apply_and_log(domain, EventKind::Free, id, &block, -(block.size as i64), caller);
@@ -326,7 +330,7 @@ impl HookBlocks {
         }
     }
 
-    fn take(&mut self, id: BlockId) -> Option<Block> {
+    fn take(&mut self, id: BlockId) -> Option<HookBlock> {
         match id {
             BlockId::Empty(key, 1) => drop(self.empties.remove(&key)),
             BlockId::Empty(key, count) => drop(self.empties.insert(key, count - 1)),
@@ -348,7 +352,7 @@ impl HookBlocks {
         }
     }
 
-    pub fn free(&mut self, domain: &DomainState, id: BlockId, caller: Caller) {
+    pub fn free(&mut self, domain: &DomainState, id: BlockId, caller: CallingThread) {
         match self.drop_block(domain, self.resolve(id), caller) {
             Some(()) => self.totals.frees += 1,
             None => self.miss(id, true),
@@ -356,20 +360,20 @@ impl HookBlocks {
     }
 
     /// Gives a block the size, site and scope of `new`, as one event.
-    pub fn resize(&mut self, domain: &DomainState, id: BlockId, new: Block, caller: Caller) {
+    pub fn resize(
+        &mut self,
+        domain: &DomainState,
+        id: BlockId,
+        new: HookBlock,
+        caller: CallingThread,
+    ) {
         let Some(old) = self.take(self.resolve(id)) else { return self.miss(id, false) };
         self.count_block(domain, &old, false);
-        let block = Block { address: old.address, flags: old.flags, label: old.label, ..new };
+        let block = HookBlock { address: old.address, flags: old.flags, label: old.label, ..new };
         self.count_block(domain, &block, true);
         self.totals.reallocs += 1;
-        Self::apply_and_log(
-            domain,
-            EventKind::Realloc,
-            id,
-            &block,
-            block.size as i64 - old.size as i64,
-            caller,
-        );
+        let delta = block.size as i64 - old.size as i64;
+        Self::apply_and_log(domain, EventKind::Realloc, id, &block, delta, caller);
         self.blocks.insert(id, block);
     }
 
@@ -387,7 +391,7 @@ impl HookBlocks {
         &mut self,
         domain: &DomainState,
         chosen: impl Fn(BlockId) -> bool,
-        caller: Caller,
+        caller: CallingThread,
     ) {
         /// Bounds `released`, since the late frees may never come.
         const MAX_AWAITED: usize = 1 << 16;
@@ -405,7 +409,7 @@ impl HookBlocks {
     }
 
     /// Sets or, with `None`, removes one of a pool's segments.
-    pub fn set_segment(&mut self, key: Key, extent: Option<Extent>) {
+    pub fn set_segment(&mut self, key: Key, extent: Option<SegmentPlace>) {
         let old = match extent {
             Some(extent) => self.segments.insert(key, extent),
             None => self.segments.remove(&key),

@@ -2,8 +2,6 @@
 //!
 //! The part in use grows with the number of sites, so that it stays in the CPU cache.
 
-#![deny(unsafe_code)]
-
 use crate::ledger::ids::SiteId;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU64, AtomicUsize};
@@ -26,7 +24,7 @@ fn pair_of(key: u64) -> &'static [AtomicU64; 2] {
 pub fn get(key: u64) -> Option<SiteId> {
     pair_of(key).iter().find_map(|entry| {
         let id = entry.load(Acquire) ^ key << ID_BITS;
-        (id < 1 << ID_BITS).then_some(SiteId(id as u32))
+        (id < 1 << ID_BITS).then(|| SiteId::from_index(id as usize))
     })
 }
 
@@ -37,5 +35,5 @@ pub fn put(key: u64, id: SiteId, site_count: usize) {
     }
     let [newer, older] = pair_of(key);
     older.store(newer.load(Acquire), Release);
-    newer.store(key << ID_BITS | u64::from(id.0), Release);
+    newer.store(key << ID_BITS | id.index() as u64, Release);
 }

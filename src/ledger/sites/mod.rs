@@ -1,7 +1,5 @@
 //! Call sites: a stack, in one domain and one scope. Blocks refer to a site by its id.
 
-#![deny(unsafe_code)]
-
 mod cache;
 mod stacks;
 
@@ -24,10 +22,6 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 /// Past this many, new stacks share one overflow site for each domain and scope.
 pub const MAX_SITES: usize = 500_000;
 
-/// The role of a site that stands for one scope's C blocks that were given no stack. `free` takes no
-/// size, so they have records all the same. Such a site has no stats, and is never listed.
-pub const UNSAMPLED: SiteRole = SiteRole::Segments;
-
 const ROLES: [SiteRole; 4] =
     [SiteRole::Paused, SiteRole::Overflow, SiteRole::Segments, SiteRole::Stack];
 const STRIPES: usize = 64;
@@ -43,6 +37,16 @@ pub struct Place {
 impl Place {
     pub fn on_heap(scope: ScopeId) -> Self {
         Self { domain: HEAP_ID, scope, role: SiteRole::Stack }
+    }
+
+    /// For the site that stands for one scope's C blocks that were given no stack. It has no stats, and is
+    /// never listed. A heap has no segments, so that role is free to mark it.
+    pub fn unsampled(scope: ScopeId) -> Self {
+        Self { domain: super::ids::MALLOC_ID, scope, role: SiteRole::Segments }
+    }
+
+    pub fn is_unsampled(self) -> bool {
+        self == Self::unsampled(self.scope)
     }
 
     /// Sites are compared by this hash alone. Even with [`MAX_SITES`] sites, the chance of any
@@ -63,7 +67,7 @@ impl Place {
 
 #[derive(Default)]
 #[repr(C)]
-pub struct Site {
+pub struct StoredSite {
     /// 0 until the site is filled in.
     place: AtomicU64,
     /// Guarded by the site's lock in `STATS_LOCKS`. Heap sites also have per-thread stats.
@@ -71,16 +75,13 @@ pub struct Site {
     stack: AtomicU64,
 }
 
-impl Site {
+impl StoredSite {
     #[inline]
     pub fn place(&self) -> Option<Place> {
         let bits = self.place.load(Acquire);
         let role = ROLES[(bits >> 60) as usize % ROLES.len()];
-        (bits != 0).then_some(Place {
-            domain: DomainId((bits >> 32) as u32 & 0xffff),
-            scope: ScopeId(bits as u32),
-            role,
-        })
+        let domain = DomainId((bits >> 32) as u32 & 0xffff);
+        (bits != 0).then_some(Place { domain, scope: ScopeId(bits as u32), role })
     }
 
     pub fn stack(&self) -> Stack {
@@ -89,14 +90,14 @@ impl Site {
 }
 
 /// Site `id` is row `id - 1`. Ids fit in 20 bits.
-static SITES: Table<Site, 256, 4095> = Table::new();
+static SITES: Table<StoredSite, 256, 4095> = Table::new();
 static IDS: ShardedMap<SiteId, 64> = ShardedMap::new();
 static STATS_LOCKS: [CachePadded<SpinLock<()>>; STRIPES] =
     [const { CachePadded::new(SpinLock::new(())) }; STRIPES];
 
 #[inline]
-pub fn get(id: SiteId) -> Option<&'static Site> {
-    SITES.get(id.0.checked_sub(1)?)
+pub fn get(id: SiteId) -> Option<&'static StoredSite> {
+    SITES.get(id.index().checked_sub(1)? as u32)
 }
 
 pub fn count() -> usize {
@@ -120,8 +121,8 @@ pub fn find_or_add(
 
 #[inline(never)]
 fn look_up(place: Place, stack_hash: u64, keep: &mut dyn FnMut() -> Option<Stack>) -> SiteId {
-    let has_stack = place.role == SiteRole::Stack
-        || place.role == SiteRole::Segments && !place.domain.is_heap();
+    let has_stack =
+        matches!(place.role, SiteRole::Stack | SiteRole::Segments) && !place.is_unsampled();
     let key = place.key(stack_hash);
     let lock_shard = || IDS.lock((mix(key) >> 40) as usize);
     if let Some(&mut id) = lock_shard().get(key) {
@@ -140,15 +141,16 @@ fn look_up(place: Place, stack_hash: u64, keep: &mut dyn FnMut() -> Option<Stack
     if let Some(&mut id) = shard.get(key) {
         return id;
     }
-    let Some((index, site)) =
-        SITES.push().filter(|&(index, _)| shard.insert(key, SiteId(index + 1)).is_some())
+    let Some((index, site)) = SITES
+        .push()
+        .filter(|&(index, _)| shard.insert(key, SiteId::from_index(index as usize + 1)).is_some())
     else {
         allowance::set_exhausted();
         return NO_SITE;
     };
     site.stack.store(stack.to_bits(), Relaxed);
     site.place.store(place.to_bits(), Release);
-    SiteId(index + 1)
+    SiteId::from_index(index as usize + 1)
 }
 
 #[cold]
@@ -157,7 +159,7 @@ pub fn without_stack(place: Place) -> SiteId {
 }
 
 fn lock_stats(id: SiteId) -> Locked<'static, ()> {
-    STATS_LOCKS[id.0 as usize % STRIPES].lock()
+    STATS_LOCKS[id.index() % STRIPES].lock()
 }
 
 /// Updates a site's shared stats under its lock.
@@ -178,7 +180,7 @@ pub(super) fn with_all_stats<R>(work: impl FnOnce() -> R) -> R {
 /// The current epoch of a site's domain.
 #[inline]
 pub(super) fn epoch_of(id: SiteId) -> i64 {
-    let domain = get(id).and_then(Site::place).and_then(|place| domains::get(place.domain));
+    let domain = get(id).and_then(StoredSite::place).and_then(|place| domains::get(place.domain));
     domain.map_or(0, |domain| domain.epoch.get())
 }
 

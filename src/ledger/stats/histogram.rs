@@ -1,7 +1,5 @@
 //! The sizes of a domain's blocks.
 
-#![deny(unsafe_code)]
-
 use crate::report::{SizeBucket, Sizes};
 use crate::sync::{Count, clamp_to_u64};
 
@@ -45,19 +43,12 @@ impl Histogram {
         let buckets =
             self.0.iter().zip(0..).filter(|(count, _)| count.get() > 0).map(|(count, bits)| {
                 let to_bytes = u64::MAX.checked_shr(u64::BITS - bits).unwrap_or(0);
-                SizeBucket {
-                    from_bytes: to_bytes - to_bytes / 2,
-                    to_bytes,
-                    blocks: clamp_to_u64(count.get()),
-                }
+                let blocks = clamp_to_u64(count.get());
+                SizeBucket { from_bytes: to_bytes - to_bytes / 2, to_bytes, blocks }
             });
         let (least_bytes, greatest_bytes) = extremes.get()?;
-        Some(Sizes {
-            least_bytes,
-            greatest_bytes,
-            mean_bytes: total_bytes.checked_div(total_blocks)?,
-            histogram: buckets.collect(),
-        })
+        let mean_bytes = total_bytes.checked_div(total_blocks)?;
+        Some(Sizes { least_bytes, greatest_bytes, mean_bytes, histogram: buckets.collect() })
     }
 }
 

@@ -4,8 +4,6 @@
 //! per thread. A meter keeps the highest value seen, and upper and lower bounds on the true peak.
 //! With one thread all three are equal.
 
-#![deny(unsafe_code)]
-
 use crate::report::Usage;
 use crate::sync::{Count, clamp_to_u64};
 
@@ -51,12 +49,8 @@ pub struct PeakMeter {
 
 impl PeakMeter {
     pub const fn new() -> Self {
-        Self {
-            current: Count::new(0),
-            peak: Count::new(0),
-            peak_at_most: Count::new(0),
-            peak_at_least: Count::new(0),
-        }
+        let [current, peak, peak_at_most, peak_at_least] = [const { Count::new(0) }; 4];
+        Self { current, peak, peak_at_most, peak_at_least }
     }
 
     pub fn published(&self) -> i64 {
@@ -87,28 +81,19 @@ impl PeakMeter {
         let copy = |count: &Count| Count::new(count.get());
         let Self { current, peak, peak_at_most, peak_at_least } = self;
         let (current, peak) = (copy(current), copy(peak));
-        let whole = Self {
-            current,
-            peak,
-            peak_at_most: copy(peak_at_most),
-            peak_at_least: copy(peak_at_least),
-        };
+        let [peak_at_most, peak_at_least] = [peak_at_most, peak_at_least].map(copy);
+        let whole = Self { current, peak, peak_at_most, peak_at_least };
         whole.apply(unpublished);
         whole.usage()
     }
 
     fn usage(&self) -> Usage {
         let (current, peak) = (self.published(), self.peak.get());
-        let error = self
-            .peak_at_most
-            .get()
-            .wrapping_sub(peak)
-            .max(peak.wrapping_sub(self.peak_at_least.get()));
-        Usage {
-            current_bytes: clamp_to_u64(current),
-            peak_bytes: clamp_to_u64(peak),
-            peak_error_bytes: clamp_to_u64(error),
-        }
+        let above = self.peak_at_most.get().wrapping_sub(peak);
+        let error = above.max(peak.wrapping_sub(self.peak_at_least.get()));
+        let [current_bytes, peak_bytes, peak_error_bytes] =
+            [current, peak, error].map(clamp_to_u64);
+        Usage { current_bytes, peak_bytes, peak_error_bytes }
     }
 
     pub fn reset_peak(&self, unpublished: Change) {

@@ -3,8 +3,6 @@
 //! Usage at the peak is saved lazily: a new peak only starts a new epoch, and each `SiteStats`
 //! saves its live counts the first time that it changes in that epoch.
 
-#![deny(unsafe_code)]
-
 use crate::internal::zeroable;
 use crate::report::SHORT_LIFE_MS;
 use crate::sync::{Count, clamp_to_u64, rarely};
@@ -160,13 +158,9 @@ impl SiteStats {
     #[inline]
     pub fn clear(&self) {
         let live = [&self.live_bytes, &self.live_blocks, &self.saved_bytes, &self.saved_blocks];
-        let totals = [
-            &self.total_bytes,
-            &self.total_blocks,
-            &self.freed_blocks,
-            &self.long_lived_blocks,
-            &self.lifetime_ms,
-        ];
+        let Self { total_bytes, total_blocks, freed_blocks, long_lived_blocks, .. } = self;
+        let totals =
+            [total_bytes, total_blocks, freed_blocks, long_lived_blocks, &self.lifetime_ms];
         live.into_iter().for_each(|count| count.set(0));
         totals.into_iter().for_each(|count| count.set(0));
     }

@@ -3,8 +3,6 @@
 //! Time is cut into equal intervals, and each interval with a change gets a point. When the points
 //! run out, the interval doubles and neighbours merge, keeping their minimum and maximum.
 
-#![deny(unsafe_code)]
-
 use crate::internal;
 use crate::report::{self, Point};
 
@@ -45,14 +43,8 @@ impl Moments {
 
 impl TimeSeries {
     pub const fn new(now_ns: u64, level: u64) -> Self {
-        let moments = Moments {
-            level,
-            at_ns: now_ns,
-            mean: level as f64,
-            squares: 0.0,
-            least: level,
-            greatest: level,
-        };
+        let (mean, least, greatest) = (level as f64, level, level);
+        let moments = Moments { level, at_ns: now_ns, mean, squares: 0.0, least, greatest };
         Self { points: Vec::new(), shift: FIRST_SHIFT, since_ns: now_ns, moments }
     }
 
@@ -63,13 +55,8 @@ impl TimeSeries {
         (moments.level, moments.least, moments.greatest) =
             (level, moments.least.min(level), moments.greatest.max(high));
         let at = moments.at_ns;
-        let point = Point {
-            start_ns: at,
-            end_ns: at,
-            least_bytes: level,
-            greatest_bytes: high,
-            last_bytes: level,
-        };
+        let (least_bytes, greatest_bytes, last_bytes) = (level, high, level);
+        let point = Point { start_ns: at, end_ns: at, least_bytes, greatest_bytes, last_bytes };
         while self.points.len() == MAX_POINTS {
             self.shift += 1;
             let shift = self.shift;

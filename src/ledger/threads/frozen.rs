@@ -1,6 +1,5 @@
 //! Freezing the thread registry for a leak scan.
 
-use super::exited_stacks::ExitedStack;
 use super::{REALLOCS_PAUSED, REGISTRY, Registry, ThreadShared, all};
 use crate::sync::{Locked, retry_until};
 use crate::sys::Deadline;
@@ -8,9 +7,9 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 /// While this lives, no thread can begin a realloc, attach or detach.
-pub struct Frozen(Locked<'static, Registry>);
+pub struct FrozenThreads(#[expect(dead_code)] Locked<'static, Registry>);
 
-impl Frozen {
+impl FrozenThreads {
     /// Waits a little for the reallocs that are under way. `None` if the registry is still busy
     /// at the deadline.
     pub fn new(own: Option<&ThreadShared>, deadline: Deadline) -> Option<Self> {
@@ -25,13 +24,9 @@ impl Frozen {
         REALLOCS_PAUSED.store(registry.is_some(), SeqCst);
         registry.map(Self)
     }
-
-    pub fn exited_stacks(&self) -> impl Iterator<Item = &ExitedStack> {
-        self.0.exited_stacks.iter()
-    }
 }
 
-impl Drop for Frozen {
+impl Drop for FrozenThreads {
     fn drop(&mut self) {
         REALLOCS_PAUSED.store(false, SeqCst);
     }

@@ -1,6 +1,5 @@
 //! Entering the tracker, which gives a thread access to its own state.
 
-use super::exited_stacks::tombstone_at;
 use super::{ThreadLocalState, ThreadShared};
 use crate::internal::{self, ArenaKind, Route, deferred, route};
 use crate::ledger::ids::{DomainId, NO_SCOPE, ScopeId, SiteId, ThreadTag};
@@ -8,32 +7,28 @@ use crate::ledger::sites::{self, Place};
 use crate::report::{Mode, SiteRole};
 use crate::stack::Registers;
 use crate::sync::rarely;
+use crate::sys::local;
 use crate::{config, sys};
-use std::cell::Cell;
 use std::ops::{Deref, DerefMut};
 use std::ptr::NonNull;
-
-struct Local {
-    /// From a `Box`. Always set when the route is `Counters`, `Sampled` or `Full`.
-    state: Cell<Option<NonNull<ThreadLocalState>>>,
-    /// A copy of `state.thread`, which saves a load.
-    thread: Cell<Option<&'static ThreadShared>>,
-    /// The thread's tag, once it is exiting. Each later call then attaches and detaches a state.
-    ended_as: Cell<Option<ThreadTag>>,
-    /// Once the thread has ended: [`tombstone_at`] this field's address.
-    tombstone: Cell<usize>,
-}
-
-crate::sys::thread_local! {
-    static LOCAL: Local = const {
-        Local { state: Cell::new(None), thread: Cell::new(None), ended_as: Cell::new(None), tombstone: Cell::new(0) }
-    };
-}
 
 /// The calling thread's shared state, if it has any.
 #[inline(always)]
 pub fn current_thread() -> Option<&'static ThreadShared> {
-    LOCAL.with(|local| local.thread.get())
+    // SAFETY: only `attach` sets it, to a state that is never freed.
+    unsafe { local::get().shared_state.get().cast::<ThreadShared>().as_ref() }
+}
+
+/// The thread's own state, from a `Box`. It has one whenever its route is that of a mode's fast path.
+#[inline(always)]
+fn own_state() -> Option<NonNull<ThreadLocalState>> {
+    NonNull::new(local::get().state.get().cast())
+}
+
+/// Marks the thread as exiting. Each later call then attaches a state, and detaches it again.
+fn end_as(tag: ThreadTag) {
+    local::get().last_tag.set(tag.0);
+    local::get().has_ended.set(true);
 }
 
 /// Whether the thread is on its own stack, and that is known to have this much room.
@@ -59,7 +54,8 @@ pub fn enter_from(route: Route) -> Option<TrackerGuard> {
     if route::get() != route || route.is_inside() {
         return None;
     }
-    let state = LOCAL.with(|local| local.state.get());
+    let state = own_state();
+    debug_assert!(state.is_some() || route != Route::Full);
     // SAFETY: a thread has a state for as long as it is on this route.
     let state = if route == Route::Full { unsafe { state.unwrap_unchecked() } } else { state? };
     route::set(Route::Busy);
@@ -84,9 +80,8 @@ fn enter_slowly() -> Option<TrackerGuard> {
         return None;
     }
     route::set(Route::Busy);
-    let Some(state) = LOCAL.with(|local| {
-        local.state.get().or_else(|| internal::with_arena(ArenaKind::Unscanned, || attach(local)))
-    }) else {
+    let Some(state) = own_state().or_else(|| internal::with_arena(ArenaKind::Unscanned, attach))
+    else {
         route::set(Route::Slow);
         return None;
     };
@@ -98,19 +93,20 @@ fn enter_slowly() -> Option<TrackerGuard> {
     Some(guard)
 }
 
-fn attach(local: &Local) -> Option<NonNull<ThreadLocalState>> {
-    let state = super::attach(local.ended_as.get())?;
-    if local.ended_as.get().is_none() && !sys::at_thread_exit(on_thread_exit) {
-        local.ended_as.set(Some(state.thread.tag()));
+fn attach() -> Option<NonNull<ThreadLocalState>> {
+    let local = local::get();
+    let state = super::attach(local.has_ended.get().then(|| ThreadTag(local.last_tag.get())))?;
+    if !local.has_ended.get() && !sys::at_thread_exit(on_thread_exit) {
+        end_as(state.thread.tag());
     }
-    local.thread.set(Some(state.thread));
-    local.state.set(Some(NonNull::from(Box::leak(state))));
-    local.state.get()
+    local.shared_state.set(std::ptr::from_ref(state.thread).cast());
+    local.state.set(Box::into_raw(state).cast());
+    own_state()
 }
 
 fn on_thread_exit() {
     if let Some(mut guard) = enter() {
-        LOCAL.with(|local| local.ended_as.set(Some(guard.thread.tag())));
+        end_as(guard.thread.tag());
         guard.choose_route();
         #[cfg(leak_scan)]
         if config::get().checks_leaks() {
@@ -121,24 +117,24 @@ fn on_thread_exit() {
 
 #[cold]
 fn detach_if_ended() {
-    LOCAL.with(|local| {
-        // The state must stay this thread's until the second half of a realloc.
-        let is_done =
-            |_: &ThreadTag| local.thread.get().is_none_or(|thread| !thread.is_reallocating());
-        if let Some(state) = local.ended_as.get().filter(is_done).and_then(|_| local.state.take()) {
-            local.thread.set(None);
-            let tombstone = local.tombstone.as_ptr().addr();
-            local.tombstone.set(tombstone_at(tombstone));
-            // SAFETY: the pointer is from `attach`, and was the only one left.
-            let state = unsafe { Box::from_raw(state.as_ptr()) };
-            internal::with_arena(ArenaKind::Unscanned, || super::detach(state, tombstone));
-        }
-    });
+    let local = local::get();
+    // The state must stay this thread's until the second half of a realloc.
+    if local.has_ended.get()
+        && let Some(state) = own_state()
+        && !current_thread().is_some_and(ThreadShared::is_reallocating)
+    {
+        local.state.set(std::ptr::null_mut());
+        local.shared_state.set(std::ptr::null());
+        // SAFETY: the pointer is from `attach`, and was the only one left.
+        let state = unsafe { Box::from_raw(state.as_ptr()) };
+        internal::with_arena(ArenaKind::Unscanned, || super::detach(state));
+    }
 }
 
 impl Drop for TrackerGuard {
     #[inline(always)]
     fn drop(&mut self) {
+        debug_assert!(!self.route.is_inside(), "a guard is made only outside the tracker");
         if self.route == Route::Slow {
             detach_if_ended();
         }
@@ -235,7 +231,7 @@ fn usual_route(state: &ThreadLocalState) -> Route {
         || state.name_checks > 0
         || !state.measuring.is_empty();
     match config.mode() {
-        _ if watched || LOCAL.with(|local| local.ended_as.get().is_some()) => Route::Slow,
+        _ if watched || local::get().has_ended.get() => Route::Slow,
         Mode::Full => Route::Full,
         Mode::Sampled => Route::Sampled,
         Mode::Counters | Mode::Off => Route::Counters,
@@ -248,7 +244,9 @@ pub fn visit<R>(kind: ArenaKind, work: impl FnOnce() -> R) -> Option<R> {
     (!route::get().is_inside()).then(|| {
         config::get();
         internal::with_arena(kind, || {
-            current_thread().inspect(|thread| thread.publish());
+            if let Some(thread) = current_thread() {
+                thread.publish();
+            }
             work()
         })
     })

@@ -1,13 +1,15 @@
 //! One thread's heap counters. Only their thread writes them, so an allocation touches no shared
 //! memory until the thread's count has drifted too far or makes a new peak.
 
-#![deny(unsafe_code)]
-
 use crate::config;
 use crate::ledger::domains::{DomainState, HEAP, MALLOC};
-use crate::ledger::stats::histogram::Histogram;
+use crate::ledger::ids::HEAPS;
+use crate::ledger::stats::histogram::{Extremes, Histogram};
 use crate::ledger::stats::peak_meter::{Change, ErrorBound};
 use crate::sync::Count;
+
+/// The least and the greatest size of each heap's blocks.
+pub static SIZE_RANGES: [Extremes; HEAPS] = [const { Extremes::new() }; HEAPS];
 
 /// The number of attached threads, and how many times it has changed.
 static ATTACHED: Count = Count::new(0);
@@ -44,12 +46,8 @@ pub struct Sums {
 
 impl Sums {
     pub const fn new() -> Self {
-        Self {
-            bytes: Count::new(0),
-            blocks: Count::new(0),
-            frees: Count::new(0),
-            reallocs: Count::new(0),
-        }
+        let [bytes, blocks, frees, reallocs] = [const { Count::new(0) }; 4];
+        Self { bytes, blocks, frees, reallocs }
     }
 
     pub fn fields(&self) -> [&Count; 4] {
@@ -186,11 +184,8 @@ impl Counters {
         self.attachments_seen.set(ATTACHMENTS.get());
         // The count is cleared first, so that a reader may miss it but never counts it twice.
         let heap = self.domain();
-        let level = heap.apply(Change {
-            delta: self.delta.take(),
-            earlier_high: self.high.take(),
-            error_bound,
-        });
+        let (delta, earlier_high) = (self.delta.take(), self.high.take());
+        let level = heap.apply(Change { delta, earlier_high, error_bound });
         let drift = config::peek().map_or(0, |config| config.drift_bytes);
         let below_next_epoch = heap.next_epoch_bytes.get().saturating_sub(level).saturating_sub(1);
         self.ceiling.set(drift.min(below_next_epoch).min(heap.budget.room_above(level)).max(0));

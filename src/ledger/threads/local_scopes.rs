@@ -1,7 +1,5 @@
 //! Per-thread heap counters for recently used scopes, direct-mapped by scope id.
 
-#![deny(unsafe_code)]
-
 use super::local_heap;
 use crate::config;
 use crate::internal::zeroable;
@@ -44,11 +42,8 @@ impl LocalScopeStats {
     #[inline(never)]
     fn publish(&self) {
         if let Some(scope) = scopes::get(ScopeId(self.row.get() as u32)) {
-            scope.meter.apply(Change {
-                delta: self.delta.take(),
-                earlier_high: self.high.take(),
-                error_bound: error_bound_of(scope),
-            });
+            let (delta, earlier_high) = (self.delta.take(), self.high.take());
+            scope.meter.apply(Change { delta, earlier_high, error_bound: error_bound_of(scope) });
         }
     }
 }
@@ -120,7 +115,9 @@ impl LocalScopes {
             let share = self.share(row);
             share.sums.calls.add(1);
             share.sums.duration_ns.add(duration_ns as i64);
-            scopes::get(row).inspect(|scope| scope.durations.include(duration_ns));
+            if let Some(scope) = scopes::get(row) {
+                scope.durations.include(duration_ns);
+            }
         }
     }
 

@@ -1,10 +1,8 @@
 //! Per-thread stats for heap sites, so that threads allocating at one site do not contend.
 
-#![deny(unsafe_code)]
-
 use crate::internal::{self, allowance, zeroable};
 use crate::ledger::ids::{MALLOC_ID, NO_SCOPE, NO_SITE, ScopeId, SiteId};
-use crate::ledger::sites::{self, Site};
+use crate::ledger::sites::{self, StoredSite};
 use crate::ledger::stats::site_stats::{SiteStats, SiteTotals};
 use crate::sync::Count;
 use once_cell::race::OnceBox;
@@ -33,7 +31,7 @@ zeroable! {
 impl LocalSiteStats {
     #[inline(always)]
     fn site(&self) -> SiteId {
-        SiteId(self.key.get() as u32)
+        SiteId::from_index(self.key.get() as u32 as usize)
     }
 
     #[inline(always)]
@@ -46,12 +44,12 @@ impl LocalSiteStats {
     }
 
     fn reassign(&self, id: SiteId) {
-        let place = sites::get(id).and_then(Site::place);
+        let place = sites::get(id).and_then(StoredSite::place);
         let scope = place.map_or(NO_SCOPE, |place| place.scope);
         let heap = if place.is_some_and(|place| place.domain == MALLOC_ID) { OF_C } else { 0 };
         let switch = || {
             self.stats.clear();
-            self.key.set(heap | i64::from(scope.0) << 32 | i64::from(id.0));
+            self.key.set(heap | i64::from(scope.0) << 32 | id.index() as i64);
         };
         if self.site() == NO_SITE {
             return switch();
@@ -101,14 +99,14 @@ impl LocalSitesWriter {
     #[expect(unsafe_code, reason = "the bounds check would be paid twice for each block")]
     fn entry(&self, id: SiteId) -> &'static LocalSiteStats {
         // SAFETY: the mask is less than the length.
-        unsafe { self.table.get_unchecked((id.0 & self.mask) as usize) }
+        unsafe { self.table.get_unchecked(id.index() & self.mask as usize) }
     }
 
     /// The site's stats, if they are here, and the site is Rust's and in no scope.
     #[inline(always)]
     pub fn unscoped(&self, id: SiteId) -> Option<&'static SiteStats> {
         let share = self.entry(id);
-        (share.key.get() == i64::from(NO_SCOPE.0) << 32 | i64::from(id.0)).then_some(&share.stats)
+        (share.key.get() == i64::from(NO_SCOPE.0) << 32 | id.index() as i64).then_some(&share.stats)
     }
 
     #[inline(always)]
@@ -137,13 +135,16 @@ impl LocalSitesWriter {
 pub fn read_all(threads: impl Iterator<Item = &'static LocalSites>) -> Vec<SiteTotals> {
     sites::with_all_stats(|| {
         let count = sites::count();
-        let epochs: Vec<_> = (0..=count as u32).map(|id| sites::epoch_of(SiteId(id))).collect();
-        let mut figures: Vec<_> =
-            (0..).zip(&epochs).map(|(id, &epoch)| sites::read_shared(SiteId(id), epoch)).collect();
+        let epochs: Vec<_> =
+            (0..=count).map(|id| sites::epoch_of(SiteId::from_index(id))).collect();
+        let mut figures: Vec<_> = (0..)
+            .zip(&epochs)
+            .map(|(id, &epoch)| sites::read_shared(SiteId::from_index(id), epoch))
+            .collect();
         for share in
             threads.flat_map(LocalSites::tables).flat_map(|table| table.iter().take(count + 1))
         {
-            let index = share.site().0 as usize;
+            let index = share.site().index();
             if (1..=count).contains(&index) {
                 figures[index].add(&share.stats.read(epochs[index]));
             }
@@ -154,8 +155,7 @@ pub fn read_all(threads: impl Iterator<Item = &'static LocalSites>) -> Vec<SiteT
 
 /// One site's live bytes, without a lock or an allocation.
 pub fn live_bytes(id: SiteId, threads: impl Iterator<Item = &'static LocalSites>) -> i64 {
-    let places =
-        threads.flat_map(LocalSites::tables).map(|table| &table[id.0 as usize % table.len()]);
+    let places = threads.flat_map(LocalSites::tables).map(|table| &table[id.index() % table.len()]);
     places
         .filter(|share| share.site() == id)
         .fold(sites::read_shared(id, 0).live.bytes, |sum, share| {

@@ -1,9 +1,6 @@
 //! Per-thread state. When a thread exits, its state is reused by a later one.
 
-#![deny(unsafe_code)]
-
 pub mod ancestry;
-pub mod exited_stacks;
 #[cfg(leak_scan)]
 mod frozen;
 #[expect(unsafe_code, reason = "it owns each thread's state by pointer")]
@@ -17,7 +14,7 @@ pub mod scope_stack;
 mod usual;
 
 #[cfg(leak_scan)]
-pub use frozen::Frozen;
+pub use frozen::FrozenThreads;
 pub use measurement::ClosureStats;
 
 use super::blocks::{self, Buffer};
@@ -29,7 +26,6 @@ use crate::internal::{self, Table};
 use crate::stack::Walker;
 use crate::sync::{Count, LockVisitor, SpinLock, retry};
 use crate::{config, sys};
-use exited_stacks::{ExitedStack, ExitedStacks};
 use local_heap::Counters;
 use local_scopes::LocalScopes;
 use local_sites::{LocalSites, LocalSitesWriter};
@@ -59,7 +55,8 @@ pub struct ThreadShared {
     /// The byte and block counts at attach or the last reset: the baseline for per-name totals.
     inherited: [Count; 2],
     stack: [Count; 2],
-    descriptor: Count,
+    /// The address of the thread's [`Local`](sys::local::Local).
+    pub local_address: Count,
 }
 
 /// The part of a thread's state that only the thread itself uses.
@@ -114,15 +111,11 @@ struct Registry {
     #[expect(clippy::vec_box, reason = "a thread holds its state by pointer")]
     idle: Vec<Box<ThreadLocalState>>,
     names: Vec<NameTotals>,
-    exited_stacks: ExitedStacks,
 }
 
 static THREADS: Table<OnceBox<ThreadShared>, 64, 1024> = Table::new();
-static REGISTRY: SpinLock<Registry> = SpinLock::new(Registry {
-    idle: Vec::new(),
-    names: Vec::new(),
-    exited_stacks: ExitedStacks::new(),
-});
+static REGISTRY: SpinLock<Registry> =
+    SpinLock::new(Registry { idle: Vec::new(), names: Vec::new() });
 
 /// Every state, in use or not.
 pub fn all() -> impl Iterator<Item = &'static ThreadShared> {
@@ -150,12 +143,6 @@ impl ThreadShared {
         self.stack[0].get() as usize..self.stack[1].get() as usize
     }
 
-    /// The start of the thread's [descriptor](sys::thread_descriptor).
-    #[cfg(leak_scan)]
-    pub fn descriptor(&self) -> usize {
-        self.descriptor.get() as usize
-    }
-
     /// Call it before taking the block's record. It waits while a leak scan is under way.
     #[inline(always)]
     pub fn begin_realloc(&self) {
@@ -174,6 +161,7 @@ impl ThreadShared {
 
     #[inline(always)]
     pub fn end_realloc(&self) {
+        debug_assert!(self.is_reallocating());
         compiler_fence(SeqCst);
         self.reallocs.add(-1);
     }
@@ -198,6 +186,7 @@ impl ThreadShared {
     }
 
     /// The address of glibc's dangling pointer to the thread's freed start argument, or 0.
+    #[cfg(leak_scan)]
     pub fn stale_word(&self) -> usize {
         self.stale_word.get() as usize
     }
@@ -219,7 +208,8 @@ impl ThreadShared {
 
     /// Adds the attached thread's allocations to the totals for its name.
     fn add_to_name_totals(&self, names: &mut [NameTotals]) {
-        if let Some(row) = names.get_mut(self.tag().name()).filter(|_| self.attached.load(Relaxed))
+        if let Some(row) = names.get_mut(self.tag().name())
+            && self.is_attached()
         {
             row.bytes = row
                 .bytes
@@ -257,7 +247,7 @@ fn create() -> Option<Box<ThreadLocalState>> {
         attached: AtomicBool::new(false),
         inherited: Default::default(),
         stack: Default::default(),
-        descriptor: Count::new(0),
+        local_address: Count::new(0),
     });
     let buffer = blocks::new_buffer()?;
     let (index, row) = THREADS.push()?;
@@ -287,7 +277,7 @@ fn create() -> Option<Box<ThreadLocalState>> {
 pub fn stack_bounds() -> (Range<usize>, bool) {
     // A thread's first captured call may come from inside `pthread_getattr_np`, under its lock.
     #[cfg(can_capture)]
-    if config::get().settings.installed_sources != 0 && !sys::is_main_thread() {
+    if config::get().settings.installed.sources != 0 && !sys::is_main_thread() {
         return sys::stack_bounds_without_lock();
     }
     sys::stack_bounds()
@@ -298,7 +288,9 @@ pub fn attach(thread_tag: Option<ThreadTag>) -> Option<Box<ThreadLocalState>> {
     let (name, (stack, is_stack_lent)) = (sys::thread_name(), stack_bounds());
     let idle = REGISTRY.lock().idle.pop();
     // A new thread identifies its parent by its first free that misses the buffer, so empty that.
-    idle.iter().filter(|_| thread_tag.is_none()).for_each(|idle| blocks::flush_all(idle.buffer));
+    if let (Some(idle), None) = (&idle, thread_tag) {
+        blocks::flush_all(idle.buffer);
+    }
     let mut state = idle.or_else(create)?;
     state.is_stack_lent = is_stack_lent;
     state.walker.move_to(stack.clone());
@@ -311,7 +303,7 @@ pub fn attach(thread_tag: Option<ThreadTag>) -> Option<Box<ThreadLocalState>> {
         || ThreadTag::new(ancestry::next_number(), names::register(&mut registry.names, name));
     state.set_tag(thread_tag.unwrap_or_else(new_tag));
     thread.set_stack(stack);
-    thread.descriptor.set(sys::thread_descriptor().start as i64);
+    thread.local_address.set(sys::local::get().address() as i64);
     thread.start_name_totals();
     thread.attached.store(true, Relaxed);
     local_heap::count_attached(1);
@@ -331,8 +323,8 @@ fn check_name(state: &mut ThreadLocalState) {
     state.set_tag(ThreadTag::new(tag.number(), names::register(names, name)));
 }
 
-/// Releases a state for reuse. `tombstone` is the address of the TLS word that marks the exit.
-pub fn detach(mut state: Box<ThreadLocalState>, tombstone: usize) {
+/// Releases the calling thread's state for reuse.
+pub fn detach(mut state: Box<ThreadLocalState>) {
     let thread = state.thread;
     thread.counters.publish();
     thread.publish();
@@ -340,13 +332,12 @@ pub fn detach(mut state: Box<ThreadLocalState>, tombstone: usize) {
     state.measuring.clear();
     state.set_scope(NO_SCOPE);
     state.pauses = 0;
-    let (addresses, stale_word) = (thread.stack(), thread.stale_word());
     let mut registry = REGISTRY.lock();
-    thread.retire(&mut registry.names);
     if !state.is_stack_lent {
-        let descriptor = sys::thread_descriptor();
-        registry.exited_stacks.add(ExitedStack { addresses, tombstone, descriptor, stale_word });
+        #[cfg(leak_scan)]
+        crate::stack::exited::add(thread.stack(), thread.stale_word());
     }
+    thread.retire(&mut registry.names);
     if internal::reserve(&mut registry.idle, 1) {
         registry.idle.push(state);
     }

@@ -1,7 +1,5 @@
 //! Totals by thread name. The list is bounded, however many threads come and go.
 
-#![deny(unsafe_code)]
-
 use crate::internal;
 use crate::ledger::ids::ThreadTag;
 use crate::sys::ThreadName;

@@ -1,7 +1,5 @@
 //! The scopes that one thread has entered.
 
-#![deny(unsafe_code)]
-
 use crate::internal;
 use crate::ledger::ids::{NO_SCOPE, ScopeId};
 use crate::ledger::{logs, scopes};

@@ -1,13 +1,13 @@
 //! What a thread's usual allocation needs, copied so that one comparison shows it to be current.
 
+use super::local_heap::SIZE_RANGES;
 use crate::config;
 use crate::internal::{allowance, stamp};
-use crate::ledger::aggregate::RUST;
 use crate::ledger::blocks::Record;
 use crate::ledger::ids::{NO_SITE, SiteId, ThreadTag};
 use crate::sys::CoarseClock;
 
-/// The default is current for no allocation.
+/// The default value covers no allocation, so it sends each one to the slow path.
 #[derive(Default)]
 pub struct Usual {
     stamp: usize,
@@ -23,20 +23,20 @@ pub struct Usual {
 impl Usual {
     pub fn new(thread_tag: ThreadTag) -> Self {
         let stamp = stamp::get();
-        let sizes = RUST.size_range.get().filter(|&(least, _)| least <= Record::MAX_BYTES);
-        match sizes.filter(|_| !config::is_paused() && !allowance::exhausted()) {
-            Some((least, greatest)) => Self {
+        let sizes = SIZE_RANGES[0].get().filter(|&(least, _)| least <= Record::MAX_BYTES);
+        match sizes {
+            Some((least, greatest)) if !config::is_paused() && !allowance::exhausted() => Self {
                 stamp,
                 least_bytes: least as usize,
                 span_bytes: (greatest.min(Record::MAX_BYTES) - least) as usize,
                 blank: Record::new(0, NO_SITE, config::fork_generation(), 0, thread_tag),
                 clock: CoarseClock::default(),
             },
-            None => Self::default(),
+            _ => Self::default(),
         }
     }
 
-    /// If so, attribution is not paused.
+    /// Whether nothing that was copied has changed since. Attribution is then not paused.
     #[inline(always)]
     pub fn is_current(&self) -> bool {
         self.stamp == stamp::get()

@@ -4,9 +4,7 @@
 //! One thread makes them all. It stays inside the tracker for life, so that it counts neither as
 //! memory nor as a thread of the program. Nothing here starts unless a setting asks for it.
 
-#![deny(unsafe_code)]
-
-#[cfg_attr(target_os = "linux", path = "signals.rs")]
+mod order;
 #[cfg_attr(not(target_os = "linux"), path = "no_signals.rs")]
 mod signals;
 
@@ -16,8 +14,9 @@ use crate::leak::{self, Request, Start};
 use crate::ledger::growth;
 use crate::sync::{Locked, SpinLock, retry, retry_until};
 use crate::{config, sys};
+use order::{OWNER, Order, is_owner};
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::{Duration, Instant};
 
 /// How long the report at exit waits for one that is under way.
@@ -27,25 +26,12 @@ const PEAK_POLL: Duration = Duration::from_millis(5);
 /// A launcher calls `exec` at once, and a stop signal that is still pending then would kill it.
 const FIRST_SCAN_NS: u64 = 50_000_000;
 
-/// Pid of the process with the service thread, or 0. A forked child inherits only the handlers.
-static OWNER: AtomicU32 = AtomicU32::new(0);
 /// Held from the start of a report until its files are written.
 static REPORT_LOCK: SpinLock<()> = SpinLock::new(());
 /// Set once the process is in `exit`. The thread begins no report from then on.
 static EXITING: AtomicBool = AtomicBool::new(false);
 /// Set once the report at exit has begun.
 static OVERTAKEN: AtomicBool = AtomicBool::new(false);
-
-/// What a signal requests. Each variant holds the signal's name.
-#[cfg_attr(not(target_os = "linux"), expect(dead_code))]
-enum Order {
-    Dump(&'static str),
-    Die(&'static str),
-}
-
-fn is_owner() -> bool {
-    matches!(OWNER.load(SeqCst), owner @ 1.. if owner == std::process::id())
-}
 
 fn interval() -> Option<Duration> {
     Some(config::get().settings.interval).filter(|interval| !interval.is_zero())

@@ -1,6 +1,6 @@
 //! Without signal support, the service thread only makes interval reports.
 
-use super::Order;
+use super::order::Order;
 use crate::lifecycle::outputs;
 use crate::settings::Settings;
 use std::time::Duration;

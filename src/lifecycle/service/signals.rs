@@ -1,12 +1,12 @@
 //! Signal handlers. They only notify the service thread: no locks, no allocation, no I/O.
 
-use super::{Order, is_owner};
+use super::order::{Order, is_owner};
 use crate::config;
 use crate::internal::{deferred, route};
 use crate::lifecycle::outputs;
 use crate::settings::Settings;
 use crate::sys;
-use crate::sys::Event;
+use crate::sys::Wakeup;
 use crate::sys::signals::{self, DUMPS, KILLS};
 use std::ffi::c_int;
 use std::sync::atomic::{AtomicI32, AtomicU64, Ordering::SeqCst};
@@ -23,8 +23,8 @@ const HOLD: Duration = Duration::from_secs(2);
 static DUMP: AtomicI32 = AtomicI32::new(0);
 static KILL: AtomicI32 = AtomicI32::new(0);
 static KILLED_AT_NS: AtomicU64 = AtomicU64::new(u64::MAX);
-static SERVICE: Event = Event::new();
-static WATCHDOG: Event = Event::new();
+static SERVICE: Wakeup = Wakeup::new();
+static WATCHDOG: Wakeup = Wakeup::new();
 
 /// The signals to catch. One that the program already handles or ignores is left to it.
 pub struct Plan {

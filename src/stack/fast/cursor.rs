@@ -1,6 +1,6 @@
 //! The unwind loop: from the innermost frame out to one shared with the last stack walked.
 
-use super::rule::{Rule, Slots};
+use super::rule::{Shape, Slots};
 use super::rule_cache::Rules;
 use crate::stack::Registers;
 use crate::sys::cpu;
@@ -32,7 +32,7 @@ impl Word {
 
 /// A frame of the last stack.
 #[derive(Clone, Copy, Default)]
-pub struct Frame {
+pub struct CachedFrame {
     #[cfg(not(target_arch = "x86_64"))]
     pub pc: usize,
     pub sp: usize,
@@ -47,7 +47,7 @@ pub struct Frame {
     pub needs_fp: bool,
 }
 
-impl Frame {
+impl CachedFrame {
     /// Whether unwinding from these registers would give the same outer frames. The frame's checked
     /// words must be unchanged, which on x86-64 settles `pc`.
     #[inline(always)]
@@ -60,26 +60,32 @@ impl Frame {
     }
 }
 
-/// A frame just unwound. The field order differs from [`Frame`]'s to stop the compiler copying
+/// A frame just unwound. The field order differs from [`CachedFrame`]'s to stop the compiler copying
 /// fields in pairs, which would stall store forwarding just after they were stored singly.
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub struct Step {
     pub fp: usize,
     pub pc: usize,
-    pub rule: Rule,
+    /// The low half of its [`Shape`]. A frame that has been unwound needs its CFA no more.
+    slots: u32,
+    /// What its library adds to the stack's hash. See [`Rules::get`].
+    pub mark: u32,
     pub sp: usize,
     #[cfg(not(target_arch = "x86_64"))]
     pc_address: usize,
 }
 
+pub const UNPLACED_SP: usize = size_of::<usize>();
+
 impl Step {
     #[inline(always)]
-    pub fn new(pc: Word, sp: usize, fp: usize, rule: Rule) -> Self {
+    pub fn new(pc: Word, sp: usize, fp: usize, shape: Shape, mark: u32) -> Self {
         Self {
             #[cfg(not(target_arch = "x86_64"))]
             pc_address: pc.address,
-            rule,
+            slots: shape.0 as u32,
+            mark,
             sp,
             fp,
             pc: pc.value,
@@ -87,8 +93,14 @@ impl Step {
     }
 
     /// A frame that a later walk never builds on, since it lies below every stack pointer.
-    pub fn unplaced(pc: usize) -> Self {
-        Self::new(Word { address: 0, value: pc }, size_of::<usize>(), 0, Rule::ROOT.marked(0))
+    pub fn unplaced(pc: usize, mark: u32) -> Self {
+        Self::new(Word { address: 0, value: pc }, UNPLACED_SP, 0, Shape(0), mark)
+    }
+
+    /// Its shape, without the distance to its CFA.
+    #[inline(always)]
+    pub fn shape(&self) -> Shape {
+        Shape(self.slots.into())
     }
 
     /// The word that the return address was read from.
@@ -131,7 +143,7 @@ impl Cursor {
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub unsafe fn climb(
         &mut self,
-        frames: &[Frame],
+        frames: &[CachedFrame],
         steps: &mut [Step],
         rules: Rules,
         top: usize,
@@ -152,16 +164,16 @@ impl Cursor {
                         break Stop::Met;
                     }
                 }
-                let rule = rules.cached(Registers::plain(pc.value));
-                if !rule.is_plain() {
+                let shape = rules.cached(Registers::plain(pc.value));
+                if !shape.is_plain() {
                     break Stop::NoRule;
                 }
                 if next == end {
                     break Stop::OutOfSteps;
                 }
-                *next = Step::new(pc, sp, fp, rule.marked(0));
+                *next = Step::new(pc, sp, fp, shape, 0);
                 next = next.add(1);
-                let Some(caller) = caller_of(sp, fp, rule, top) else { break Stop::OffTheStack };
+                let Some(caller) = caller_of(sp, fp, shape, top) else { break Stop::OffTheStack };
                 (pc, sp, fp) = caller;
             };
             *self = Self { pc, sp, fp, known, taken: next.offset_from_unsigned(first) };
@@ -170,13 +182,13 @@ impl Cursor {
     }
 }
 
-/// On x86-64, how far under its caller's stack pointer a function that [`Rule::saves_fp_first`] keeps it.
+/// On x86-64, how far under its caller's stack pointer a function that [`Shape::saves_fp_first`] keeps it.
 pub const FIRST_FP_SLOT: usize = 2 * size_of::<usize>();
 
 /// A quicker [`Cursor::climb`] for x86-64, which does not carry the frame pointer from frame to
 /// frame. A frame that needs it must have a callee that saves it first, as nearly all do.
 ///
-/// It starts from the caller of a frame that has `rule`. Steps get no rule, and an `fp` of 0 unless
+/// It starts from the caller of a frame that has `shape`. Steps get no rule, and an `fp` of 0 unless
 /// they need it. Returns `known` and `taken`, or `None` if the walk is not that simple.
 ///
 /// # Safety
@@ -184,8 +196,8 @@ pub const FIRST_FP_SLOT: usize = 2 * size_of::<usize>();
 #[cfg_attr(not(debug_assertions), inline(always))]
 pub unsafe fn climb_simply(
     mut sp: usize,
-    mut rule: Rule,
-    frames: &[Frame],
+    mut shape: Shape,
+    frames: &[CachedFrame],
     known: usize,
     steps: &mut [Step],
     rules: Rules,
@@ -195,7 +207,7 @@ pub unsafe fn climb_simply(
     // `end`. A word is read only within a frame that lies between the start and one of the last stack.
     unsafe {
         let (mut frame, mut next) = (frames.as_ptr().add(known), first);
-        let saved_fp = |callee: Rule, sp: usize| {
+        let saved_fp = |callee: Shape, sp: usize| {
             callee.saves_fp_first().then(|| cpu::load_word(sp - FIRST_FP_SLOT))
         };
         loop {
@@ -206,19 +218,19 @@ pub unsafe fn climb_simply(
             if known_sp == usize::MAX {
                 return None;
             } else if known_sp == sp {
-                let is_same = !(*frame).needs_fp || saved_fp(rule, sp)? == (*frame).fp;
+                let is_same = !(*frame).needs_fp || saved_fp(shape, sp)? == (*frame).fp;
                 let known = frame.offset_from_unsigned(frames.as_ptr());
                 return is_same.then(|| (known, next.offset_from_unsigned(first)));
             }
             while sp < known_sp {
                 let pc = cpu::load_word(sp - size_of::<usize>());
                 ((*next).pc, (*next).sp, (*next).fp) = (pc, sp, 0);
-                let callee = std::mem::replace(&mut rule, rules.cached(pc));
-                if rule.is_fixed() {
-                    sp += rule.cfa_offset();
+                let callee = std::mem::replace(&mut shape, rules.cached(pc));
+                if shape.is_fixed() {
+                    sp += shape.cfa_offset();
                 } else {
-                    (*next).fp = saved_fp(callee, sp).filter(|&fp| rule.uses_fp() && fp >= sp)?;
-                    sp = (*next).fp.checked_add(rule.cfa_offset())?;
+                    (*next).fp = saved_fp(callee, sp).filter(|&fp| shape.uses_fp() && fp >= sp)?;
+                    sp = (*next).fp.checked_add(shape.cfa_offset())?;
                 }
                 next = next.add(1);
                 if next == end {
@@ -237,10 +249,10 @@ pub unsafe fn climb_simply(
 pub unsafe fn caller_of(
     sp: usize,
     fp: usize,
-    rule: Rule,
+    shape: Shape,
     top: usize,
 ) -> Option<(Word, usize, usize)> {
-    let slots = rule.slots(sp, fp);
+    let slots = shape.slots(sp, fp);
     // Slots lie at least a word below the caller's stack pointer, so one that has wrapped around is
     // negative. On x86-64 the `pc` slot is the highest, so checking the `fp` slot covers it.
     let is_in_frame = |slot: usize| sp.cast_signed() <= slot.cast_signed();
@@ -251,15 +263,15 @@ pub unsafe fn caller_of(
         return None;
     }
     // SAFETY: both slots lie between `sp` and `top`.
-    Some(unsafe { read_caller(slots, fp, rule) })
+    Some(unsafe { read_caller(slots, fp, shape) })
 }
 
 /// # Safety
 /// The slots are readable.
 #[inline(always)]
-pub unsafe fn read_caller(slots: Slots, fp: usize, rule: Rule) -> (Word, usize, usize) {
+pub unsafe fn read_caller(slots: Slots, fp: usize, shape: Shape) -> (Word, usize, usize) {
     // SAFETY: the caller's promise.
     let (pc, saved_fp) = unsafe { (cpu::load_word(slots.pc), cpu::load_word(slots.fp)) };
-    let fp = std::hint::select_unpredictable(rule.saves_fp(), saved_fp, fp);
+    let fp = std::hint::select_unpredictable(shape.saves_fp(), saved_fp, fp);
     (Word { address: slots.pc, value: pc }, slots.caller_sp, fp)
 }

@@ -26,7 +26,7 @@ pub unsafe fn rule_at(index: usize, address: usize) -> Rule {
     found
         .and_then(|(section, offset)| interpret(section, offset, address as u64))
         // musl has no unwind tables, so each thread's stack ends in a frame without a rule.
-        .unwrap_or(if cfg!(target_env = "musl") { Rule::ROOT } else { Rule::UNKNOWN })
+        .unwrap_or(if cfg!(target_env = "musl") { Rule::Root } else { Rule::Unknown })
 }
 
 /// A hash of the unwind entry (FDE) for `address`. Much cheaper than computing the rule.
@@ -66,7 +66,11 @@ unsafe fn find_entry<'a>(index: usize, address: usize) -> Option<(&'a [u8], usiz
     let (section, entry) = (absolute(section).wrapping_add(4), absolute(table.get(position)?[1]));
     // SAFETY: the table points at entries, which start with their length.
     let length = unsafe { (entry as *const u32).read_unaligned() };
-    let offset = entry.checked_sub(section).filter(|_| length != u32::MAX)?;
+    // The greatest length announces the 64-bit format.
+    if length == u32::MAX {
+        return None;
+    }
+    let offset = entry.checked_sub(section)?;
     // SAFETY: the section reaches at least to the end of this entry.
     Some((
         unsafe { std::slice::from_raw_parts(section as *const u8, offset + 4 + length as usize) },
@@ -76,7 +80,7 @@ unsafe fn find_entry<'a>(index: usize, address: usize) -> Option<(&'a [u8], usiz
 
 /// Where the caller's value of a register is saved.
 #[derive(Clone, Copy, Default, PartialEq)]
-enum Place {
+enum Saved {
     #[default]
     Unchanged,
     Undefined,
@@ -85,19 +89,19 @@ enum Place {
 }
 
 #[derive(Clone, Copy, Default)]
-struct Row {
+struct UnwindRow {
     cfa_register: Option<Register>,
     cfa_offset: i64,
     realigned: Option<u8>,
-    fp: Place,
-    pc: Place,
+    fp: Saved,
+    pc: Saved,
 }
 
 #[derive(Default)]
 struct Machine {
-    row: Row,
-    initial: Row,
-    remembered: [Row; 4],
+    row: UnwindRow,
+    initial: UnwindRow,
+    remembered: [UnwindRow; 4],
     depth: usize,
     scale: i64,
 }
@@ -111,7 +115,7 @@ fn interpret(bytes: &[u8], offset: usize, address: u64) -> Option<Rule> {
     let entry = section.fde_from_offset(&bases, offset.into(), EhFrame::cie_from_offset);
     let entry = entry.as_ref().ok().filter(|entry| entry.contains(address))?;
     if entry.is_signal_trampoline() {
-        return Some(Rule::SIGNAL);
+        return Some(Rule::Signal);
     }
     let common = entry.cie();
     let mut machine = Machine { scale: common.data_alignment_factor(), ..Machine::default() };
@@ -140,7 +144,7 @@ impl Machine {
         use CallFrameInstruction::*;
         let scale = self.scale;
         let from_cfa = |factored: i64| {
-            i32::try_from(factored.wrapping_mul(scale)).map_or(Place::Elsewhere, Place::FromCfa)
+            i32::try_from(factored.wrapping_mul(scale)).map_or(Saved::Elsewhere, Saved::FromCfa)
         };
         match instruction {
             DefCfa { register, offset } => self.set_cfa(Some(register), offset as i64),
@@ -161,8 +165,8 @@ impl Machine {
                     self.row.realigned = Some(0x80 - offset);
                 }
             }
-            Undefined { register } => self.place(register, Place::Undefined),
-            SameValue { register } => self.place(register, Place::Unchanged),
+            Undefined { register } => self.place(register, Saved::Undefined),
+            SameValue { register } => self.place(register, Saved::Unchanged),
             Offset { register, factored_offset } => {
                 self.place(register, from_cfa(factored_offset as i64))
             }
@@ -173,7 +177,7 @@ impl Machine {
             | ValOffsetSf { register, .. }
             | Expression { register, .. }
             | ValExpression { register, .. }
-            | Register { dest_register: register, .. } => self.place(register, Place::Elsewhere),
+            | Register { dest_register: register, .. } => self.place(register, Saved::Elsewhere),
             Restore { register } => {
                 self.place(register, if register == FP { self.initial.fp } else { self.initial.pc })
             }
@@ -191,10 +195,10 @@ impl Machine {
     }
 
     fn set_cfa(&mut self, cfa_register: Option<Register>, cfa_offset: i64) {
-        self.row = Row { cfa_register, cfa_offset, realigned: None, ..self.row };
+        self.row = UnwindRow { cfa_register, cfa_offset, realigned: None, ..self.row };
     }
 
-    fn place(&mut self, register: Register, place: Place) {
+    fn place(&mut self, register: Register, place: Saved) {
         match register {
             FP => self.row.fp = place,
             RETURN => self.row.pc = place,
@@ -203,16 +207,16 @@ impl Machine {
     }
 }
 
-impl Row {
+impl UnwindRow {
     fn to_rule(self) -> Option<Rule> {
         let fp = match self.fp {
-            Place::FromCfa(offset) => Some(offset.into()),
+            Saved::FromCfa(offset) => Some(offset.into()),
             _ => None,
         };
         match (self.pc, self.cfa_register, self.realigned) {
-            (Place::Undefined, ..) => Some(Rule::ROOT),
-            (_, _, Some(below)) => Some(Rule::realigned(below)),
-            (Place::FromCfa(pc), Some(base @ (SP | FP)), _) if self.fp != Place::Elsewhere => {
+            (Saved::Undefined, ..) => Some(Rule::Root),
+            (_, _, Some(below)) => Some(Rule::Realigned { below }),
+            (Saved::FromCfa(pc), Some(base @ (SP | FP)), _) if self.fp != Saved::Elsewhere => {
                 Rule::plain(base == FP, self.cfa_offset, pc.into(), fp)
             }
             _ => None,

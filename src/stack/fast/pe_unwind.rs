@@ -9,13 +9,13 @@ const HAS_CHAIN: u8 = 4;
 const MAX_CHAIN: usize = 32;
 
 /// A function's start and end, and its unwind info, as offsets from the image's base.
-type Entry = [u32; 3];
+type FunctionEntry = [u32; 3];
 
 /// # Safety
 /// `base` is that of a module which stays loaded during the call.
 pub unsafe fn rule_at(base: usize, address: usize) -> Rule {
     // SAFETY: the caller's promise.
-    unsafe { interpret(base, address) }.unwrap_or(Rule::UNKNOWN)
+    unsafe { interpret(base, address) }.unwrap_or(Rule::Unknown)
 }
 
 /// A module's headers already tell its builds apart.
@@ -32,7 +32,7 @@ pub unsafe fn fingerprint(base: usize, _address: usize) -> u64 {
 /// As for [`rule_at`].
 unsafe fn interpret(base: usize, address: usize) -> Option<Rule> {
     // SAFETY: the caller's promise. The exception directory is a sorted array of entries.
-    let entries = unsafe { image::directory::<Entry>(base, image::EXCEPTIONS) };
+    let entries = unsafe { image::directory::<FunctionEntry>(base, image::EXCEPTIONS) };
     let place = u32::try_from(address.checked_sub(base)?).ok()?;
     let mut entry = *entries.get(entries.partition_point(|entry| entry[1] <= place))?;
     // Only a stopped thread can be inside a prologue.
@@ -81,7 +81,7 @@ unsafe fn interpret(base: usize, address: usize) -> Option<Rule> {
         }
         // SAFETY: the entry of the code that this is a part of follows an even number of codes.
         entry = unsafe {
-            ((info + 4 + 2 * usize::from(count).next_multiple_of(2)) as *const Entry).read()
+            ((info + 4 + 2 * usize::from(count).next_multiple_of(2)) as *const FunctionEntry).read()
         };
         done = u32::MAX;
     }

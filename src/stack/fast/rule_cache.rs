@@ -1,72 +1,85 @@
 //! The rule for each return address seen so far, shared by all threads without a lock.
 //!
-//! Entries are only ever added. A table that is a quarter full is replaced by a larger, empty one.
+//! Keys are only ever added. A table that is a quarter full is replaced by a larger, empty one.
+//!
+//! The rules of libraries that can be closed are cached like any others, and emptied by each `dlclose`.
+//! Where that call cannot be seen, or two libraries have had one address, the address alone does not settle
+//! the rule. Each step through such a frame then looks at the library that is there now.
 
-use super::rule::Rule;
+use super::rule::{Rule, SPARE_BIT, Shape};
 use super::tables;
 use crate::internal::{self, ArenaKind};
-use crate::sys::{self, image::FoundModule};
+use crate::{modules, sys};
 use once_cell::race::OnceBox;
-use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, fence};
+
+/// Set in the word of a rule whose library can be closed.
+const CLOSABLE: u64 = SPARE_BIT;
+/// The word of an address that does not settle the rule. It is not a plain shape.
+const UNSETTLED: u64 = 0xf0;
 
 /// The key of an empty entry. It is not 0, which can end a stack and so is looked up.
 const NO_KEY: u64 = u64::MAX;
 
-struct Entry {
+struct RuleEntry {
     key: AtomicU64,
-    /// 0 until whoever set the key has stored it. It points to nothing, so it needs no ordering.
+    /// The rule's word, or 0 if none is stored. It points to nothing, so it needs no ordering.
     rule: AtomicU64,
 }
 
-impl Entry {
+impl RuleEntry {
     const fn empty() -> Self {
         Self { key: AtomicU64::new(NO_KEY), rule: AtomicU64::new(0) }
     }
 }
 
-struct Generation {
-    entries: Vec<Entry>,
+struct RuleTable {
+    entries: Vec<RuleEntry>,
     used: AtomicUsize,
 }
 
 /// Each is four times the size of the last. Old ones are never freed: they may have readers.
-static GENERATIONS: [OnceBox<Generation>; 6] = [const { OnceBox::new() }; 6];
+static TABLES: [OnceBox<RuleTable>; 6] = [const { OnceBox::new() }; 6];
 static NEWEST: AtomicUsize = AtomicUsize::new(0);
-static MAY_LOCK_LOADER: AtomicBool = AtomicBool::new(true);
+/// Whether `dlclose` calls [`forget_closable`].
+pub static SEES_CLOSINGS: AtomicBool = AtomicBool::new(false);
 
 const FIRST_ENTRIES: usize = 4096;
 
-/// For a forked child, in which the loader's lock may be held for ever.
-#[cfg_attr(not(has_fork), expect(dead_code))]
-pub fn avoid_loader_lock() {
-    MAY_LOCK_LOADER.store(false, Relaxed);
+/// Empties the rules of the libraries that can be closed, in every table that a thread may be reading.
+pub fn forget_closable() {
+    fence(SeqCst);
+    let entries = TABLES.iter().filter_map(OnceBox::get).flat_map(|table| &table.entries);
+    for entry in entries.filter(|entry| entry.rule.load(Relaxed) & CLOSABLE != 0) {
+        entry.rule.store(0, Relaxed);
+    }
 }
 
 /// One thread's view of the cache.
 #[derive(Clone, Copy)]
 pub struct Rules {
     /// Their number is a power of two, and at least one is always empty.
-    entries: &'static [Entry],
+    entries: &'static [RuleEntry],
     /// The last entry's offset in bytes.
     mask: usize,
 }
 
 impl Default for Rules {
     fn default() -> Self {
-        static NONE: [Entry; 1] = [Entry::empty()];
+        static NONE: [RuleEntry; 1] = [RuleEntry::empty()];
         Self::new(&NONE)
     }
 }
 
 impl Rules {
-    fn new(entries: &'static [Entry]) -> Self {
-        Self { entries, mask: size_of_val(entries) - size_of::<Entry>() }
+    fn new(entries: &'static [RuleEntry]) -> Self {
+        Self { entries, mask: size_of_val(entries) - size_of::<RuleEntry>() }
     }
 
     /// Probes for the entry of `key`. `Err` has the empty one at which the search ended.
     #[inline(always)]
-    fn entry(self, key: u64) -> Result<&'static Entry, &'static Entry> {
+    fn entry(self, key: u64) -> Result<&'static RuleEntry, &'static RuleEntry> {
         // A multiplier that fits in an instruction leaves the unwind loop one more register.
         let mut offset = (key.wrapping_mul(0x61c8_8647) >> 16) as usize;
         loop {
@@ -81,100 +94,115 @@ impl Rules {
             if found == NO_KEY {
                 return Err(entry);
             }
-            offset += size_of::<Entry>();
+            offset += size_of::<RuleEntry>();
         }
     }
 
-    /// The rule for return address `pc`. One that is not in the cache comes back as not plain.
+    /// The shape of the frame that `pc` returns into. It is not plain unless a plain rule is cached.
     #[inline(always)]
-    pub fn cached(self, pc: usize) -> Rule {
-        Rule(self.entry(pc as u64).map_or(0, |entry| entry.rule.load(Relaxed)))
+    pub fn cached(self, pc: usize) -> Shape {
+        Shape(self.entry(pc as u64).map_or(0, |entry| entry.rule.load(Relaxed)))
     }
 
-    fn find(self, key: u64) -> Option<Rule> {
-        Some(self.cached(key as usize)).filter(|rule| rule.0 != 0)
+    /// The rule of the frame that `pc` returns into, and a mark that tells apart the libraries which have
+    /// had that address, or 0.
+    ///
+    /// # Safety
+    /// The frame is on this thread's stack, so that its library stays loaded.
+    pub unsafe fn get(&mut self, pc: usize) -> (Rule, u32) {
+        // SAFETY: the caller's promise.
+        unsafe {
+            let cached = self.cached(pc).0;
+            match if cached == 0 { self.learn(pc) } else { cached } {
+                UNSETTLED => self.get_unsettled(pc),
+                word => (Rule::from_bits(word), 0),
+            }
+        }
     }
 
-    /// The rule of the frame that `pc` returns into.
-    pub fn get(&mut self, pc: usize) -> Rule {
-        self.get_with_build(pc).0
-    }
-
-    /// The same, with a number that tells apart the libraries which may come to lie at `pc`, or 0.
-    pub fn get_with_build(&mut self, pc: usize) -> (Rule, u64) {
-        let (known, mut build) = (self.find(pc as u64), 0);
-        let rule = known.filter(|&rule| rule != Rule::UNLOADABLE);
-        (rule.unwrap_or_else(|| self.compute(pc, known.is_some(), &mut build)), build)
-    }
-
-    /// Whether the code at `pc` is known to stay loaded for good.
-    pub fn is_permanent(self, pc: usize) -> bool {
-        self.find(pc as u64).is_some_and(|rule| rule != Rule::UNLOADABLE)
-    }
-
+    /// Works out the word for `pc`, and caches it if it can.
+    ///
+    /// # Safety
+    /// As for [`Self::get`].
     #[cold]
-    fn compute(&mut self, pc: usize, known_unloadable: bool, build: &mut u64) -> Rule {
-        if pc == 0 {
-            return Rule::ROOT;
+    unsafe fn learn(&mut self, pc: usize) -> u64 {
+        let Some(call) = pc.checked_sub(1) else { return Rule::Root.to_bits() };
+        let generation = modules::generation();
+        // SAFETY: the caller's promise.
+        let module = unsafe { modules::at(call) }.filter(|it| it.unwind_tables != 0);
+        let Some(module) = module else { return Rule::Unknown.to_bits() };
+        // SAFETY: the caller's promise.
+        let word = || unsafe { tables::rule_at(module.unwind_tables, call) }.to_bits();
+        if module.is_permanent {
+            return self.add(pc as u64, word);
+        } else if !SEES_CLOSINGS.load(Relaxed) {
+            return self.add(pc as u64, || UNSETTLED);
+        } else if modules::has_had_other(module, call) {
+            // The other library may have been closed unseen, as glibc closes its own.
+            forget_closable();
+            return self.add(pc as u64, || UNSETTLED);
+        } else if generation.is_none() {
+            return UNSETTLED;
         }
-        let Some(module) = module_at(pc - 1) else { return Rule::UNKNOWN };
-        let (mut key, index) = (pc as u64, module.unwind_tables);
-        if known_unloadable || !stays_loaded(&module) {
-            if !known_unloadable {
-                self.add(key, || Rule::UNLOADABLE);
-            }
-            // SAFETY: the module has a frame on this thread's stack, so it is not being unloaded.
-            let fingerprint =
-                unsafe { tables::fingerprint(index, pc - 1) ^ sys::image::identity(module.head()) };
-            *build = fingerprint;
-            // The top bit keeps these keys apart from plain addresses.
-            key = (key ^ fingerprint) | 1 << 63;
+        let word = self.add(pc as u64, || word() | CLOSABLE);
+        // A `dlclose` that began meanwhile may have passed this entry already.
+        fence(SeqCst);
+        if modules::generation() != generation {
+            forget_closable();
         }
-        // SAFETY: the module has a frame on this thread's stack, so it is not being unloaded.
-        self.find(key)
-            .unwrap_or_else(|| self.add(key, || unsafe { tables::rule_at(index, pc - 1) }))
+        word
     }
 
-    /// Switches to the newest table, and looks the rule up there or inserts it.
-    fn add(&mut self, key: u64, compute: impl FnOnce() -> Rule) -> Rule {
+    /// # Safety
+    /// As for [`Self::get`].
+    unsafe fn get_unsettled(&mut self, pc: usize) -> (Rule, u32) {
+        let found = sys::find_module(pc - 1, modules::may_lock_loader());
+        let Some(module) = found.filter(|it| it.unwind_tables != 0) else {
+            return (Rule::Unknown, 0);
+        };
+        // SAFETY: the caller's promise.
+        unsafe {
+            let build = tables::fingerprint(module.unwind_tables, pc - 1)
+                ^ sys::image::identity(module.head());
+            // The top bit keeps these keys apart from plain addresses.
+            let key = (pc as u64 ^ build) | 1 << 63;
+            let word = self.add(key, || tables::rule_at(module.unwind_tables, pc - 1).to_bits());
+            (Rule::from_bits(word), build as u32)
+        }
+    }
+
+    /// Switches to the newest table, and looks the word up there or inserts it.
+    fn add(&mut self, key: u64, compute: impl FnOnce() -> u64) -> u64 {
         let index = NEWEST.load(Relaxed);
-        let Some(generation) = generation(index) else { return compute() };
-        *self = Self::new(&generation.entries);
-        self.find(key).unwrap_or_else(|| {
-            let (rule, used) = (compute(), generation.used.fetch_add(1, Relaxed));
-            // If another thread takes the entry first, the rule is simply computed again next time.
-            if used < self.entries.len() / 2
-                && let Err(entry) = self.entry(key)
-                && entry.key.compare_exchange(NO_KEY, key, Relaxed, Relaxed).is_ok()
-            {
-                entry.rule.store(rule.0, Relaxed);
-            }
-            if used > self.entries.len() / 4 && index + 1 < GENERATIONS.len() {
+        let Some(table) = table(index) else { return compute() };
+        *self = Self::new(&table.entries);
+        if let word @ 1.. = self.cached(key as usize).0 {
+            return word;
+        }
+        let word = compute();
+        let entry = self.entry(key).or_else(|empty| {
+            let used = table.used.fetch_add(1, Relaxed);
+            if used > self.entries.len() / 4 && index + 1 < TABLES.len() {
                 NEWEST.fetch_max(index + 1, Relaxed);
             }
-            rule
-        })
+            // If another thread takes the entry first, the rule is simply computed again next time.
+            let is_taken = used < self.entries.len() / 2
+                && empty.key.compare_exchange(NO_KEY, key, Relaxed, Relaxed).is_ok();
+            if is_taken { Ok(empty) } else { Err(()) }
+        });
+        if let Ok(entry) = entry {
+            entry.rule.store(word, Relaxed);
+        }
+        word
     }
 }
 
-fn generation(index: usize) -> Option<&'static Generation> {
+fn table(index: usize) -> Option<&'static RuleTable> {
     let make = || {
         let mut entries = Vec::new();
         entries.try_reserve_exact(FIRST_ENTRIES << (2 * index)).map_err(drop)?;
-        entries.resize_with(FIRST_ENTRIES << (2 * index), Entry::empty);
-        Ok::<_, ()>(Box::new(Generation { entries, used: AtomicUsize::new(0) }))
+        entries.resize_with(FIRST_ENTRIES << (2 * index), RuleEntry::empty);
+        Ok::<_, ()>(Box::new(RuleTable { entries, used: AtomicUsize::new(0) }))
     };
-    GENERATIONS
-        .get(index)?
-        .get_or_try_init(|| internal::with_arena(ArenaKind::Unscanned, make))
-        .ok()
-}
-
-/// The module that holds `address`, if it has unwind tables.
-pub(super) fn module_at(address: usize) -> Option<FoundModule> {
-    sys::find_module(address, MAY_LOCK_LOADER.load(Relaxed)).filter(|it| it.unwind_tables != 0)
-}
-
-fn stays_loaded(module: &FoundModule) -> bool {
-    sys::in_permanent_modules().iter().any(|address| module.addresses.contains(address))
+    TABLES.get(index)?.get_or_try_init(|| internal::with_arena(ArenaKind::Unscanned, make)).ok()
 }

@@ -5,16 +5,16 @@
 //! stack word read to unwind it. Reloading those words, which are independent loads, shows how many
 //! outer frames are unchanged. Unwinding then stops at the first of them that it meets.
 
-use super::checked_step::Reader;
-use super::cursor::{self, Cursor, FIRST_FP_SLOT, Frame, Step, Stop, Word};
-use super::libraries;
-use super::rule::Rule;
+use super::cursor::{self, CachedFrame, Cursor, FIRST_FP_SLOT, Step, Stop, UNPLACED_SP, Word};
+use super::rule::{Rule, Shape};
 use super::rule_cache::Rules;
+use super::slot_reader::SlotReader;
+use super::system_unwinder;
 use crate::hash::SPREAD;
-use crate::internal;
 use crate::stack::store::{self, NO_NODE};
 use crate::stack::{Registers, Stack};
 use crate::sync::rarely;
+use crate::{internal, modules};
 use std::ops::{ControlFlow, Range};
 
 /// Why the walk ended at the outermost cached frame.
@@ -31,34 +31,40 @@ enum End {
 #[derive(Clone, Copy)]
 struct CheckedWord {
     word: Word,
-    /// Number of outer frames still valid if this is the first word that has changed. The last
-    /// sentinel has `start_pc` instead, which is more than any depth, so that one comparison shows
-    /// both that no word has changed and that the walk starts at the same place.
+    /// How many outer frames still stand, if this is the first word that has changed.
+    ///
+    /// The closing sentinel has always changed, and holds the last walk's `start_pc` here. So when the
+    /// search returns the new walk's `pc`, no word has changed and the walk starts at the same place: the
+    /// usual case costs one comparison. As a count, any `pc` means that all frames stand.
     outer_frames: usize,
 }
 
 pub struct Walker {
     /// Outermost first. Index 0 is a sentinel above every stack pointer. The last stack walked is
     /// `1..=depth`.
-    frames: Box<[Frame]>,
+    frames: Box<[CachedFrame]>,
     depth: usize,
     hash: u64,
     /// The last stack's return addresses, and the saved frame pointers that outer frames depend
     /// on: outermost first. Index 0 is a sentinel above every stack pointer, and a
     /// [`Word::changed`] follows the last.
     checked_words: Box<[CheckedWord]>,
-    /// The index of that last one.
+    /// The index of the last checked word before the closing sentinel.
     last_word: usize,
     /// Where the last walk started, in the tracker's own code.
     start_pc: usize,
-    start_rule: Rule,
-    /// The stack pointer there, if it, `start_pc` and the checked words settle the whole stack. Else 0.
+    /// The shape of the frame that the last walk started in.
+    start_shape: Shape,
+    /// The stack pointer at which the last walk started. It is 0 if that walk also depended on the frame
+    /// pointer, since unchanged words then do not prove an unchanged stack.
     start_sp: usize,
-    /// The rest of `advance`'s arguments. Keeping them here frees registers for the usual walk.
+    /// The frame pointer at the start of this walk, and how many outer frames still stand. `advance` keeps
+    /// these two here, which frees registers for the usual walk.
     start_fp: usize,
     standing: usize,
-    /// A stack of fewer frames than this is whole: 0 unless it ends at the root.
+    /// A stack of fewer frames than this is not cut. It is 0 if the outermost cached frame is no root.
     whole_below: usize,
+    /// The frames that this walk has unwound so far, innermost first.
     steps: Box<[Step]>,
     end: End,
     rules: Rules,
@@ -83,19 +89,23 @@ impl Walker {
         let top = Word { address: usize::MAX, value: 0 };
         internal::with_arena(internal::ArenaKind::Unscanned, || {
             Some(Self {
-                frames: filled(Frame { sp: usize::MAX, ..Frame::default() }, frames + 1)?.into(),
+                frames: filled(
+                    CachedFrame { sp: usize::MAX, ..CachedFrame::default() },
+                    frames + 1,
+                )?
+                .into(),
                 depth: 0,
                 hash: 0,
                 checked_words: filled(CheckedWord { word: top, outer_frames: 0 }, 2 * frames + 2)?
                     .into(),
                 last_word: 0,
                 start_pc: 0,
-                start_rule: Rule::UNKNOWN,
+                start_shape: Shape(0),
                 whole_below: 0,
                 start_sp: 0,
                 start_fp: 0,
                 standing: 0,
-                steps: filled(Step::unplaced(0), steps)?.into(),
+                steps: filled(Step::unplaced(0, 0), steps)?.into(),
                 end: End::Root,
                 rules: Rules::default(),
                 bounds: 0..0,
@@ -111,9 +121,9 @@ impl Walker {
         self.forget();
     }
 
-    /// Returns whether there were frames that a walk could have built on.
+    /// Drops the last stack. Returns whether it had frames that a walk could have built on.
     fn forget(&mut self) -> bool {
-        let had_frames = self.depth > 0 && self.frames[1].sp != Step::unplaced(0).sp;
+        let had_frames = self.depth > 0 && self.frames[1].sp != UNPLACED_SP;
         self.start_sp = 0;
         self.start_over(0, End::Lost);
         had_frames
@@ -133,7 +143,7 @@ impl Walker {
         self.depth >= self.whole_below
     }
 
-    /// Ends the checked words at those below the stack pointer, whose frames have returned.
+    /// Drops the checked words that lie below the stack pointer, since their frames have returned.
     #[inline(always)]
     fn drop_words_below(&mut self, sp: usize) {
         // SAFETY: the first sentinel ends the loop, and there is room for the other.
@@ -146,8 +156,8 @@ impl Walker {
         }
     }
 
-    /// Number of outer frames of the last stack whose words are unchanged, or `start_pc` if all are.
-    /// Some may have returned.
+    /// How many outer frames of the last stack have unchanged words, or `start_pc` if all have. Some of
+    /// those frames may have returned.
     ///
     /// # Safety
     /// No checked word lies below the stack pointer.
@@ -186,7 +196,7 @@ impl Walker {
             if known == start.pc && !has_moved {
                 return true;
             }
-            // This is common, but the call costs far more than a jump to it.
+            // A changed stack is common. But it costs far more than a jump, so the other case falls through.
             rarely();
             self.advance(start.pc, start.fp, known)
         }
@@ -200,17 +210,17 @@ impl Walker {
     unsafe fn advance(&mut self, pc: usize, fp: usize, known: usize) -> bool {
         let known = known.min(self.depth);
         (self.start_fp, self.standing) = (fp, known);
-        let rule = self.start_rule;
+        let shape = self.start_shape;
         // SAFETY: the caller's promise. Each frame of the last stack was within the bounds.
         unsafe {
             if pc != self.start_pc {
                 return self.move_start(pc);
             }
             if cfg!(target_arch = "x86_64")
-                && rule.is_fixed()
+                && shape.is_fixed()
                 && let Some((known, taken)) = cursor::climb_simply(
-                    self.start_sp + rule.cfa_offset(),
-                    rule,
+                    self.start_sp + shape.cfa_offset(),
+                    shape,
                     &self.frames,
                     known,
                     &mut self.steps,
@@ -234,9 +244,11 @@ impl Walker {
     #[cold]
     #[inline(never)]
     unsafe fn move_start(&mut self, pc: usize) -> bool {
-        (self.start_pc, self.start_rule) = (pc, self.rules.get(pc));
         // SAFETY: the caller's promise.
-        unsafe { self.advance(pc, self.start_fp, self.standing) }
+        unsafe {
+            (self.start_pc, self.start_shape) = (pc, Shape(self.rules.get(pc).0.to_bits()));
+            self.advance(pc, self.start_fp, self.standing)
+        }
     }
 
     /// Does what `advance` was asked, for any kind of frame.
@@ -245,18 +257,18 @@ impl Walker {
     /// As for [`Self::advance`].
     #[inline(never)]
     unsafe fn advance_generally(&mut self) -> bool {
-        let (rule, sp, fp) = (self.start_rule, self.start_sp, self.start_fp);
-        if !rule.is_fixed() {
+        let (shape, sp, fp) = (self.start_shape, self.start_sp, self.start_fp);
+        if !shape.is_fixed() {
             self.start_sp = 0;
-            if !rule.is_plain() {
-                // The next walk may find it.
+            if !shape.is_plain() {
+                // The next walk looks the rule up again, and may find it.
                 self.start_pc = 0;
                 return false;
             }
         }
         // SAFETY: the caller's promise, by which the slots are in a live frame.
         unsafe {
-            let (pc, sp, fp) = cursor::read_caller(rule.slots(sp, fp), fp, rule);
+            let (pc, sp, fp) = cursor::read_caller(shape.slots(sp, fp), fp, shape);
             let mut at = Cursor { pc, sp, fp, known: self.standing, taken: 0 };
             match at.climb(&self.frames, &mut self.steps, self.rules, self.bounds.end) {
                 Stop::Met if at.known + at.taken < self.whole_below => {
@@ -297,29 +309,37 @@ impl Walker {
         if at.pc.value == 0 {
             return ControlFlow::Break(self.start_over(at.taken, End::Root));
         }
-        let (rule, build) = self.rules.get_with_build(Registers::plain(at.pc.value));
+        // SAFETY: the frame is on this thread's stack.
+        let (rule, mark) = unsafe { self.rules.get(Registers::plain(at.pc.value)) };
         let Some(step) = self.steps.get_mut(at.taken) else {
             return ControlFlow::Break(self.start_over(at.taken, End::Deeper));
         };
-        *step = Step::new(at.pc, at.sp, at.fp, rule.marked(build));
+        *step = Step::new(at.pc, at.sp, at.fp, Shape(rule.to_bits()), mark);
         at.taken += 1;
-        // SAFETY: the stack pointer is within the bounds.
-        let step = || unsafe { cursor::caller_of(at.sp, at.fp, rule, self.bounds.end) };
-        match rule.is_plain().then(step).flatten() {
-            Some(caller) => (at.pc, at.sp, at.fp) = caller,
-            None if rule == Rule::ROOT => {
-                return ControlFlow::Break(self.start_over(at.taken, End::Root));
+        ControlFlow::Break(match rule {
+            // SAFETY: the stack pointer is within the bounds.
+            Rule::Plain(shape) => match unsafe {
+                cursor::caller_of(at.sp, at.fp, shape, self.bounds.end)
+            } {
+                Some((pc, sp, fp)) => return ControlFlow::Continue(Cursor { pc, sp, fp, ..at }),
+                None => false,
+            },
+            Rule::Root => self.start_over(at.taken, End::Root),
+            Rule::Unknown => {
+                !self.is_for_the_system(at.taken) && self.start_over(at.taken, End::Lost)
             }
-            None => {
-                return ControlFlow::Break(
-                    rule == Rule::UNKNOWN && self.start_over(at.taken, End::Lost),
-                );
-            }
-        }
-        ControlFlow::Continue(at)
+            Rule::Realigned { .. } | Rule::Signal => false,
+        })
     }
 
-    /// Joins the steps to the frame that they met, if they fit.
+    /// Whether the system's unwinder can go on from the last of `taken` steps.
+    fn is_for_the_system(&self, taken: usize) -> bool {
+        let mut addresses = self.steps.iter().take(taken).map(|step| Registers::plain(step.pc));
+        addresses.next_back().is_some_and(|pc| system_unwinder::knows(pc, addresses))
+    }
+
+    /// Joins the steps to the cached frame that they met. False if the cache has no room for them, or if
+    /// the cached stack was cut and is now too shallow to fill the depth limit.
     #[inline(never)]
     fn join<const SIMPLE: bool>(&mut self, pc: Word, known: usize, taken: usize) -> bool {
         let depth = known + taken;
@@ -351,19 +371,21 @@ impl Walker {
         }
     }
 
-    /// Appends `taken` steps to the `known` unchanged frames, the last of whose return addresses is
-    /// now the word `pc`. `SIMPLE`: the steps are from [`cursor::climb_simply`].
+    /// Makes the last stack the `known` unchanged frames, with `taken` steps inside them. `pc` is the word
+    /// that now has the return address of the innermost known frame. `SIMPLE` says that the steps are from
+    /// [`cursor::climb_simply`].
     ///
     /// # Safety
     /// There are that many steps, and `known + taken` is an index into `frames`.
     #[cfg_attr(not(debug_assertions), inline(always))]
     unsafe fn append<const SIMPLE: bool>(&mut self, pc: Word, known: usize, taken: usize) {
+        debug_assert!(taken <= self.steps.len() && known + taken < self.frames.len());
         // SAFETY: the caller's promise. There is room for two words for each frame, and for the
         // sentinels.
         unsafe {
             let (words, steps) = (self.checked_words.as_mut_ptr(), self.steps.as_ptr());
             let (mut frame, mut step) = (self.frames.as_mut_ptr().add(known), steps.add(taken));
-            let Frame { mut hash, mut needs_fp, checked_words, .. } = *frame;
+            let CachedFrame { mut hash, mut needs_fp, checked_words, .. } = *frame;
             let (mut last_word, mut depth) = (usize::from(checked_words), known);
             // The return address's slot depends on the callee, except on x86-64.
             if !cfg!(target_arch = "x86_64") && known > 0 {
@@ -375,30 +397,30 @@ impl Walker {
                 last_word
             };
             let first_fp_word =
-                |frame: &Frame| Word { address: frame.sp - FIRST_FP_SLOT, value: frame.fp };
+                |frame: &CachedFrame| Word { address: frame.sp - FIRST_FP_SLOT, value: frame.fp };
             if SIMPLE && needs_fp {
                 check(first_fp_word(&*frame), depth);
             }
             while step != steps {
                 step = step.sub(1);
-                let Step { rule, sp, fp, pc, .. } = *step;
+                let (Step { sp, fp, pc, mark, .. }, shape) = (*step, (*step).shape());
                 if SIMPLE {
                     needs_fp = fp != 0;
                 } else {
-                    if needs_fp && rule.saves_fp() {
+                    if needs_fp && shape.saves_fp() {
                         check(
-                            Word { address: rule.fp_slot((*frame).sp), value: (*frame).fp },
+                            Word { address: shape.fp_slot((*frame).sp), value: (*frame).fp },
                             depth,
                         );
                         needs_fp = false;
                     }
-                    needs_fp |= rule.uses_fp();
+                    needs_fp |= shape.uses_fp();
                 }
-                let mark = if SIMPLE { 0 } else { rule.mark() };
+                let mark = if SIMPLE { 0 } else { u64::from(mark) };
                 hash = hash.wrapping_add(Registers::plain(pc) as u64 ^ mark).wrapping_mul(SPREAD);
                 let checked_words = check((*step).pc_word(), depth) as u16;
                 (frame, depth) = (frame.add(1), depth + 1);
-                *frame = Frame {
+                *frame = CachedFrame {
                     #[cfg(not(target_arch = "x86_64"))]
                     pc,
                     sp,
@@ -421,6 +443,7 @@ impl Walker {
         }
     }
 
+    /// Walks the whole stack, with a check before each read. That works on any stack, and by any rule.
     #[cold]
     #[inline(never)]
     fn walk_afresh(&mut self, pc: usize, sp: usize, fp: usize) {
@@ -430,22 +453,38 @@ impl Walker {
             return;
         }
         self.start_sp = 0;
-        let mut reader = Reader::new(self.bounds.clone(), start);
-        let mut caller_of = |frame: Registers| {
-            let rule = self.rules.get(frame.pc);
-            match reader.step(frame, rule) {
-                Some(caller) if caller.pc != 0 => Ok(caller),
-                None if rule != Rule::ROOT => Err(End::Lost),
-                _ => Err(End::Root),
+        let (mut reader, mut frame, mut taken) =
+            (SlotReader::new(self.bounds.clone(), start), start, 0);
+        // SAFETY: each frame that is looked up is on this thread's stack.
+        let mut rule_of = |frame: Registers| unsafe { self.rules.get(frame.pc) };
+        let mut rule = rule_of(frame).0;
+        let mut end = loop {
+            match rule.step(frame, |address| reader.read(address)) {
+                Some(caller) if caller.pc != 0 => frame = caller,
+                None if rule != Rule::Root => break End::Lost,
+                _ => break End::Root,
             }
+            let Some(step) = self.steps.get_mut(..=self.max_depth).and_then(|it| it.get_mut(taken))
+            else {
+                break End::Deeper;
+            };
+            let mark;
+            (rule, mark) = rule_of(frame);
+            (*step, taken) = (Step::unplaced(frame.pc, mark), taken + 1);
         };
-        let (mut next, mut taken) = (caller_of(start), 0);
-        for step in self.steps.iter_mut().take(self.max_depth + 1) {
-            let Ok(frame) = next else { break };
-            *step = Step::unplaced(frame.pc);
-            (next, taken) = (caller_of(frame), taken + 1);
+        if end == End::Lost && rule == Rule::Unknown && self.is_for_the_system(taken) {
+            let mut places = self.steps.iter_mut().take(self.max_depth + 1).skip(taken);
+            let add = |pc| {
+                places
+                    .next()
+                    .map(|step| (*step, taken) = (Step::unplaced(pc, 0), taken + 1))
+                    .is_some()
+            };
+            if system_unwinder::each_caller(frame, add) {
+                end = if taken > self.max_depth { End::Deeper } else { End::Root };
+            }
         }
-        self.start_over(taken, next.err().unwrap_or(End::Deeper));
+        self.start_over(taken, end);
     }
 
     /// Stores the stack of the last walk.
@@ -453,13 +492,11 @@ impl Walker {
         let mut innermost = NO_NODE;
         for frame in self.frames.get_mut(1..=self.depth)? {
             if frame.node == NO_NODE {
-                let pc = Registers::plain(
-                    self.checked_words.get(usize::from(frame.checked_words))?.word.value,
-                );
+                let word = self.checked_words.get(usize::from(frame.checked_words))?.word;
+                let pc = Registers::plain(word.value);
                 // SAFETY: the frame is on this thread's stack.
-                let number = || unsafe { libraries::number_of(pc) };
-                let library = if self.rules.is_permanent(pc) { 0 } else { number() };
-                frame.node = store::add_node(pc as u64, library, innermost)?;
+                let module = unsafe { modules::at(pc.wrapping_sub(1)) }.map_or(0, |it| it.number);
+                frame.node = store::add_node(pc as u64, module, innermost)?;
             }
             innermost = frame.node;
         }

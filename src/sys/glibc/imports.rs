@@ -1,8 +1,9 @@
 //! The words through which modules call the functions that they import, and changing them.
 
-use crate::sys::linux::modules::{addresses, each_module, span};
+use crate::sys::linux::image::{ProgramHeader, addresses, segments, span, writable_segments};
+use crate::sys::linux::modules::each_module;
 use crate::sys::page_bytes;
-use libc::{Elf64_Phdr, Elf64_Sym, dl_phdr_info};
+use libc::{Elf64_Sym, dl_phdr_info};
 use std::ffi::{CStr, CString};
 use std::ops::ControlFlow;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -88,13 +89,13 @@ pub fn list(
 /// The module stays loaded during the call.
 unsafe fn add_imports(
     info: &dl_phdr_info,
-    headers: &[Elf64_Phdr],
+    headers: &[ProgramHeader],
     wanted: &dyn Fn(&CStr) -> bool,
     imports: &mut Vec<Import>,
 ) -> Option<()> {
-    let segments = |kind| headers.iter().filter(move |header| header.p_type == kind);
-    let (bias, whole) = (info.dlpi_addr as usize, span(info, headers));
-    let dynamic = addresses(info, segments(libc::PT_DYNAMIC).next()?);
+    let bias = info.dlpi_addr as usize;
+    let whole = span(headers, bias);
+    let dynamic = addresses(segments(headers, libc::PT_DYNAMIC).next()?, bias);
     // SAFETY: the segment is loaded, and has pairs of a tag and a value.
     let entries: &[[usize; 2]] =
         unsafe { std::slice::from_raw_parts(dynamic.start as _, dynamic.len() / 16) };
@@ -111,8 +112,8 @@ unsafe fn add_imports(
     let (symbols, names) = (table(DT_SYMTAB)? as *const Elf64_Sym, table(DT_STRTAB)?);
     // The loader protects the whole pages of this segment.
     let round = |address: usize| address - address % page_bytes();
-    let read_only = segments(libc::PT_GNU_RELRO).next().map_or(0..0, |header| {
-        let range = addresses(info, header);
+    let read_only = segments(headers, libc::PT_GNU_RELRO).next().map_or(0..0, |header| {
+        let range = addresses(header, bias);
         round(range.start)..round(range.end)
     });
     // The relocations that name no symbol come first.
@@ -127,9 +128,8 @@ unsafe fn add_imports(
             let symbol = &*symbols.add((relocation.info >> 32) as usize);
             (symbol, CStr::from_ptr((names + symbol.st_name as usize) as _))
         };
-        let has_slot =
-            |it: &Elf64_Phdr| it.p_flags & libc::PF_W != 0 && addresses(info, it).contains(&slot);
-        if wanted(name) && segments(libc::PT_LOAD).any(has_slot) {
+        if wanted(name) && writable_segments(headers).any(|it| addresses(it, bias).contains(&slot))
+        {
             // SAFETY: the word is aligned and loaded. The module's name is a C string.
             let (target, module) = unsafe {
                 (AtomicUsize::from_ptr(slot as _).load(Relaxed), CStr::from_ptr(info.dlpi_name))

@@ -11,16 +11,19 @@ pub static MALLOC_BEHIND_CAPTURE: AtomicPtr<c_void> = AtomicPtr::new(std::ptr::n
 
 weak_function!(MI_MALLOC = "mi_malloc" as unsafe extern "C" fn(usize) -> *mut c_void);
 
+/// The `malloc` that serves the process.
+pub fn malloc_address() -> *const () {
+    let behind = MALLOC_BEHIND_CAPTURE.load(Relaxed);
+    if behind.is_null() { std::hint::black_box(libc::malloc as *const ()) } else { behind.cast() }
+}
+
 /// Whether `malloc` is glibc's own, and not one that the program links or preloads.
 pub fn malloc_is_systems() -> bool {
     unsafe extern "C" {
         fn __libc_malloc(size: usize) -> *mut c_void;
     }
     // A replacement allocator may define `__libc_malloc` too.
-    let behind = std::ptr::NonNull::new(MALLOC_BEHIND_CAPTURE.load(Relaxed));
-    let malloc = behind.map_or(std::hint::black_box(libc::malloc as *const ()), |it| {
-        it.as_ptr().cast_const().cast()
-    });
+    let malloc = malloc_address();
     let module_of = |function: *const ()| find_module(function.addr(), false).map(|it| it.bias);
     malloc == __libc_malloc as *const ()
         && MI_MALLOC.is_none_or(|other| other as *const () != malloc)

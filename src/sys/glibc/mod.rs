@@ -9,7 +9,7 @@ pub mod symbols;
 pub mod wiping_call;
 
 #[cfg(can_capture)]
-pub use malloc::MALLOC_BEHIND_CAPTURE;
+pub use malloc::{MALLOC_BEHIND_CAPTURE, malloc_address};
 pub use malloc::{malloc_gives_chunks, malloc_is_systems, malloc_usage};
 
 use super::linux::{image::FoundModule, modules, weak::weak_function};

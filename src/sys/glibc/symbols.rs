@@ -1,5 +1,6 @@
 //! Looking symbols up past the program's own definitions.
 
+use crate::sys::linux::{image, modules};
 use std::ffi::{CStr, c_char, c_void};
 use std::ptr::null_mut;
 use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
@@ -69,7 +70,7 @@ pub fn is_in_module_named(address: *const c_void, prefix: &str) -> bool {
 
 /// False in a program that is linked statically, whatever this crate was compiled for.
 pub fn has_loader() -> bool {
-    crate::sys::linux::modules::program_headers().iter().any(|it| it.p_type == libc::PT_INTERP)
+    image::segments(modules::program_headers(), libc::PT_INTERP).next().is_some()
 }
 
 /// Whether glibc has run its own constructor. The loader calls `malloc` before that.

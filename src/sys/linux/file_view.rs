@@ -21,15 +21,8 @@ impl FileView {
         let (access, flags) = (libc::PROT_READ, libc::MAP_PRIVATE);
         // SAFETY: a new mapping disturbs no other.
         match unsafe {
-            libc::syscall(
-                libc::SYS_mmap,
-                place_for(bytes),
-                bytes,
-                access,
-                flags,
-                descriptor,
-                0usize,
-            )
+            let place = place_for(bytes);
+            libc::syscall(libc::SYS_mmap, place, bytes, access, flags, descriptor, 0usize)
         } {
             -1 => Err(io::Error::last_os_error()),
             start => Ok(Self { start: start as *mut u8, bytes }),

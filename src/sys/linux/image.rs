@@ -1,11 +1,17 @@
-//! Telling one ELF file from another by its first bytes, which are the same in memory and on disk.
+//! Reading a module's ELF headers. They are in its first bytes, the same in memory and on disk.
 
 use crate::hash;
+use crate::sys::LoadedModule;
+use object::read::elf::{FileHeader as _, NoteIterator, ProgramHeader as _};
+use object::{NativeEndian, elf};
 use std::ffi::CStr;
 use std::ops::Range;
 
+type FileHeader = elf::FileHeader64<NativeEndian>;
+pub type ProgramHeader = elf::ProgramHeader64<NativeEndian>;
+
 /// How much of a module's start is surely mapped.
-pub const HEAD_BYTES: usize = 4096;
+const HEAD_BYTES: usize = 4096;
 
 /// A module that the loader has found.
 #[derive(Clone)]
@@ -27,50 +33,80 @@ impl FoundModule {
     }
 
     /// # Safety
-    /// As for [`Self::head`].
-    pub unsafe fn path<'a>(&self) -> &'a [u8] {
-        // SAFETY: a name that is not null is a C string.
-        if self.name.is_null() { &[] } else { unsafe { CStr::from_ptr(self.name) }.to_bytes() }
+    /// The module stays loaded during the call.
+    pub unsafe fn describe(&self) -> LoadedModule {
+        // SAFETY: the caller's promise. A name that is not null is a C string.
+        let (head, name) =
+            unsafe { (self.head(), self.name.as_ref().map(|it| CStr::from_ptr(it))) };
+        let (headers, mut constants) = (program_headers(head), Vec::new());
+        let in_memory = |header| addresses(header, self.bias);
+        // Constants lie before each writable segment, and in what is made read-only after relocation.
+        let mut from = self.addresses.start;
+        for data in writable_segments(headers).map(in_memory) {
+            constants.push(std::mem::replace(&mut from, data.end)..data.start);
+        }
+        constants.extend(segments(headers, libc::PT_GNU_RELRO).map(in_memory));
+        let build_id = build_id(headers, |header| {
+            let notes = addresses(header, self.bias);
+            // SAFETY: segments of notes are loaded.
+            Some(unsafe { std::slice::from_raw_parts(notes.start as *const u8, notes.len()) })
+        });
+        LoadedModule {
+            path: name.unwrap_or_default().to_string_lossy().into_owned(),
+            build_id: build_id.map(<[u8]>::to_vec),
+            identity: identity(head),
+            bias: self.bias,
+            addresses: self.addresses.clone(),
+            unwind_tables: self.unwind_tables,
+            constants,
+            thread_locals: 0..0,
+        }
     }
 }
 
-fn field<const BYTES: usize>(bytes: &[u8], at: usize) -> Option<usize> {
-    let mut word = [0; 8];
-    word[..BYTES].copy_from_slice(bytes.get(at..)?.first_chunk::<BYTES>()?);
-    Some(u64::from_le_bytes(word) as usize)
+/// The program headers, if they lie in `head`, where linkers put them.
+fn program_headers(head: &[u8]) -> &[ProgramHeader] {
+    let header = FileHeader::parse(head);
+    header.and_then(|header| header.program_headers(NativeEndian, head)).unwrap_or_default()
 }
 
-const HEADER_BYTES: usize = size_of::<libc::Elf64_Phdr>();
-
-fn program_headers(head: &[u8]) -> Option<&[u8]> {
-    let (first, count) = (field::<8>(head, 0x20)?, field::<2>(head, 0x38)?);
-    head.starts_with(b"\x7fELF").then(|| head.get(first..)?.get(..count * HEADER_BYTES))?
-}
-
-/// The GNU build id, if it lies in `head`, where linkers put it.
-pub fn build_id(head: &[u8]) -> Option<&[u8]> {
-    let mut headers = program_headers(head)?.chunks_exact(HEADER_BYTES);
-    headers.find_map(|header| {
-        (field::<4>(header, 0)? == libc::PT_NOTE as usize).then_some(())?;
-        let notes = head.get(field::<8>(header, 8)?..)?.get(..field::<8>(header, 32)?)?;
-        build_id_in(notes, field::<8>(header, 48)?.clamp(4, 8))
+/// The GNU build id. `contents` gives the bytes of a segment of notes.
+fn build_id<'a>(
+    headers: &[ProgramHeader],
+    contents: impl Fn(&ProgramHeader) -> Option<&'a [u8]>,
+) -> Option<&'a [u8]> {
+    segments(headers, libc::PT_NOTE).find_map(|header| {
+        let align = header.p_align(NativeEndian);
+        let notes = NoteIterator::<FileHeader>::new(NativeEndian, align, contents(header)?).ok()?;
+        let mut notes = notes.map_while(Result::ok).filter(|it| it.name() == elf::ELF_NOTE_GNU);
+        notes.find(|it| it.n_type(NativeEndian) == elf::NT_GNU_BUILD_ID).map(|it| it.desc())
     })
 }
 
-pub(super) fn build_id_in(mut notes: &[u8], align: usize) -> Option<&[u8]> {
-    const GNU_BUILD_ID: usize = 3;
-    loop {
-        let (name_bytes, value_bytes) = (field::<4>(notes, 0)?, field::<4>(notes, 4)?);
-        let value_at = (12 + name_bytes).next_multiple_of(align);
-        if field::<4>(notes, 8)? == GNU_BUILD_ID && notes.get(12..12 + name_bytes)? == b"GNU\0" {
-            return notes.get(value_at..value_at + value_bytes);
-        }
-        notes = notes.get((value_at + value_bytes).next_multiple_of(align)..)?;
-    }
+pub fn segments(headers: &[ProgramHeader], kind: u32) -> impl Iterator<Item = &ProgramHeader> {
+    headers.iter().filter(move |header| header.p_type(NativeEndian).0 == kind)
+}
+
+/// Where a segment lies in a module with that bias.
+pub fn addresses(header: &ProgramHeader, bias: usize) -> Range<usize> {
+    let start = bias.wrapping_add(header.p_vaddr(NativeEndian) as usize);
+    start..start.saturating_add(header.p_memsz(NativeEndian) as usize)
+}
+
+pub fn writable_segments(headers: &[ProgramHeader]) -> impl Iterator<Item = &ProgramHeader> {
+    segments(headers, libc::PT_LOAD).filter(|it| it.p_flags(NativeEndian).0 & libc::PF_W != 0)
+}
+
+/// From the start of the first loaded segment to the end of the last.
+pub fn span(headers: &[ProgramHeader], bias: usize) -> Range<usize> {
+    let ranges = segments(headers, libc::PT_LOAD).map(|header| addresses(header, bias));
+    ranges.reduce(|all, next| all.start.min(next.start)..all.end.max(next.end)).unwrap_or(0..0)
 }
 
 /// A hash of the build id or, without one, of the program headers, which have every segment's size.
 pub fn identity(image: &[u8]) -> u64 {
     let head = image.get(..HEAD_BYTES).unwrap_or(image);
-    hash::of_bytes(0, build_id(head).or_else(|| program_headers(head)).unwrap_or_default())
+    let headers = program_headers(head);
+    let build_id = build_id(headers, |notes| notes.data(NativeEndian, head).ok());
+    hash::of_bytes(0, build_id.unwrap_or(object::bytes_of_slice(headers)))
 }

@@ -45,7 +45,7 @@ fn is_cuda_device(line: &[u8]) -> bool {
 fn read_detail(line: &[u8], mapping: &mut Mapping) {
     let is_shared =
         matches!(mapping.backing, Backing::SharedMemory | Backing::SharedFile | Backing::Ring);
-    let kib = |name| field(line, name, 10).filter(|_| !is_shared);
+    let kib = |name| if is_shared { None } else { field(line, name, 10) };
     if let Some(kib) = field(line, "Rss:", 10) {
         mapping.resident_bytes = kib << 10;
     } else if let Some(kib) = kib("Anonymous:") {
@@ -58,6 +58,14 @@ fn read_detail(line: &[u8], mapping: &mut Mapping) {
         mapping.unreserved = words(flags).any(|flag| flag == b"nr");
         mapping.has_pager = words(flags).any(|flag| flag == b"um");
     }
+}
+
+/// The present path of the file that is mapped at `address`. Allocates.
+pub fn path_at(address: usize) -> Option<String> {
+    let maps = std::fs::read("/proc/thread-self/maps").ok()?;
+    let holds = |line: &&[u8]| parse(line, false).is_some_and(|it| it.range.contains(&address));
+    let line = String::from_utf8_lossy(maps.split(|&byte| byte == b'\n').find(holds)?);
+    Some(line[line.find('/')?..].into())
 }
 
 fn parse(line: &[u8], has_cuda: bool) -> Option<Mapping> {

@@ -44,12 +44,8 @@ pub fn each_numbered(folder: &File, mut visit: impl FnMut(i32, &CStr)) -> bool {
     loop {
         // SAFETY: the kernel writes at most the given length.
         let count = unsafe {
-            libc::syscall(
-                libc::SYS_getdents64,
-                folder.as_raw_fd(),
-                buffer.as_mut_ptr(),
-                buffer.len(),
-            )
+            let descriptor = folder.as_raw_fd();
+            libc::syscall(libc::SYS_getdents64, descriptor, buffer.as_mut_ptr(), buffer.len())
         };
         if count <= 0 {
             return count == 0;

@@ -92,8 +92,8 @@ impl PageMap {
             seen |= !part.is_empty();
             true
         });
-        map.file = map.file.filter(|_| seen);
-        if map.file.is_none() {
+        if !seen || map.file.is_none() {
+            map.file = None;
             proc_file::each_line(c"/proc/thread-self/status", |line| {
                 map.has_no_swapped_pages |= proc_file::field(line, "VmSwap:", 10) == Some(0);
             });
@@ -142,7 +142,7 @@ impl PageMap {
         const OF_A_FILE: u64 = 1 << 61;
         let mut entries = [0u8; 16 << 10];
         let (mut at, shared) = (range.start, pages != Pages::Written);
-        let file = self.file.as_ref().filter(|_| pages != Pages::Cached);
+        let file = if pages == Pages::Cached { None } else { self.file.as_ref() };
         while at < range.end {
             let first = at / self.page;
             let wanted = (range.end.div_ceil(self.page) - first).min(entries.len() / 8);

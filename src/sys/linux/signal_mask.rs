@@ -37,7 +37,7 @@ impl Drop for SignalsHeld {
 /// True if any signal is blocked, since a handler normally runs with its own signal blocked. The
 /// tracker's own threads block them all, and run no handler.
 pub fn may_be_in_handler() -> bool {
-    !super::signals::IS_OWN_THREAD.get() && swap_mask(None) != 0
+    !crate::sys::local::get().is_own_thread.get() && swap_mask(None) != 0
 }
 
 /// This thread's signal stack. It is empty if there is none.

@@ -20,7 +20,7 @@ static PROCESS: AtomicU32 = AtomicU32::new(0);
 static WIPED_BY_FORK: AtomicPtr<AtomicU32> = AtomicPtr::new(std::ptr::null_mut());
 
 pub fn announce_process() {
-    #[cfg(linux_native)]
+    #[cfg(linux_sys)]
     if PROCESS.load(Relaxed) == 0
         && let Some(page) = super::pages::map(64 << 10, 64 << 10, None)
         // SAFETY: the mapping is new, and is never unmapped.
@@ -30,7 +30,9 @@ pub fn announce_process() {
         unsafe { page.cast::<u32>().write(1) };
         WIPED_BY_FORK.store(page.as_ptr().cast(), std::sync::atomic::Ordering::Release);
     }
-    wiped_by_fork().inspect(|word| word.store(1, Relaxed));
+    if let Some(word) = wiped_by_fork() {
+        word.store(1, Relaxed);
+    }
     PROCESS.store(std::process::id(), Relaxed);
 }
 

@@ -76,17 +76,8 @@ mod redirection {
 
     static NEXT: [AtomicPtr<c_void>; 2] = [const { AtomicPtr::new(std::ptr::null_mut()) }; 2];
 
-    macro_rules! define {
-        ($($name:ident)*) => {$(
-            std::arch::global_asm!(
-                crate::__define_symbols!(@start $name),
-                crate::__instruction!(jump),
-                ".popsection",
-                function = sym $name,
-            );
-        )*};
-    }
-    define!(dup2 dup3);
+    crate::__define_symbols!(@jump dup2 dup2);
+    crate::__define_symbols!(@jump dup3 dup3);
 
     /// The lookup cannot wait for a call, which may come between `fork` and `exec`.
     #[inline(never)]

@@ -1,26 +1,12 @@
 //! Finds the program's innermost frame on this thread's stack, and its callee-saved registers.
 
 use super::Registers;
-use std::cell::Cell;
 use std::ptr::null_mut;
 use windows_sys::Win32::System::Diagnostics::Debug::{
     RtlCaptureContext, RtlLookupFunctionEntry, RtlVirtualUnwind, UNW_FLAG_NHANDLER,
 };
 
-/// A frame's stack pointer and callee-saved registers: 8 of integers, and 10 of two words.
-#[derive(Clone, Copy)]
-pub struct Caller {
-    return_address: usize,
-    pub stack_pointer: usize,
-    pub registers: [usize; 28],
-    /// Whether it called `std::process::exit`.
-    pub exits: bool,
-}
-
-crate::sys::thread_local! {
-    /// The caller of `exit` or `ExitProcess` on this thread.
-    static EXITING: Cell<Option<Caller>> = const { Cell::new(None) };
-}
+pub use super::Caller;
 
 impl Caller {
     /// Its return address, stack pointer and frame pointer.
@@ -40,16 +26,8 @@ pub fn above(local: usize) -> Option<Caller> {
         while context.Rsp as usize <= local {
             let mut base = 0;
             let entry = RtlLookupFunctionEntry(context.Rip, &mut base, null_mut()).as_ref()?;
-            RtlVirtualUnwind(
-                UNW_FLAG_NHANDLER,
-                base,
-                context.Rip,
-                entry,
-                context,
-                &mut null_mut(),
-                &mut 0,
-                null_mut(),
-            );
+            let (kind, at, mut data) = (UNW_FLAG_NHANDLER, context.Rip, null_mut());
+            RtlVirtualUnwind(kind, base, at, entry, context, &mut data, &mut 0, null_mut());
         }
         context.Anonymous.FltSave.XmmRegisters
     };
@@ -58,12 +36,8 @@ pub fn above(local: usize) -> Option<Caller> {
     let mut words =
         integers.into_iter().chain(vectors[6..].iter().flat_map(|it| [it.Low, it.High as u64]));
     let registers = std::array::from_fn(|_| words.next().unwrap_or(0) as usize);
-    Some(Caller {
-        return_address: it.Rip as usize,
-        stack_pointer: it.Rsp as usize,
-        registers,
-        exits: false,
-    })
+    let (return_address, stack_pointer) = (it.Rip as usize, it.Rsp as usize);
+    Some(Caller { return_address, stack_pointer, registers, exits: false })
 }
 
 pub fn is_in_signal_handler() -> bool {
@@ -72,11 +46,19 @@ pub fn is_in_signal_handler() -> bool {
 
 /// Notes that the caller of the function with a local at `local` is ending the process.
 pub(super) fn note_exit(local: usize, exits: bool) {
-    EXITING.set(EXITING.get().or_else(|| Some(Caller { exits, ..above(local)? })));
+    let noted = &crate::sys::local::get().exit_caller;
+    if !noted.get().0
+        && let Some(caller) = above(local)
+    {
+        noted.set((true, Caller { exits, ..caller }));
+    }
 }
 
 /// The caller of `exit` or `ExitProcess`. If the C runtime is linked statically, this very frame.
 pub fn of_exit() -> Option<Caller> {
     let local = 0u8;
-    EXITING.get().or_else(|| above(std::ptr::from_ref(std::hint::black_box(&local)).addr()))
+    match crate::sys::local::get().exit_caller.get() {
+        (true, caller) => Some(caller),
+        _ => above(std::ptr::from_ref(std::hint::black_box(&local)).addr()),
+    }
 }

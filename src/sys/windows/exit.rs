@@ -60,7 +60,9 @@ pub fn when_others_are_gone(handler: fn()) {
 pub(super) fn on_shutdown() {
     if !ARE_OTHERS_GONE.swap(true, SeqCst) {
         report_once();
-        WHEN_OTHERS_ARE_GONE.get().inspect(|handler| handler());
+        if let Some(handler) = WHEN_OTHERS_ARE_GONE.get() {
+            handler();
+        }
     }
 }
 

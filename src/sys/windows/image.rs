@@ -1,5 +1,6 @@
 //! The headers of a loaded PE image, as Microsoft's "PE Format" describes them.
 
+use crate::sys::LoadedModule;
 use std::ops::Range;
 
 /// Indices of data directories.
@@ -65,17 +66,16 @@ impl FoundModule {
         }
     }
 
-    /// Asking for it would take the loader's lock, so a library that was closed has no names.
+    /// Asking for its path would take the loader's lock, so a library that was closed has no names.
     ///
     /// # Safety
-    /// None. It has the signature of its counterpart for ELF.
-    pub unsafe fn path<'a>(&self) -> &'a [u8] {
-        &[]
+    /// The module stays loaded during the call.
+    pub unsafe fn describe(&self) -> LoadedModule {
+        let Self { addresses, bias, unwind_tables } = self.clone();
+        // SAFETY: the caller's promise.
+        let identity = identity(unsafe { self.head() });
+        LoadedModule { identity, bias, addresses, unwind_tables, ..LoadedModule::default() }
     }
-}
-
-pub fn build_id(_head: &[u8]) -> Option<&[u8]> {
-    None
 }
 
 pub fn identity(head: &[u8]) -> u64 {

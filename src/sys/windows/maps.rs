@@ -27,12 +27,8 @@ fn has_file(address: usize) -> bool {
     let mut name = [0; 260];
     // SAFETY: the size is that of the array. A longer name is cut.
     unsafe {
-        K32GetMappedFileNameW(
-            GetCurrentProcess(),
-            address as _,
-            name.as_mut_ptr(),
-            name.len() as u32,
-        ) != 0
+        let length = name.len() as u32;
+        K32GetMappedFileNameW(GetCurrentProcess(), address as _, name.as_mut_ptr(), length) != 0
     }
 }
 

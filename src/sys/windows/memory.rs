@@ -29,12 +29,8 @@ pub fn map(bytes: usize, align: usize, hint: Option<usize>) -> Option<NonNull<u8
         let reserve = |at, bytes| NonNull::new(VirtualAlloc(at, bytes, MEM_RESERVE, PAGE_NOACCESS));
         let hinted = hint.and_then(|at| reserve(at as _, bytes));
         let base = hinted.or_else(|| reserve(null(), padded))?.as_ptr();
-        let start = VirtualAlloc(
-            base.map_addr(|it| it.next_multiple_of(align)),
-            bytes,
-            MEM_COMMIT,
-            PAGE_READWRITE,
-        );
+        let aligned = base.map_addr(|it| it.next_multiple_of(align));
+        let start = VirtualAlloc(aligned, bytes, MEM_COMMIT, PAGE_READWRITE);
         if start.is_null() {
             VirtualFree(base, 0, MEM_RELEASE);
         }

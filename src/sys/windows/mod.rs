@@ -7,8 +7,6 @@ pub mod exit;
 pub mod image;
 pub mod kernel_words;
 mod late_bound;
-#[cfg(target_env = "gnu")]
-pub mod local;
 pub mod maps;
 pub mod memory;
 pub mod modules;
@@ -36,3 +34,13 @@ fn keeping_last_error<R>(work: impl FnOnce() -> R) -> R {
 #[derive(Clone, Copy, Default)]
 #[repr(C, align(16))]
 struct Registers(CONTEXT);
+
+/// A frame's stack pointer and callee-saved registers: 8 of integers, and 10 of two words.
+#[derive(Clone, Copy)]
+pub struct Caller {
+    pub return_address: usize,
+    pub stack_pointer: usize,
+    pub registers: [usize; 28],
+    /// Whether it called `std::process::exit`.
+    pub exits: bool,
+}

@@ -1,6 +1,6 @@
 //! The program and its libraries.
 
-use super::image::{self, FoundModule};
+use super::image::FoundModule;
 use super::{keeping_last_error, memory::region_at};
 use crate::sys::LoadedModule;
 use std::ptr::{null, null_mut};
@@ -15,8 +15,8 @@ use windows_sys::Win32::System::ProcessStatus::K32EnumProcessModules;
 use windows_sys::Win32::System::Threading::GetCurrentProcess;
 use windows_sys::w;
 
-/// The program, kernel32 and ntdll, once [`keep_loaded`] has looked them up.
-static PERMANENT: [AtomicUsize; 3] = [const { AtomicUsize::new(0) }; 3];
+/// kernel32 and ntdll, once [`keep_loaded`] has looked them up.
+static SYSTEM: [AtomicUsize; 2] = [const { AtomicUsize::new(0) }; 2];
 
 /// The base of the module that this code is in.
 pub(super) fn own_base() -> usize {
@@ -26,17 +26,23 @@ pub(super) fn own_base() -> usize {
     (&raw const __ImageBase).expose_provenance()
 }
 
-/// The base of each module that is known never to be unloaded: this one and the program first.
-pub fn in_permanent_modules() -> [usize; 4] {
-    let [program, kernel32, ntdll] = PERMANENT.each_ref().map(|base| base.load(Relaxed));
-    [own_base(), program, kernel32, ntdll]
+/// These are the modules' bases.
+pub fn in_permanent_modules() -> [usize; 3] {
+    // SAFETY: without a name, this only reads the program's base.
+    let program = unsafe { GetModuleHandleW(null()) }.expose_provenance();
+    [own_base(), program, SYSTEM[1].load(Relaxed)]
+}
+
+pub fn is_in_executable() -> bool {
+    in_permanent_modules()[1] == own_base()
 }
 
 /// The module that holds `address`, which must not be unloaded during the call. It takes no lock.
 pub fn search_modules(address: usize) -> Option<FoundModule> {
     // SAFETY: it is called with the bases of modules that stay loaded. An image's allocation starts there.
     let at = |base| unsafe { FoundModule::at(base) };
-    let mut permanent = in_permanent_modules().into_iter().filter(|&base| base != 0).map(at);
+    let bases = in_permanent_modules().into_iter().chain([SYSTEM[0].load(Relaxed)]);
+    let mut permanent = bases.filter(|&base| base != 0).map(at);
     let image = || region_at(address).filter(|region| region.Type == MEM_IMAGE);
     permanent
         .find(|it| it.addresses.contains(&address))
@@ -47,12 +53,8 @@ pub fn loaded_modules() -> Vec<LoadedModule> {
     let (mut handles, mut bytes) = (vec![null_mut(); 4096], 0);
     // SAFETY: the size is that of the array.
     unsafe {
-        K32EnumProcessModules(
-            GetCurrentProcess(),
-            handles.as_mut_ptr(),
-            size_of_val(&*handles) as u32,
-            &mut bytes,
-        )
+        let room = size_of_val(&*handles) as u32;
+        K32EnumProcessModules(GetCurrentProcess(), handles.as_mut_ptr(), room, &mut bytes)
     };
     handles.into_iter().take(bytes as usize / size_of::<HMODULE>()).filter_map(describe).collect()
 }
@@ -62,20 +64,10 @@ fn describe(listed: HMODULE) -> Option<LoadedModule> {
     // SAFETY: the module is read while a reference keeps it loaded.
     unsafe {
         (GetModuleHandleExW(FROM_ADDRESS, listed.cast(), &mut handle) != 0).then_some(())?;
-        let (module, length) = (
-            FoundModule::at(handle.addr()),
-            GetModuleFileNameW(handle, path.as_mut_ptr(), path.len() as u32),
-        );
-        let identity = image::identity(module.head());
+        let module = FoundModule::at(handle.addr()).describe();
+        let length = GetModuleFileNameW(handle, path.as_mut_ptr(), path.len() as u32);
         FreeLibrary(handle);
-        let path = String::from_utf16_lossy(&path[..length as usize]);
-        Some(LoadedModule {
-            path,
-            identity,
-            bias: module.bias,
-            addresses: module.addresses,
-            ..LoadedModule::default()
-        })
+        Some(LoadedModule { path: String::from_utf16_lossy(&path[..length as usize]), ..module })
     }
 }
 
@@ -86,20 +78,11 @@ pub fn program_path() -> Option<String> {
 pub fn keep_loaded() {
     // SAFETY: the names are null or strings that end in 0, and the address is in this module.
     keeping_last_error(|| unsafe {
-        GetModuleHandleExW(
-            FROM_ADDRESS | GET_MODULE_HANDLE_EX_FLAG_PIN,
-            own_base() as _,
-            &mut null_mut(),
-        );
-        for (base, name) in PERMANENT.iter().zip([null(), w!("kernel32.dll"), w!("ntdll.dll")]) {
+        let flags = FROM_ADDRESS | GET_MODULE_HANDLE_EX_FLAG_PIN;
+        GetModuleHandleExW(flags, own_base() as _, &mut null_mut());
+        for (base, name) in SYSTEM.iter().zip([w!("kernel32.dll"), w!("ntdll.dll")]) {
             base.store(GetModuleHandleW(name).expose_provenance(), Relaxed);
         }
         super::late_bound::look_up();
     });
-}
-
-pub fn offset_in_program(address: usize) -> Option<usize> {
-    let module =
-        search_modules(address).filter(|module| module.bias == PERMANENT[0].load(Relaxed))?;
-    Some(address - module.bias)
 }

@@ -62,9 +62,13 @@ unsafe extern "system" fn run(call: *mut c_void) {
     // SAFETY: it is the `Call` of a fiber that waits for this one, which is not run again.
     unsafe {
         let call = &mut *call.cast::<Call<'_>>();
-        place.inspect(|place| (0..2).for_each(|at| place[2 + at].store(call.fibers[at], SeqCst)));
+        if let Some(place) = place {
+            (0..2).for_each(|at| place[2 + at].store(call.fibers[at], SeqCst));
+        }
         (call.work)();
-        place.inspect(|place| place.iter().rev().for_each(|bound| bound.store(0, SeqCst)));
+        if let Some(place) = place {
+            place.iter().rev().for_each(|bound| bound.store(0, SeqCst));
+        }
         std::hint::black_box(&top_word);
         SwitchToFiber(call.caller);
     }

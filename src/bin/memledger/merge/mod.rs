@@ -95,11 +95,8 @@ impl Merger {
             self.growth.put(growth.site, growth, rows::growth);
         }
         for growth in take(&mut report.domain_growth) {
-            self.domain_growth.put(
-                (growth.domain.clone(), growth.from_gauges),
-                growth,
-                rows::domain_growth,
-            );
+            let key = (growth.domain.clone(), growth.from_gauges);
+            self.domain_growth.put(key, growth, rows::domain_growth);
         }
         self.add_holders(&mut report);
 

@@ -3,7 +3,7 @@
 //! Sites and frames are arrays, as field names would be most of a large page. Sentences come from
 //! the summary, so that the two cannot differ.
 
-use super::findings::Findings;
+use super::findings::PageFindings;
 use super::retained::{self, Retained};
 use crate::format::export::stacks::{self, Numbering};
 use crate::format::names;
@@ -28,10 +28,10 @@ pub(super) struct Data<'a> {
     process: &'a Process,
     members: &'a [Member],
     notes: &'a [String],
-    domains: Vec<Domain<'a>>,
+    domains: Vec<DomainData<'a>>,
     total: Option<Usage>,
     leaks: &'a Leaks,
-    findings: Findings<'a>,
+    findings: PageFindings<'a>,
     retained: Vec<Retained>,
     roots_moment: Option<Moment>,
     scopes: &'a [ScopeFigures],
@@ -44,7 +44,7 @@ pub(super) struct Data<'a> {
 }
 
 #[derive(Serialize)]
-struct Domain<'a> {
+struct DomainData<'a> {
     #[serde(flatten)]
     figures: &'a DomainFigures,
     remarks: Vec<String>,
@@ -73,30 +73,28 @@ impl<'a> Data<'a> {
                 stack.push(frames.len());
                 frames.push((strings.of(names::stand_in(site.role)), nothing, Origin::Unknown));
             }
-            let figures = [
-                site.current_bytes,
-                site.at_peak_bytes,
-                site.total_bytes,
-                site.total_blocks,
-                site.short_lived_blocks,
-            ];
+            let &crate::report::Site {
+                current_bytes,
+                at_peak_bytes,
+                total_bytes,
+                total_blocks,
+                ..
+            } = site;
+            let figures =
+                [current_bytes, at_peak_bytes, total_bytes, total_blocks, site.short_lived_blocks];
             let type_name = site.type_name.as_ref().map(|_| groups::type_of(report, site));
             // Segments belong to no crate: the blocks inside them do.
             let owner = (site.role != SiteRole::Segments).then(|| groups::crate_of(report, site));
-            let texts = [
-                Some(&site.domain),
-                site.scope.as_ref(),
-                type_name.as_ref(),
-                site.label.as_ref(),
-                owner.as_ref(),
-            ];
+            let (scope, label) = (site.scope.as_ref(), site.label.as_ref());
+            let texts = [Some(&site.domain), scope, type_name.as_ref(), label, owner.as_ref()];
             let texts = texts.map(|text| text.map_or(nothing, |text| strings.of(text.as_str())));
-            let life = site.mean_lifetime_ns.filter(|_| site.total_blocks > site.current_blocks);
+            let life =
+                if site.total_blocks > site.current_blocks { site.mean_lifetime_ns } else { None };
             (texts, stack, lead, inside, figures, life, site.estimated, site.cut)
         });
         let sites = sites.collect();
 
-        let domain = |figures: &'a DomainFigures| Domain {
+        let domain = |figures: &'a DomainFigures| DomainData {
             figures,
             remarks: domains::facts(figures).into_iter().chain(domains::misuse(figures)).collect(),
             answers: figures
@@ -112,7 +110,7 @@ impl<'a> Data<'a> {
             domains: report.domains.iter().map(domain).collect(),
             total: report.total,
             leaks: &report.leaks,
-            findings: Findings::new(report),
+            findings: PageFindings::new(report),
             retained: retained::tree(report, &mut strings),
             roots_moment: report.roots_moment,
             scopes: &report.scopes,

@@ -1,8 +1,9 @@
 //! What a report has found, in the summary's words.
 
-use crate::format::text::headline::{self, Topic};
+use crate::format::names;
+use crate::format::text::headline;
 use crate::format::text::{growth, holders, resident};
-use crate::order::OrderBy;
+use crate::report::topics::{self, Topic};
 use crate::report::{Growth, Report};
 use serde::Serialize;
 use std::cmp::Reverse;
@@ -11,7 +12,7 @@ use std::cmp::Reverse;
 const MAX_HELD_SITES: usize = 200;
 
 #[derive(Serialize)]
-pub(super) struct Findings<'a> {
+pub(super) struct PageFindings<'a> {
     /// Worst first.
     headlines: Vec<Headline>,
     /// If the verdict is clean, what has to be said after "no leaks".
@@ -45,15 +46,16 @@ struct GrowingDomain<'a> {
     sentence: String,
 }
 
-impl<'a> Findings<'a> {
+impl<'a> PageFindings<'a> {
     pub(super) fn new(report: &'a Report) -> Self {
-        let topics = headline::topics(report);
+        let topics = topics::of(report);
         let headlines = topics.iter().map(|&topic| {
             let (title, rest) = headline::words(report, topic);
             Headline { topic, title, rest }
         });
         let sites = report.growth.iter().enumerate().map(|(rank, figures)| {
-            let site = report.sites.get(figures.site as usize).filter(|_| rank < MAX_HELD_SITES);
+            let site =
+                if rank < MAX_HELD_SITES { report.sites.get(figures.site as usize) } else { None };
             GrowingSite { figures, held_by: site.and_then(|site| holders::held_by(report, site)) }
         });
         let domains = report.domain_growth.iter().map(|it| GrowingDomain {
@@ -65,11 +67,11 @@ impl<'a> Findings<'a> {
             .filter(|it| it.bytes > 0)
             .map(|it| (resident::name(it.part), it.bytes, it.estimated))
             .collect();
-        resident_parts.order_by(|&(_, bytes, _)| Reverse(bytes));
+        resident_parts.sort_by_cached_key(|&(_, bytes, _)| Reverse(bytes));
         Self {
             headlines: headlines.collect(),
             all_clear: headline::all_clear(report, &topics),
-            growth_rate: growth::rate(report),
+            growth_rate: names::rate(report),
             growing_sites: sites.collect(),
             growing_domains: domains.collect(),
             resident_parts,

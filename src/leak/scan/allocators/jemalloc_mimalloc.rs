@@ -4,11 +4,11 @@
 //! memory and metadata. Some metadata lies elsewhere, and is recognised by its layout.
 
 use crate::internal::MmapVec;
-use crate::leak::scan::Halt;
-use crate::leak::scan::block_index::BlockIndex;
 use crate::leak::scan::evidence::TREE_KEY_STEP;
-use crate::leak::scan::mappings::Mappings;
-use crate::leak::scan::reader::{Reader, WORD};
+use crate::leak::scan::halt::Halt;
+use crate::leak::scan::index::BlockIndex;
+use crate::leak::scan::memory::mappings::Mappings;
+use crate::leak::scan::memory::reader::{Reader, WORD};
 use crate::sys::maps::{Backing, Mapping};
 use std::ops::Range;
 

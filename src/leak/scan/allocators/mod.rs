@@ -7,7 +7,8 @@
 mod jemalloc_mimalloc;
 #[expect(unsafe_code, reason = "it calls the allocator")]
 mod probes;
-/// The system's allocator. Each has a `Heaps` with the same methods.
+mod survey;
+/// The system's allocator. Each has a `Heaps`.
 #[cfg_attr(glibc, path = "glibc/mod.rs")]
 #[cfg_attr(target_env = "musl", path = "musl.rs")]
 #[cfg_attr(windows, path = "windows.rs")]
@@ -15,59 +16,20 @@ mod system;
 
 pub use jemalloc_mimalloc::{add_base_blocks, is_cached_key, may_be_arena};
 pub use probes::Probes;
+pub use survey::{Survey, is_plain_system};
 
-use super::Halt;
-use super::block_index::BlockIndex;
-use super::mappings::Mappings;
-use super::ranges::RangeSet;
-use super::reader::Reader;
-use crate::config::{self, Inner};
+use crate::config;
 use crate::internal::MmapVec;
-use crate::leak::doubt::{Doubt, Doubts};
+use crate::leak::doubt::Doubt;
+use crate::leak::scan::halt::Halt;
+use crate::leak::scan::index::BlockIndex;
+use crate::leak::scan::memory::mappings::Mappings;
+use crate::leak::scan::memory::ranges::RangeSet;
+use crate::leak::scan::memory::reader::Reader;
 use crate::ledger::mappings::Intervals;
 use crate::ledger::{aggregate, threads};
 use crate::settings::sources::Source;
 use crate::sys;
-use std::ops::Range;
-
-/// What the allocators' memory is used for.
-#[derive(Default)]
-pub struct Survey {
-    /// All allocator memory. Only the parts in `c_blocks` and `doubtful` are scanned.
-    pub owned: RangeSet,
-    /// Untracked `malloc` blocks in use, such as those of C code. They are roots.
-    pub c_blocks: MmapVec<Range<usize>>,
-    /// Where C's blocks cannot be told from free space. A block that is reached only from here is
-    /// neither lost nor known to be reachable.
-    pub doubtful: MmapVec<Range<usize>>,
-    /// Why that memory is doubtful, or why any may be.
-    pub doubts: Doubts,
-    /// The recorded blocks that the allocator has taken back, since they were freed unseen.
-    pub gone: MmapVec<usize>,
-    /// Whether another allocator's memory was taken to hold nothing but the recorded blocks.
-    pub has_unread_arena: bool,
-    /// Whether every thread has stopped, so that what the allocator shows cannot change.
-    #[cfg_attr(not(glibc), expect(dead_code))]
-    is_still: bool,
-}
-
-/// Whether Rust's blocks come straight from the system's allocator.
-pub fn is_plain_system() -> bool {
-    config::get().shim != Some(Inner::Other) && sys::malloc_is_systems()
-}
-
-impl Survey {
-    fn add_arena(&mut self, range: Range<usize>, doubt: Option<Doubt>) -> Result<(), Halt> {
-        self.owned.add(range.clone())?;
-        self.has_unread_arena |= doubt.is_none();
-        doubt.map_or(Ok(()), |why| self.add_doubtful(range, why))
-    }
-
-    fn add_doubtful(&mut self, range: Range<usize>, why: Doubt) -> Result<(), Halt> {
-        self.doubts.add(why);
-        self.doubtful.push(range).ok_or(Halt::NoMemory)
-    }
-}
 
 /// `shares_arenas` says that C's `malloc` is not the system's, and is not captured.
 pub fn survey(
@@ -123,13 +85,15 @@ pub fn survey(
             // tcmalloc grows the program break, as glibc would.
             || mapping.is_program_break && !sys::malloc_is_systems() && config::captures(Source::Malloc);
         let own_part = programs.gaps_in(around.clone()).find(|gap| gap.contains(&block.start));
-        match own_part.filter(|_| is_arena) {
-            Some(arena) => survey.add_arena(arena, arena_doubt)?,
-            None => survey.add_arena(around, Some(Doubt::UnknownAllocator))?,
+        match own_part {
+            Some(arena) if is_arena => survey.add_arena(arena, arena_doubt)?,
+            _ => survey.add_arena(around, Some(Doubt::UnknownAllocator))?,
         }
     }
+    #[cfg(glibc)]
     heaps.add_c_blocks(reader, blocks, &mut survey)?;
-
+    // In the other systems' heaps, a block that is being resized passes for one of C's meanwhile.
+    #[cfg(glibc)]
     if is_reallocating {
         for heap in heaps.ranges() {
             survey.add_doubtful(heap, Doubt::Busy)?;

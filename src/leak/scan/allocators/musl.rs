@@ -6,10 +6,10 @@
 use super::Survey;
 use crate::internal::MmapVec;
 use crate::leak::doubt::Doubt;
-use crate::leak::scan::Halt;
-use crate::leak::scan::block_index::BlockIndex;
-use crate::leak::scan::mappings::Mappings;
-use crate::leak::scan::reader::{Reader, WORD};
+use crate::leak::scan::halt::Halt;
+use crate::leak::scan::index::BlockIndex;
+use crate::leak::scan::memory::mappings::Mappings;
+use crate::leak::scan::memory::reader::{Reader, WORD};
 use crate::sys::allocator;
 use std::ops::Range;
 
@@ -89,17 +89,14 @@ impl Heaps {
             SLOT_UNITS.get(class).map(|it| it * UNIT_BYTES)
         };
         // A record that is unused, or is just being filled in, has no group.
-        let Some(slot_bytes) = slot_bytes.filter(|_| start != 0 && shape != 0) else {
+        let (Some(slot_bytes), 1.., 1..) = (slot_bytes, start, shape) else {
             return Some(());
         };
         // The dynamic loader makes groups of the spare ends of modules' pages. Those have no mapping.
         let bytes = mapped_bytes.max(UNIT_BYTES + (last + 1) * slot_bytes);
         self.memory.push(start..start.saturating_add(bytes))?;
-        self.groups.push(Group {
-            start,
-            slot_bytes,
-            slots_in_use: !(masks | masks >> 32) as u32 & u32::MAX >> (31 - last),
-        })
+        let slots_in_use = !(masks | masks >> 32) as u32 & u32::MAX >> (31 - last);
+        self.groups.push(Group { start, slot_bytes, slots_in_use })
     }
 
     /// A slot in use holds a group, a tracked block, or else a block of C's.
@@ -141,19 +138,5 @@ impl Heaps {
             self.sort_slots(blocks, survey)?;
         }
         Ok(survey.owned.range_at(block.start).is_some())
-    }
-
-    pub fn add_c_blocks(
-        &mut self,
-        _: &mut Reader,
-        _: &BlockIndex,
-        _: &mut Survey,
-    ) -> Result<(), Halt> {
-        Ok(())
-    }
-
-    /// A block that is being resized is a block of C's meanwhile, so no part is in doubt.
-    pub fn ranges(&self) -> impl Iterator<Item = Range<usize>> {
-        std::iter::empty()
     }
 }

@@ -3,8 +3,8 @@
 
 use crate::config;
 use crate::internal::{self, MmapVec, Route, route};
-use crate::leak::scan::Halt;
-use crate::leak::scan::marker::Marker;
+use crate::leak::scan::halt::Halt;
+use crate::leak::scan::traversal::marker::Marker;
 use crate::ledger::threads::guard;
 use crate::sys::{caller_frame, signal_mask};
 use std::alloc::Layout;

@@ -3,10 +3,10 @@
 use super::Survey;
 use crate::internal::MmapVec;
 use crate::leak::doubt::Doubt;
-use crate::leak::scan::Halt;
-use crate::leak::scan::block_index::BlockIndex;
-use crate::leak::scan::mappings::Mappings;
-use crate::leak::scan::reader::Reader;
+use crate::leak::scan::halt::Halt;
+use crate::leak::scan::index::BlockIndex;
+use crate::leak::scan::memory::mappings::Mappings;
+use crate::leak::scan::memory::reader::Reader;
 use crate::sys::allocator;
 use std::ops::Range;
 
@@ -44,8 +44,9 @@ impl Heaps {
         outcome?;
         survey.owned.extend(&reservations)?;
         // The blocks of C's that the walk did not reach may hold any of the program's.
-        for reservation in reservations.iter().filter(|_| !is_whole) {
-            survey.add_doubtful(reservation.clone(), Doubt::UnknownAllocator)?;
+        if !is_whole {
+            let mut all = reservations.iter().cloned();
+            all.try_for_each(|it| survey.add_doubtful(it, Doubt::UnknownAllocator))?;
         }
         Ok(Self)
     }
@@ -58,19 +59,5 @@ impl Heaps {
         _: &mut Survey,
     ) -> Result<bool, Halt> {
         Ok(false)
-    }
-
-    pub fn add_c_blocks(
-        &mut self,
-        _: &mut Reader,
-        _: &BlockIndex,
-        _: &mut Survey,
-    ) -> Result<(), Halt> {
-        Ok(())
-    }
-
-    /// A block that is being resized is a block of C's meanwhile, so no part is in doubt.
-    pub fn ranges(&self) -> impl Iterator<Item = Range<usize>> {
-        std::iter::empty()
     }
 }

@@ -64,7 +64,7 @@ pub(super) fn resume_all() {
 /// A `siginfo_t` as `sigqueue` fills it.
 #[derive(Default)]
 #[repr(C)]
-pub(super) struct Request {
+pub(super) struct StopRequest {
     pub signal: c_int,
     pub errno: c_int,
     pub code: c_int,
@@ -73,11 +73,11 @@ pub(super) struct Request {
     pub padding: [usize; 12],
 }
 
-pub(super) type Handler = unsafe extern "C" fn(c_int, *mut Request, *mut c_void);
+pub(super) type InfoHandler = unsafe extern "C" fn(c_int, *mut StopRequest, *mut c_void);
 
 pub(super) unsafe extern "C" fn on_stop(
     signal: c_int,
-    request: *mut Request,
+    request: *mut StopRequest,
     context: *mut c_void,
 ) {
     // SAFETY: the kernel passes a valid `siginfo_t`.
@@ -88,13 +88,17 @@ pub(super) unsafe extern "C" fn on_stop(
     let handler = LIBC_HANDLER.load(SeqCst);
     if handler > libc::SIG_IGN {
         // SAFETY: it is the C library's handler for this signal, which takes these arguments.
-        unsafe { std::mem::transmute::<usize, Handler>(handler)(signal, request, context) }
+        unsafe { std::mem::transmute::<usize, InfoHandler>(handler)(signal, request, context) }
     }
 }
 
 /// The kernel sends `SIGSEGV` in place of a signal that does not fit on the thread's signal stack.
 /// A real fault needs no handling: it recurs until the program's own action is restored.
-pub(super) unsafe extern "C" fn on_fault(_: c_int, request: *mut Request, context: *mut c_void) {
+pub(super) unsafe extern "C" fn on_fault(
+    _: c_int,
+    request: *mut StopRequest,
+    context: *mut c_void,
+) {
     // SAFETY: the kernel passes a valid `siginfo_t`.
     let code = unsafe { (*request).code };
     let was_sent = code <= 0;

@@ -72,7 +72,7 @@ fn returned(context: &ucontext_t, asleep_in: Option<Syscall>) -> Option<Returned
         (call.stack_pointer, call.return_address, call.arguments[0]) == (sp, pc, first)
     });
     // The tracker's own sleep retries by itself, and may hold a lock that the report needs.
-    let is_own_sleep = first == crate::sys::linux::futex::SLEEP_WORD.as_ptr().addr() as u64;
+    let is_own_sleep = first == crate::sys::any_linux::futex::SLEEP_WORD.as_ptr().addr() as u64;
     // `syscall` leaves its return address in rcx.
     (pc == return_address && !is_own_sleep).then_some(Returned {
         result: result as i64,

@@ -18,7 +18,7 @@ use super::tasks::{self, Syscall};
 use super::thread::thread_id;
 use crate::sys::c_library::STOP_SIGNAL;
 use crate::sys::{Deadline, monotonic_ns};
-use handler::{HELD_UNTIL_NS, Handler, Request};
+use handler::{HELD_UNTIL_NS, InfoHandler, StopRequest};
 use std::ffi::c_int;
 use std::ptr;
 use std::sync::atomic::Ordering::SeqCst;
@@ -139,7 +139,7 @@ pub fn release_held_threads_soon() {
 
 impl Stopped<'_> {
     /// Returns the action that it replaces.
-    fn install(&self, signal: c_int, handler: Handler, stack_flag: c_int) -> Option<Action> {
+    fn install(&self, signal: c_int, handler: InfoHandler, stack_flag: c_int) -> Option<Action> {
         let original = self.libc_action?;
         let flags = original.flags & !(libc::SA_ONSTACK as u64)
             | (libc::SA_SIGINFO | libc::SA_RESTART | stack_flag) as u64;
@@ -173,11 +173,11 @@ impl Stopped<'_> {
         let is_spared = slot.is_left_asleep.get() || slot.ended.load(SeqCst);
         if self.libc_action.is_some() && is_allowed && !is_spared {
             slot.was_signalled.set(true);
-            let request = Request {
+            let request = StopRequest {
                 signal: STOP_SIGNAL,
                 code: libc::SI_QUEUE,
                 slot: self.used,
-                ..Request::default()
+                ..StopRequest::default()
             };
             let (process, thread) = (std::process::id(), thread.id);
             // SAFETY: the request has the layout and size of a `siginfo_t`.
@@ -199,7 +199,16 @@ impl Stopped<'_> {
                 slot.ended.store(has_ended, SeqCst);
                 let is_blocking = status.blocked_signals & STOP_BIT != 0 && !status.is_running;
                 let deadline = if is_blocking { unblock_by } else { answer_by };
-                if has_ended || !slot.was_signalled.get() || !deadline.is_ahead() {
+                if has_ended || !slot.was_signalled.get() {
+                    break;
+                } else if !deadline.is_ahead() {
+                    // An emulator's own thread, as qemu has, runs code that the program cannot see.
+                    let code =
+                        tasks::current_syscall(slot.listed_as.get()).map(|it| it.return_address);
+                    slot.ended.store(
+                        code.is_some_and(|at| !super::read_memory::is_readable(at as usize & !7)),
+                        SeqCst,
+                    );
                     break;
                 }
                 crate::sys::sleep(Duration::from_micros(50));
@@ -234,7 +243,8 @@ impl Drop for Stopped<'_> {
                 && slot.answer.load(SeqCst).is_null()
         };
         let all_answered = !self.slots[..self.used].iter().any(is_awaited);
-        for slot in self.slots[..self.used].iter().filter(|_| self.is_last || self.is_unobtrusive) {
+        let restarted = if self.is_last || self.is_unobtrusive { self.used } else { 0 };
+        for slot in &self.slots[..restarted] {
             // SAFETY: the answer's thread waits until `resume_all`.
             let Some(answer) = (unsafe { slot.answer.load(SeqCst).as_ref() }) else { continue };
             // SAFETY: as above, and no `Context` is left.
@@ -247,8 +257,8 @@ impl Drop for Stopped<'_> {
         }
         // The C library's handler ignores a late request, provided it has a stack to run on.
         // musl may have put a handler there meanwhile, for a `setuid` that is still under way.
-        if let Some(mut action) =
-            self.libc_action.filter(|_| is_handled_by(STOP_SIGNAL, handler::on_stop))
+        if let Some(mut action) = self.libc_action
+            && is_handled_by(STOP_SIGNAL, handler::on_stop)
         {
             if !all_answered {
                 action.flags &= !(libc::SA_ONSTACK as u64);
@@ -282,7 +292,7 @@ fn swap_action(signal: c_int, new: Option<&Action>) -> Option<Action> {
     (result == 0).then_some(old)
 }
 
-fn is_handled_by(signal: c_int, handler: Handler) -> bool {
+fn is_handled_by(signal: c_int, handler: InfoHandler) -> bool {
     swap_action(signal, None).is_some_and(|action| action.handler == handler as usize)
 }
 

@@ -1,15 +1,16 @@
-//! Twice opens the library that it is given, calls it on a thread, and closes it. The thread ends,
+//! Twice opens the library that it is given, calls a function of it on a thread, and closes it. The thread ends,
 //! and the process forks and exits, after that.
 
 use std::ffi::{CString, c_void};
 
 fn main() {
     let path = CString::new(std::env::args().nth(1).unwrap()).unwrap();
-    // SAFETY: the library is `plugin`, whose `leak` has this type.
+    let name = CString::new(std::env::args().nth(2).unwrap_or("leak".into())).unwrap();
+    // SAFETY: the library is `plugin`, whose functions have this type.
     let use_once = || unsafe {
         let library = libc::dlopen(path.as_ptr(), libc::RTLD_NOW);
         assert!(!library.is_null());
-        let leak = libc::dlsym(library, c"leak".as_ptr());
+        let leak = libc::dlsym(library, name.as_ptr());
         std::mem::transmute::<*mut c_void, extern "C" fn()>(leak)();
         assert_eq!(libc::dlclose(library), 0);
     };

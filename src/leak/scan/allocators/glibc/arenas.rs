@@ -4,9 +4,9 @@
 //! empty bin is two words that both point 16 bytes before it. `next` links all arenas in a ring.
 
 use crate::internal::MmapVec;
-use crate::leak::scan::Halt;
-use crate::leak::scan::mappings::Mappings;
-use crate::leak::scan::reader::{Reader, WORD};
+use crate::leak::scan::halt::Halt;
+use crate::leak::scan::memory::mappings::Mappings;
+use crate::leak::scan::memory::reader::{Reader, WORD};
 use crate::sys::maps::Backing;
 use std::ops::Range;
 
@@ -39,7 +39,7 @@ pub struct Arena {
 impl Arena {
     fn read(reader: &mut Reader, start: usize, bytes: usize) -> Option<Self> {
         const NONCONTIGUOUS: usize = 2 << 32;
-        let end = start.checked_add(bytes).filter(|_| start.is_multiple_of(WORD))?;
+        let (0, Some(end)) = (start % WORD, start.checked_add(bytes)) else { return None };
         let mut word = |address| reader.word(address, end);
         let (lock_and_flags, top) = (word(start)?, word(end - TOP)?);
         let last_bin = end - LAST_BIN;

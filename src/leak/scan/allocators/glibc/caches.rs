@@ -6,9 +6,9 @@
 use super::arenas::Arena;
 use super::chunks::{Chunk, FLAGS, HEADER_BYTES, is_whole_chunk};
 use crate::internal::MmapVec;
-use crate::leak::scan::Halt;
-use crate::leak::scan::block_index::BlockIndex;
-use crate::leak::scan::reader::{Reader, WORD};
+use crate::leak::scan::halt::Halt;
+use crate::leak::scan::index::BlockIndex;
+use crate::leak::scan::memory::reader::{Reader, WORD};
 use crate::sys;
 use std::ops::RangeInclusive;
 
@@ -38,8 +38,8 @@ struct List {
     chunk_bytes: usize,
     /// Added to a link to get a chunk's contents: the header size for fastbins, 0 for tcache.
     offset: usize,
-    /// Whether each link is XOR-ed with its own page number. glibc does that since 2.32, and so does
-    /// the 2.28 of RHEL 8.
+    /// Whether each link is XOR-ed with its own page number. glibc does that since 2.32. So does the
+    /// 2.28 of RHEL 8, so an older version's lists are tried both ways.
     is_mangled: bool,
 }
 
@@ -103,7 +103,7 @@ impl List {
         let is_valid = |list: &Self| {
             list.length(chunks, *lengths.end()).is_some_and(|length| lengths.contains(&length))
         };
-        if let Some(list) = [self, Self { is_mangled: false, ..self }].into_iter().find(is_valid) {
+        if let Some(list) = [self, Self { is_mangled: true, ..self }].into_iter().find(is_valid) {
             let mut link = list.head;
             while let Some(chunk) = list.chunk_at(chunks, link) {
                 chunks.set_cached(chunk.start).ok_or(Halt::NoMemory)?;
@@ -128,7 +128,7 @@ pub fn mark_cached(
         head,
         chunk_bytes: SMALLEST_CHUNK_BYTES + bin * HEADER_BYTES,
         offset,
-        is_mangled: true,
+        is_mangled: version >= 32,
     };
     for arena in arenas {
         for (bin, address) in arena.fastbins().step_by(WORD).enumerate() {

@@ -3,11 +3,11 @@
 
 use crate::internal::MmapVec;
 use crate::leak::doubt::Doubt;
-use crate::leak::scan::Halt;
 use crate::leak::scan::allocators::{Survey, is_plain_system};
-use crate::leak::scan::block_index::BlockIndex;
-use crate::leak::scan::nodes::{Flag, Node};
-use crate::leak::scan::reader::{Reader, WORD};
+use crate::leak::scan::halt::Halt;
+use crate::leak::scan::index::BlockIndex;
+use crate::leak::scan::index::nodes::{Node, NodeFlag};
+use crate::leak::scan::memory::reader::{Reader, WORD};
 use crate::sys;
 use std::ops::Range;
 
@@ -36,7 +36,7 @@ impl Chunk {
     }
 }
 
-pub struct Walk<'a> {
+pub struct ChunkWalk<'a> {
     pub reader: &'a mut Reader,
     pub blocks: &'a BlockIndex,
     pub chunks: &'a mut MmapVec<Chunk>,
@@ -49,7 +49,7 @@ pub struct Walk<'a> {
 
 /// Whether the block came straight from glibc, so that it is a chunk in use for as long as it lives.
 pub fn is_whole_chunk(block: Node) -> bool {
-    if block.is(Flag::FromMalloc) { sys::malloc_is_systems() } else { is_plain_system() }
+    if block.is(NodeFlag::FromMalloc) { sys::malloc_is_systems() } else { is_plain_system() }
 }
 
 /// How a run of chunks ends.
@@ -60,7 +60,7 @@ pub enum Ending {
     Broken(usize),
 }
 
-impl Walk<'_> {
+impl ChunkWalk<'_> {
     /// Walks from `range.start`, but not past `range.end`.
     pub fn run(&mut self, range: Range<usize>) -> Result<Ending, Halt> {
         let mut next_block = self.blocks.rank(range.start);

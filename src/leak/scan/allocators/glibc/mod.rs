@@ -10,15 +10,15 @@ mod chunks;
 use super::Survey;
 use crate::internal::MmapVec;
 use crate::leak::doubt::Doubt;
-use crate::leak::scan::Halt;
-use crate::leak::scan::block_index::BlockIndex;
-use crate::leak::scan::mappings::Mappings;
-use crate::leak::scan::reader::{Reader, WORD};
+use crate::leak::scan::halt::Halt;
+use crate::leak::scan::index::BlockIndex;
+use crate::leak::scan::memory::mappings::Mappings;
+use crate::leak::scan::memory::reader::{Reader, WORD};
 use crate::sys;
 use crate::sys::maps::Backing;
 use arenas::Arena;
 use chunks::{
-    Chunk, Ending, FLAGS, HEADER_BYTES, IS_MMAPPED, PREVIOUS_IN_USE, Walk, is_whole_chunk,
+    Chunk, ChunkWalk, Ending, FLAGS, HEADER_BYTES, IS_MMAPPED, PREVIOUS_IN_USE, is_whole_chunk,
 };
 use std::ops::Range;
 
@@ -97,7 +97,7 @@ impl Heaps {
         let heap = heap.start.next_multiple_of(HEADER_BYTES)..heap.end;
         self.add_range(heap.clone(), survey)?;
         let may_be_changing = is_locked || !survey.is_still;
-        Walk { reader, blocks, chunks: &mut self.chunks, survey, top, may_be_changing }
+        ChunkWalk { reader, blocks, chunks: &mut self.chunks, survey, top, may_be_changing }
             .heap(heap, is_locked)
     }
 
@@ -132,7 +132,7 @@ impl Heaps {
                 let before =
                     (self.chunks.len(), survey.doubtful.len(), survey.doubts, survey.gone.len());
                 let chunks = &mut self.chunks;
-                let mut walk = Walk { reader, blocks, chunks, survey, top, may_be_changing };
+                let mut walk = ChunkWalk { reader, blocks, chunks, survey, top, may_be_changing };
                 if let Ending::Whole(end) = walk.run(start..start.saturating_add(system_bytes))? {
                     found_bytes += end - start;
                     self.add_range(start..end, survey)?;
@@ -219,7 +219,7 @@ impl Heaps {
                     survey.gone.push(node.start()).ok_or(Halt::NoMemory)?;
                 }
             }
-            Walk { reader, blocks, chunks: &mut self.chunks, survey, top, may_be_changing }
+            ChunkWalk { reader, blocks, chunks: &mut self.chunks, survey, top, may_be_changing }
                 .heap(first.next_multiple_of(HEADER_BYTES)..start + heap.bytes, arena.is_locked)?;
             (next, found) = (heap.previous, true);
         }

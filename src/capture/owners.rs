@@ -1,0 +1,29 @@
+//! Whose code made a captured block. What a driver, the loader or a preloaded allocator allocates for
+//! itself is counted, but is never the program's leak.
+//!
+//! A frame is judged by the module that it was in when its stack was stored, not by its address. So the
+//! blocks that a closed driver left behind stay its own, and a library that takes its place inherits none.
+
+#![deny(unsafe_code)]
+
+use crate::ledger::ids::SiteId;
+use crate::ledger::sites;
+use crate::modules::{self, Role};
+
+fn frames_of(site: SiteId) -> impl Iterator<Item = (u64, u32)> {
+    sites::get(site).into_iter().flat_map(|site| site.stack().frames())
+}
+
+/// The role of the module that called the captured function, in which the site's stack starts.
+pub fn caller_of(site: SiteId) -> Role {
+    let callers = frames_of(site).skip(1);
+    #[cfg(can_capture)]
+    let callers = callers.filter(|frame| !crate::sys::wiping_call::is_its_frame(frame.0 as usize));
+    { callers }.next().map_or(Role::Users, |(_, module)| modules::role(module))
+}
+
+/// A site's blocks are a driver's if one is anywhere on its stack, and otherwise its caller's.
+pub fn owner_of(site: SiteId) -> Role {
+    let is_drivers = frames_of(site).any(|(_, module)| modules::role(module) == Role::Driver);
+    if is_drivers { Role::Driver } else { caller_of(site) }
+}

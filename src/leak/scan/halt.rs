@@ -1,0 +1,27 @@
+//! Why a scan did not reach its end.
+
+use crate::leak::doubt::Doubt;
+use crate::sys::Deadline;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Halt {
+    NoProc,
+    NoMemory,
+    OutOfTime,
+    LocalsGone,
+}
+
+impl From<Halt> for Doubt {
+    fn from(halt: Halt) -> Self {
+        match halt {
+            Halt::NoProc => Self::NoProc,
+            Halt::NoMemory => Self::NoMemory,
+            Halt::OutOfTime => Self::OutOfTime,
+            Halt::LocalsGone => Self::LocalsGone,
+        }
+    }
+}
+
+pub fn check_time(deadline: Deadline) -> Result<(), Halt> {
+    if deadline.is_ahead() { Ok(()) } else { Err(Halt::OutOfTime) }
+}

@@ -1,0 +1,148 @@
+//! Copying the pointers that the marker follows, so that holders can be worked out later.
+
+use crate::internal::{MmapVec, regions};
+use crate::leak::graph::{Graph, GraphNode, IN_ARENA, RootWord, StackFrame, ThreadPlaces};
+use crate::leak::scan::index::BlockIndex;
+use crate::leak::scan::memory::reader::{Reader, WORD};
+use crate::leak::scan::roots::stacks::{ThreadInfo, side_stack_of};
+use crate::ledger::threads;
+use crate::stack::other_thread;
+use crate::sys::stop::{Context, Stopped};
+
+/// Where the word that is being visited lies.
+#[derive(Clone, Copy)]
+pub enum WordSource {
+    /// In the block whose words are being read.
+    Block,
+    /// In memory that is no block.
+    Address(usize),
+}
+
+/// Stands for the source of a pointer that may be stale, or is not the program's.
+pub const NOWHERE: WordSource = WordSource::Address(0);
+
+pub struct Edges {
+    graph: Graph,
+    block: usize,
+    pub holder: WordSource,
+    /// A bit for each node that an edge leads to.
+    is_held: MmapVec<u64>,
+    is_whole: bool,
+}
+
+impl Edges {
+    pub fn new(blocks: &BlockIndex) -> Option<Self> {
+        let mut graph = Graph::default();
+        let count = blocks.nodes.len() + blocks.tokens.len();
+        graph.nodes.reserve(Some(count).filter(|&count| count < u32::MAX as usize / 2)?)?;
+        let heap =
+            blocks.nodes.iter().map(|&it| (it.site(), blocks.nodes.range_of(it).len() as u64));
+        for (site, bytes) in heap.chain(blocks.tokens.iter().map(|it| (it.site, it.bytes))) {
+            graph.nodes.push(GraphNode { bytes, site, first_edge: 0, edges: 0 })?;
+        }
+        let is_held = MmapVec::filled(count.div_ceil(64), || 0)?;
+        let mut edges = Self { graph, block: 0, holder: NOWHERE, is_held, is_whole: true };
+        // The first piece of a mapping stands for it, and so holds the others.
+        let mut pieces = MmapVec::default();
+        for (index, token) in blocks.tokens.iter().enumerate().filter(|it| it.1.head != it.0) {
+            pieces.push([token.head, index].map(|index| blocks.nodes.len() + index))?;
+        }
+        pieces.sort_unstable();
+        for mapping in pieces.chunk_by(|a, b| a[0] == b[0]) {
+            edges.begin_block(mapping[0][0]);
+            mapping.iter().for_each(|&[_, piece]| edges.add(WordSource::Block, piece, false));
+        }
+        Some(edges)
+    }
+
+    /// Each block is read once, so its edges lie in a row.
+    pub fn begin_block(&mut self, index: usize) {
+        (self.block, self.holder) = (index, WordSource::Block);
+        self.graph.nodes[index].first_edge = self.graph.edges.len() as u32;
+    }
+
+    /// `target` is a block's index or, past those, a token's.
+    pub fn add(&mut self, holder: WordSource, target: usize, is_to_start: bool) {
+        let Graph { nodes, edges, root_words, .. } = &mut self.graph;
+        let added = match holder {
+            WordSource::Block if target == self.block => Some(()),
+            WordSource::Block if edges.len() >= u32::MAX as usize / 2 => None,
+            WordSource::Block => edges.push(target as u32).map(|()| nodes[self.block].edges += 1),
+            WordSource::Address(address) => root_words.push(RootWord {
+                address,
+                target: target as u32,
+                owners: is_to_start.into(),
+            }),
+        };
+        self.is_whole &= added.is_some();
+        self.is_held[target / 64] |= 1 << (target % 64);
+    }
+
+    /// For a node that is reachable by a word whose place is no longer known.
+    pub fn add_if_unheld(&mut self, target: usize) {
+        if self.is_held[target / 64] & 1 << (target % 64) == 0 {
+            self.add(NOWHERE, target, false);
+        }
+    }
+
+    /// Adds what can be known only while the threads are stopped. `None` if memory ran out.
+    pub fn finish(
+        mut self,
+        blocks: &BlockIndex,
+        reader: &mut Reader,
+        (stopped, around): (&Stopped<'_>, &ThreadInfo<'_>),
+    ) -> Option<Graph> {
+        let own = around.caller.map(|it| (it.stack_pointer, it.frame()));
+        let known = stopped.sleepers().map(|frame| (frame[1], frame)).chain(own);
+        let contexts = stopped.threads().flatten().map(|context| (Some(context), None));
+        for (context, known) in contexts.chain(known.map(|known| (None, Some(known)))) {
+            let innermost = context.map_or(known, |context| innermost_frame(&context, reader));
+            let Some((mut start, registers)) = innermost else { continue };
+            let thread = start;
+            let read = |address: usize| reader.word(address, address.saturating_add(4096));
+            other_thread::each_frame(registers, read, |return_address, end| {
+                let addresses = std::mem::replace(&mut start, end)..end;
+                let frame = StackFrame { addresses, return_address, thread };
+                self.is_whole &= self.graph.frames.push(frame).is_some();
+            });
+        }
+        for thread in threads::all().filter(|thread| !thread.stack().is_empty()) {
+            let local_address = thread.local_address.get() as usize;
+            let places = ThreadPlaces { stack: thread.stack(), local_address, tag: thread.tag() };
+            self.graph.threads.push(places)?;
+        }
+        let Graph { frames, root_words, .. } = &mut self.graph;
+        frames.sort_unstable_by_key(|frame| frame.addresses.start);
+        root_words
+            .iter_mut()
+            .filter(|word| regions::owns(word.address))
+            .for_each(|word| word.address = IN_ARENA);
+        for word in root_words.iter_mut().filter(|word| word.owners > 0) {
+            let node = StackFrame::at(frames, word.address)
+                .and_then(|_| blocks.nodes.get(word.target as usize))
+                .map(|&node| blocks.nodes.range_of(node));
+            word.owners =
+                node.and_then(|node| strong_count(reader, node.start, node.end)).unwrap_or(0);
+        }
+        self.is_whole.then_some(self.graph)
+    }
+}
+
+/// The lowest address in use on the thread's own stack, and the registers of the frame there.
+fn innermost_frame(context: &Context<'_>, reader: &mut Reader) -> Option<(usize, [usize; 3])> {
+    let Some(side) = side_stack_of(context) else {
+        return Some((context.stack_low(), context.frame()));
+    };
+    let left_at = reader.word(side.end - WORD, side.end)?;
+    Some((
+        left_at,
+        crate::sys::frame_left_at(left_at, |address| reader.word(address, address + WORD))?,
+    ))
+}
+
+/// The number of owners, if the block starts as an `Arc` or an `Rc` does: with two small counts.
+fn strong_count(reader: &mut Reader, start: usize, end: usize) -> Option<u32> {
+    let [strong, weak] =
+        [start, start + WORD].map(|at| reader.word(at, end).and_then(|it| u32::try_from(it).ok()));
+    if weak? > 0 && end - start > 2 * WORD { strong } else { None }
+}

@@ -1,0 +1,99 @@
+//! The parts of a report whose rows mention a site.
+//!
+//! A row's site can be numbered only once all the sites are known. So the rows are written twice: once to
+//! learn which sites they mention, and then with the numbers.
+
+use crate::leak::{Holders, Holds};
+use crate::ledger::hook_blocks::{FailureRecord, PoolLayout};
+use crate::ledger::ids::{DomainId, SiteId};
+use crate::ledger::{domains, growth, logs};
+use crate::report::*;
+use std::sync::Arc;
+
+#[derive(Default)]
+pub struct Mentions {
+    /// By the index of the domain's row.
+    pub domains: Vec<(usize, Option<PoolLayout>, Option<FailureRecord>)>,
+    pub growth: Vec<(SiteId, Growth)>,
+    pub holders: Option<Arc<Holders>>,
+    pub readings: Vec<growth::StepReading>,
+    pub blocks: Vec<(SiteId, Block)>,
+    pub failures: Vec<logs::LoggedEvent>,
+    pub events: Vec<logs::LoggedEvent>,
+}
+
+/// Gives a site's index in the report, if it has one. It is told whether a summary may show that row.
+pub type IndexOf<'a> = &'a mut dyn FnMut(SiteId, bool) -> Option<u32>;
+
+impl Mentions {
+    /// A row that requires a site is left out if that has no index.
+    pub fn write(&self, report: &mut Report, number: IndexOf<'_>) {
+        for (row, layout, failure) in &self.domains {
+            let domain = &mut report.domains[*row];
+            domain.fragmentation = layout.as_ref().map(|it| fragmentation(it, number));
+            domain.first_failure = failure.as_ref().map(|it| Failure {
+                site: number(it.site, true),
+                fragmentation: it.layout.as_ref().map(|it| fragmentation(it, number)),
+                holders: (it.holders.iter())
+                    .filter_map(|(id, row)| {
+                        Some(Holder { site: number(*id, true)?, ..row.clone() })
+                    })
+                    .collect(),
+                ..it.figures.clone()
+            });
+        }
+        report.growth = (self.growth.iter())
+            .filter_map(|(id, row)| Some(Growth { site: number(*id, true)?, ..*row }))
+            .collect();
+        if let Some(Holders { roots, shared, moment }) = self.holders.as_deref() {
+            let mut held = |rows: &Holds| {
+                rows.iter().map(|&(id, row)| Held { site: number(id, true), ..row }).collect()
+            };
+            report.roots = roots
+                .iter()
+                .map(|(row, holds)| Root { holds: held(holds), ..row.clone() })
+                .collect();
+            report.shared = shared
+                .iter()
+                .map(|(row, holds)| Shared { holds: held(holds), ..row.clone() })
+                .collect();
+            report.roots_moment = Some(*moment);
+        }
+        report.timeline.readings = self.readings.iter().map(|it| reading(it, number)).collect();
+        report.timeline.failures = self.failures.iter().map(|it| event(it, number)).collect();
+        report.blocks = (self.blocks.iter())
+            .map(|(id, row)| Block { site: number(*id, false), ..row.clone() })
+            .collect();
+        if let Some(log) = &mut report.events {
+            log.events = self.events.iter().map(|it| event(it, number)).collect();
+        }
+    }
+}
+
+fn name_of(domain: DomainId) -> String {
+    domains::get(domain).map(|domain| domain.name.to_string()).unwrap_or_default()
+}
+
+fn fragmentation(layout: &PoolLayout, number: IndexOf<'_>) -> Fragmentation {
+    let segments = layout.segments.iter().map(|(segment, blocks)| {
+        let blocks =
+            blocks.iter().map(|(id, row)| SegmentBlock { site: number(*id, true), ..*row });
+        Segment { blocks: blocks.collect(), ..*segment }
+    });
+    Fragmentation { segments: segments.collect(), ..layout.figures }
+}
+
+fn reading(reading: &growth::StepReading, number: IndexOf<'_>) -> Reading {
+    let sites = reading.sites.iter().map(|&(domain, site, bytes)| SiteBytes {
+        domain: name_of(domain),
+        site: site.and_then(|id| number(id, false)),
+        bytes,
+    });
+    Reading { at_ns: reading.at_ns, resident_bytes: reading.resident_bytes, sites: sites.collect() }
+}
+
+fn event(event: &logs::LoggedEvent, number: IndexOf<'_>) -> Event {
+    let &logs::LoggedEvent { at_ns, kind, domain, key, size, site, thread_tag } = event;
+    let (domain, site, thread_number) = (name_of(domain), number(site, false), thread_tag.number());
+    Event { at_ns, kind, domain, key, size_bytes: size, site, thread_number }
+}
