@@ -130,7 +130,7 @@ fn find_or_add(
     })
 }
 
-/// The modules that are loaded now, the user's first, with their paths and this thread's thread-locals.
+/// The modules that are loaded now, the program first, with their paths and this thread's thread-locals.
 /// Takes the loader's lock.
 pub fn loaded() -> Vec<KnownModule> {
     let listed = sys::loaded_modules();
@@ -144,10 +144,11 @@ pub fn loaded() -> Vec<KnownModule> {
             modules.push(KnownModule { number, role: role_of(&module), is_permanent, module });
         }
     }
-    if let Some(users) = modules.iter().position(|it| it.role == Role::Users) {
-        modules[..=users].rotate_right(1);
-    }
     modules
+}
+
+pub fn users(modules: &[KnownModule]) -> Option<&KnownModule> {
+    modules.iter().find(|module| module.role == Role::Users)
 }
 
 /// The modules that are known to stay loaded. It takes no lock.

@@ -339,7 +339,12 @@ fn telling_frames<'a>(
 }
 
 fn same_build(reports: [&Report; 2]) -> bool {
-    let builds = reports.map(|report| report.modules.first().and_then(|it| it.build_id.as_ref()));
+    // The user's code is the program, unless its frames say that it is a library.
+    let builds = reports.map(|report| {
+        let users = report.frames.iter().find(|frame| frame.origin == Origin::User);
+        let module = users.and_then(|frame| frame.module).unwrap_or(0);
+        report.modules.get(module as usize)?.build_id.as_ref()
+    });
     let runs = reports.map(|report| report.process.pid.zip(report.process.started_unix_ms));
     match builds {
         [Some(later), Some(earlier)] => later == earlier,

@@ -70,7 +70,7 @@ impl Symbols {
         }
         let (classifier, can_read) = (
             Classifier::new(
-                symbols.modules.first().map_or(program.unwrap_or_default(), |it| &it.path),
+                modules::users(&symbols.modules).map_or(program.unwrap_or_default(), |it| &it.path),
             ),
             !unnamed.is_empty() && debuginfo::can_read_names(),
         );

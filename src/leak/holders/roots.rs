@@ -5,7 +5,7 @@ use crate::hash::Map;
 use crate::internal::MmapVec;
 use crate::leak::graph::{Graph, IN_ARENA, StackFrame};
 use crate::ledger::threads;
-use crate::modules::{self, KnownModule, file_name};
+use crate::modules::{self, KnownModule, Role, file_name};
 use crate::order::grouped;
 use crate::report::{Origin, Root, RootKind};
 use crate::sys;
@@ -13,7 +13,6 @@ use std::cmp::Reverse;
 
 /// What is known of the process's layout when a graph is made.
 pub struct ProcessLayout {
-    /// The user's comes first.
     pub modules: Vec<KnownModule>,
     /// The address of the tracker's thread-local, in the thread whose thread-locals `modules` has.
     pub local_address: usize,
@@ -54,6 +53,7 @@ struct Places<'a> {
     layout: &'a ProcessLayout,
     /// The start of each thread's thread-locals, sorted.
     thread_locals: Vec<usize>,
+    thread_local_bytes: usize,
     /// Indices of the graph's threads, by the start of their stacks.
     threads: Vec<usize>,
 }
@@ -61,16 +61,16 @@ struct Places<'a> {
 impl<'a> Places<'a> {
     fn new(graph: &'a Graph, layout: &'a ProcessLayout) -> Self {
         // In every thread, the user's thread-locals lie at the same distance from the tracker's.
-        let own = layout.modules.first().map_or(0, |program| program.thread_locals.start);
+        let own = modules::users(&layout.modules).map_or(0..0, |users| users.thread_locals.clone());
         let starts = graph
             .threads
             .iter()
-            .map(|it| it.local_address.wrapping_add(own.wrapping_sub(layout.local_address)));
+            .map(|it| it.local_address.wrapping_add(own.start.wrapping_sub(layout.local_address)));
         let (mut thread_locals, mut threads) =
             (Vec::from_iter(starts), Vec::from_iter(0..graph.threads.len()));
         thread_locals.sort_unstable();
         threads.sort_by_cached_key(|&index| graph.threads[index].stack.start);
-        Self { graph, layout, thread_locals, threads }
+        Self { graph, layout, thread_locals, thread_local_bytes: own.len(), threads }
     }
 
     fn thread_at(&self, address: usize) -> Option<usize> {
@@ -84,9 +84,7 @@ impl<'a> Places<'a> {
         let modules = &self.layout.modules;
         let before = self.thread_locals.partition_point(|&start| start <= address).checked_sub(1);
         let offset = before.map(|index| address - self.thread_locals[index]);
-        if let Some(offset) = offset
-            .filter(|&it| modules.first().is_some_and(|program| it < program.thread_locals.len()))
-        {
+        if let Some(offset) = offset.filter(|&it| it < self.thread_local_bytes) {
             RootPlace::ThreadLocal(offset)
         } else if let Some(index) = StackFrame::at(&self.graph.frames, address) {
             RootPlace::Frame(index)
@@ -104,9 +102,10 @@ impl<'a> Places<'a> {
 
 /// The names of the variables among `places`, which are sorted.
 fn variables(places: &[RootPlace], layout: &ProcessLayout) -> Map<RootPlace, String> {
+    let users = layout.modules.iter().position(|module| module.role == Role::Users);
     let offset = |place: &RootPlace| match *place {
         RootPlace::Static(module, offset) => Some(((module, false), offset)),
-        RootPlace::ThreadLocal(offset) => Some(((0, true), offset)),
+        RootPlace::ThreadLocal(offset) => Some(((users?, true), offset)),
         _ => None,
     };
     let mut names = Map::default();
@@ -128,7 +127,8 @@ fn variables(places: &[RootPlace], layout: &ProcessLayout) -> Map<RootPlace, Str
 /// That is the nearest of the user's functions, since what it calls mostly borrows from it, and
 /// saves its registers. Failing that, it is the nearest library's.
 fn owners_of_frames(frames: &[StackFrame], layout: &ProcessLayout) -> Vec<(String, usize)> {
-    let classifier = Classifier::new(layout.modules.first().map_or("", |users| &users.path));
+    let classifier =
+        Classifier::new(modules::users(&layout.modules).map_or("", |users| &users.path));
     let mut named = Map::<usize, (Origin, String)>::default();
     for module in &layout.modules {
         let calls = frames
