@@ -111,13 +111,18 @@ fn rows() -> impl Iterator<Item = &'static KnownModule> {
     MODULES.iter().filter_map(|(_, row)| row.get())
 }
 
-/// The row of the build that is loaded with that bias. Threads that race may each add one.
+/// The row of the build with that identity that is loaded with that bias.
+fn find(build: (u64, usize)) -> Option<&'static KnownModule> {
+    rows().find(|it| (it.identity, it.bias) == build)
+}
+
+/// Threads that race may each add a row.
 fn find_or_add(
-    (identity, bias): (u64, usize),
+    build: (u64, usize),
     was_loaded_at_start: bool,
     describe: impl FnOnce() -> LoadedModule,
 ) -> Option<&'static KnownModule> {
-    rows().find(|it| (it.identity, it.bias) == (identity, bias)).or_else(|| {
+    find(build).or_else(|| {
         let (index, row) = MODULES.push()?;
         let known = internal::with_arena(ArenaKind::Unscanned, || {
             let module = describe();
@@ -169,11 +174,12 @@ pub unsafe fn at(address: usize) -> Option<&'static KnownModule> {
     permanent_at(address).or_else(|| {
         let found = sys::find_module(address, may_lock_loader())?;
         // SAFETY: the caller's promise.
-        unsafe {
-            find_or_add((sys::image::identity(found.head()), found.bias), false, || {
-                found.describe()
-            })
+        let build = (sys::image::identity(unsafe { found.head() }), found.bias);
+        if internal::allowance::exhausted() {
+            return find(build);
         }
+        // SAFETY: the caller's promise.
+        find_or_add(build, false, || unsafe { found.describe() })
     })
 }
 

@@ -34,6 +34,8 @@ fn enter<R>(start: Option<&Registers>, work: impl FnOnce(&mut Recorder<'_>) -> R
     sys::keeping_errno(|| {
         device::recorder::enter(start.and_then(|_| guard::enter()), |recorder| {
             if let Some(&start) = start {
+                // A mapping may be an allocator's, which holds its own lock meanwhile.
+                let _may_be_in_allocator = route::InnerCall::begin();
                 recorder.walk(start);
             }
             // The stack is stored before `work` takes a lock, since storing it may take the loader's.

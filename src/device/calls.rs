@@ -59,9 +59,9 @@ fn enter<R>(domain: DomainId, work: impl FnOnce(&mut HookCall<'_, '_>) -> R) -> 
 impl HookCall<'_, '_> {
     fn describe(&mut self, what: &Allocation<'_>, role: SiteRole, start: Registers) -> HookBlock {
         let recorder = &mut *self.recorder;
-        let site = if what.stack.is_empty()
-            || recorder.guard.as_ref().is_none_or(|it| it.is_paused())
-        {
+        let site = if recorder.guard.as_ref().is_none_or(|it| it.is_paused()) {
+            recorder.site(self.domain, role)
+        } else if what.stack.is_empty() {
             recorder.walk(start);
             recorder.site(self.domain, role)
         } else {

@@ -24,6 +24,8 @@ static HELD_SINCE_NS: AtomicU64 = AtomicU64::new(0);
 
 /// Other libraries' handlers may allocate after this one. `Route::Busy` makes them skip the locks.
 pub extern "C" fn before() {
+    #[cfg(fast_unwind)]
+    crate::stack::system_unwinder::begin_fork();
     let route = route::get();
     if !route.is_inside() {
         route::set(Route::Busy);
@@ -40,6 +42,8 @@ pub extern "C" fn before() {
 }
 
 pub extern "C" fn in_parent() {
+    #[cfg(fast_unwind)]
+    crate::stack::system_unwinder::end_fork();
     if let Some(route) = release() {
         resume(route);
     }

@@ -93,7 +93,8 @@ fn suppress(
             .entry(site)
             .or_insert_with(|| patterns.iter().position(|pattern| matches(report, site, pattern)))
     };
-    let mut blamed: Map<SiteId, u64> = Map::default();
+    // Several ids may be one site of the report's.
+    let mut blamed: Map<Option<&u32>, u64> = Map::default();
     for finding in findings.iter_mut().filter(|finding| finding.classification.class.may_be_leak())
     {
         if let Some(index) = pattern_for(head_of(finding)).or_else(|| pattern_for(finding.site)) {
@@ -103,13 +104,13 @@ fn suppress(
             );
             finding.classification.class = LeakClass::Suppressed;
         } else {
-            let bytes = blamed.entry(head_of(finding)).or_default();
+            let bytes = blamed.entry(index_of.get(&head_of(finding))).or_default();
             *bytes = bytes.saturating_add(finding.bytes);
         }
     }
     for finding in findings.iter_mut().filter(|finding| finding.classification.class.may_be_leak())
     {
-        if blamed[&head_of(finding)] < config::get().settings.leak_threshold {
+        if blamed[&index_of.get(&head_of(finding))] < config::get().settings.leak_threshold {
             finding.classification.class = LeakClass::Suppressed;
         }
     }
@@ -151,7 +152,7 @@ fn group(findings: &[Finding], index_of: &Map<SiteId, u32>) -> Vec<Leak> {
     findings.sort_by_cached_key(|finding| {
         (Reverse(finding.largest_bytes), finding.classification.holder_site)
     });
-    let mut groups: Map<(LeakClass, SiteId), Leak> = Map::default();
+    let mut groups: Map<(LeakClass, u32), Leak> = Map::default();
     for &&Finding { site, classification, bytes, blocks, ref label, .. } in &findings {
         let Some(&index) = index_of.get(&site) else { continue };
         let holder = index_of.get(&classification.holder_site).copied();
@@ -166,7 +167,7 @@ fn group(findings: &[Finding], index_of: &Map<SiteId, u32>) -> Vec<Leak> {
             reason: weakness.map(|it| it.reason().into()),
             ..Leak::default()
         };
-        let group = groups.entry((classification.class, site)).or_insert_with(new);
+        let group = groups.entry((classification.class, index)).or_insert_with(new);
         group.bytes = group.bytes.saturating_add(bytes);
         group.blocks += blocks;
         group.cycle |= classification.in_cycle;
@@ -174,7 +175,8 @@ fn group(findings: &[Finding], index_of: &Map<SiteId, u32>) -> Vec<Leak> {
     for finding in
         findings.iter().filter(|finding| finding.classification.class == LeakClass::Indirect)
     {
-        if let Some(root) = groups.get_mut(&(LeakClass::Lost, finding.classification.root_site)) {
+        let root = index_of.get(&finding.classification.root_site);
+        if let Some(root) = root.and_then(|&root| groups.get_mut(&(LeakClass::Lost, root))) {
             root.retained_bytes = root.retained_bytes.saturating_add(finding.bytes);
         }
     }

@@ -86,7 +86,13 @@ impl Symbols {
     /// The index of the module with that number. One that has been closed is added to the list.
     fn index_of(&mut self, number: u32) -> Option<u32> {
         let stored = modules::get(number)?;
-        let is_it = |it: &KnownModule| (it.identity, it.bias) == (stored.identity, stored.bias);
+        // A walk before the start may have seen one segment of the program alone, without its headers.
+        let is_part = |it: &KnownModule| {
+            stored.is_permanent && it.addresses.contains(&stored.addresses.start)
+        };
+        let is_it = |it: &KnownModule| {
+            it.bias == stored.bias && (it.identity == stored.identity || is_part(it))
+        };
         let index = self.modules.iter().position(is_it).unwrap_or_else(|| {
             self.modules.push(stored.clone());
             self.modules.len() - 1

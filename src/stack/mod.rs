@@ -16,6 +16,8 @@ mod store;
 pub use fallback::{Registers, Walker};
 #[cfg(can_capture)]
 pub use fast::closing::watch_for_closings;
+#[cfg(all(fast_unwind, has_fork))]
+pub use fast::system_unwinder;
 #[cfg(fast_unwind)]
 pub use fast::{Registers, Walker, other_thread};
 pub use store::Stack;

@@ -8,7 +8,7 @@ mod registers;
 mod rule;
 mod rule_cache;
 mod slot_reader;
-mod system_unwinder;
+pub mod system_unwinder;
 #[cfg_attr(unix, path = "eh_frame.rs")]
 #[cfg_attr(windows, path = "pe_unwind.rs")]
 mod tables;

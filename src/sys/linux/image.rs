@@ -35,10 +35,19 @@ impl FoundModule {
     /// # Safety
     /// The module stays loaded during the call.
     pub unsafe fn describe(&self) -> LoadedModule {
+        // SAFETY: the caller's promise.
+        unsafe { self.describe_by(program_headers(self.head())) }
+    }
+
+    /// `headers` are its own. A tool such as patchelf may have moved them out of the head.
+    ///
+    /// # Safety
+    /// The module stays loaded during the call.
+    pub unsafe fn describe_by(&self, headers: &[ProgramHeader]) -> LoadedModule {
         // SAFETY: the caller's promise. A name that is not null is a C string.
         let (head, name) =
             unsafe { (self.head(), self.name.as_ref().map(|it| CStr::from_ptr(it))) };
-        let (headers, mut constants) = (program_headers(head), Vec::new());
+        let mut constants = Vec::new();
         let in_memory = |header| addresses(header, self.bias);
         // Constants lie before each writable segment, and in what is made read-only after relocation.
         let mut from = self.addresses.start;

@@ -54,7 +54,7 @@ pub fn loaded_modules() -> Vec<LoadedModule> {
     let mut modules = Vec::new();
     each_module(&mut |info, headers| {
         // SAFETY: the loader's lock is held.
-        let mut module = unsafe { describe(info, headers).describe() };
+        let mut module = unsafe { describe(info, headers).describe_by(headers) };
         if let (start @ 1.., Some(header)) =
             (info.dlpi_tls_data.addr(), segments(headers, libc::PT_TLS).next())
         {

@@ -120,11 +120,9 @@ impl<'a> Marker<'a> {
     #[inline(always)]
     pub fn set_holder(&mut self, holder: WordSource) {
         if let Some(edges) = &mut self.edges {
-            edges.holder = if self.keeper == MemoryOwner::Program && !self.is_doubtful {
-                holder
-            } else {
-                NOWHERE
-            };
+            // C's blocks include the thread-locals of a library that was opened.
+            let is_nameless = self.keeper == MemoryOwner::Driver || self.is_doubtful;
+            edges.holder = if is_nameless { NOWHERE } else { holder };
         }
     }
 

@@ -14,6 +14,10 @@ thread_local!(static SCRATCH: Vec<u8> = vec![1; 200_000]);
 /// Prints each root that holds much, while a static, a thread-local and a local do.
 #[unsafe(no_mangle)]
 pub extern "C" fn print_holders() {
+    hold();
+}
+
+fn hold() {
     KEPT.lock().unwrap().resize(300_000, 1);
     let local = std::hint::black_box(vec![1u8; SCRATCH.with(Vec::len) / 2]);
     for root in memledger::holders().roots.iter().filter(|it| it.retained_bytes >= 100_000) {
