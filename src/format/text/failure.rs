@@ -31,15 +31,9 @@ pub(super) fn write(page: &mut Page, report: &Report) {
                 format!("{}, with {} live", request(report, failure), bytes(failure.current_bytes));
             page.heading(page::BAD, &format!("{title}:"), &held);
         } else {
-            page.heading(
-                page::BAD,
-                &title,
-                &if report.process.has_clock() {
-                    format!("after {}", duration(failure.at_ns))
-                } else {
-                    String::new()
-                },
-            );
+            let when =
+                report.process.has_clock().then(|| format!("after {}", duration(failure.at_ns)));
+            page.heading(page::BAD, &title, &when.unwrap_or_default());
             answers(page, report, domain, failure);
         }
     }
@@ -121,14 +115,9 @@ fn held(report: &Report, domain: &DomainFigures, failure: &Failure) -> String {
         .filter(|site| site.domain == domain.name && site.role == SiteRole::Stack)
         .max_by_key(|site| site.at_peak_bytes)
         .filter(|site| site.at_peak_bytes > 0 && is_past && domain.peak_bytes == failure.peak_bytes)
-        .and_then(|site| {
-            Some(format!(
-                ", when {} held {}",
-                named(report, site, site.scope.as_deref())?,
-                bytes(site.at_peak_bytes)
-            ))
-        });
-    let top = top.unwrap_or_default();
+        .and_then(|site| Some((named(report, site, site.scope.as_deref())?, site.at_peak_bytes)));
+    let top =
+        top.map(|(name, held)| format!(", when {name} held {}", bytes(held))).unwrap_or_default();
     let largest = failure.holders.first().and_then(|holder| site(report, holder.site));
     let holder = largest.and_then(|site| held_by(report, site));
     let holder =
@@ -266,10 +255,8 @@ fn trend(report: &Report, domain: &DomainFigures, failure: &Failure) -> String {
     if findings.is_empty() && failure.steps < STEPS_TO_TELL {
         findings.push(format!("Not known: {} cannot show growth.", counted(failure.steps, "step")));
     } else if findings.is_empty() {
-        findings.push(format!(
-            "A spike: no site was seen to grow over {}.",
-            counted(failure.steps, "step")
-        ));
+        let steps = counted(failure.steps, "step");
+        findings.push(format!("A spike: no site was seen to grow over {steps}."));
     }
     let needed = bytes(sum([failure.current_bytes, failure.size_bytes]));
     findings.push(format!("The last step ended at {}; this one needed {needed}.", bytes(last)));

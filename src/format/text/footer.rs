@@ -37,13 +37,9 @@ pub(super) fn write(page: &mut Page, report: &Report) {
     if report.sites.iter().any(|site| site.estimated)
         || report.scopes.iter().any(|scope| scope.estimated)
     {
-        let period = process
-            .sample_period_bytes
-            .map(|period| format!(" every {} on average", bytes(period)));
-        page.paragraph(&format!(
-            "~ marks an estimate, from stacks sampled{}.",
-            period.unwrap_or_default()
-        ));
+        let period = process.sample_period_bytes.map(bytes);
+        let period = period.map(|it| format!(" every {it} on average")).unwrap_or_default();
+        page.paragraph(&format!("~ marks an estimate, from stacks sampled{period}."));
     }
     for note in &report.notes {
         page.heading(page::WARN, "Note:", note);
@@ -61,12 +57,7 @@ pub(super) fn write(page: &mut Page, report: &Report) {
     let was_read = !report.notes.iter().any(|note| note.starts_with(NO_NAMES));
     if page.shows_frames && !lines_known && was_read {
         let profile = if process.build.profile == "debug" { "dev" } else { "release" };
-        page.heading(
-            page::WARN,
-            "For files and lines,",
-            &format!(
-                "add `debug = \"line-tables-only\"` under `[profile.{profile}]` in Cargo.toml."
-            ),
-        );
+        let setting = format!("`debug = \"line-tables-only\"` under `[profile.{profile}]`");
+        page.heading(page::WARN, "For files and lines,", &format!("add {setting} in Cargo.toml."));
     }
 }

@@ -5,7 +5,7 @@ use super::listing::{Entry, Listing};
 use super::page::{self, Page};
 use crate::format::words::{bytes, counted};
 use crate::report::topics::Topic;
-use crate::report::{HEAP, LeakClass, LeakStatus, MALLOC, Report, SiteRole};
+use crate::report::{HEAP, LeakClass, LeakStatus, MALLOC, Report, Site, SiteRole};
 
 /// This many of the largest leaks are always listed, whatever their class.
 const LARGEST_LEAKS: usize = 10;
@@ -54,16 +54,12 @@ fn first_line(page: &mut Page, report: &Report, topics: &[Topic]) {
 pub(super) fn leak_listing(page: &mut Page, report: &Report) {
     use LeakClass::*;
     let leaks = &report.leaks;
+    let possible_bytes = leaks.possibly_lost_bytes;
     let classes = [
         (Lost, leaks.lost_bytes, "Lost:", "that nothing points to"),
         (Indirect, leaks.indirect_bytes, "Indirectly lost:", "that only lost blocks point to"),
         (Unfreed, Some(leaks.unfreed_bytes), "Unfreed:", "given to a hook by key and never freed"),
-        (
-            PossiblyLost,
-            leaks.possibly_lost_bytes,
-            "Possibly lost:",
-            "that may or may not be leaked",
-        ),
+        (PossiblyLost, possible_bytes, "Possibly lost:", "that may or may not be leaked"),
     ];
     let entries = classes.map(|(class, ..)| entries(report, class));
     let mut listings = entries.each_ref().map(|entries| Listing::new(report, entries));
@@ -137,13 +133,9 @@ fn unjudged(page: &mut Page, report: &Report) {
     page.heading(page::STRONG, "Unjudged:", &rest);
     let mut live = entries(report, LeakClass::Unjudged);
     if leaks.groups.is_empty() {
-        let sites = report
-            .sites
-            .iter()
-            .filter(|site| site.current_bytes > 0 && site.role != SiteRole::Segments);
-        live.extend(
-            sites.map(|site| Entry::new(Some(site), site.current_bytes, site.current_blocks)),
-        );
+        let is_live = |site: &&Site| site.current_bytes > 0 && site.role != SiteRole::Segments;
+        let sites = report.sites.iter().filter(is_live);
+        live.extend(sites.map(|it| Entry::new(Some(it), it.current_bytes, it.current_blocks)));
     }
     let listing = Listing::new(report, &live);
     if !listing.rows.is_empty() {

@@ -9,8 +9,8 @@ use crate::format::export::stacks::{self, Numbering};
 use crate::format::names;
 use crate::format::text::{self, domains, failure, groups};
 use crate::report::{
-    Block, DomainFigures, Leaks, Member, Moment, Origin, Process, Report, ScopeFigures, SiteRole,
-    ThreadFigures, Timeline, Usage,
+    Block, DomainFigures, Leaks, Member, Moment, Origin, Process, Report, ScopeFigures, Site,
+    SiteRole, ThreadFigures, Timeline, Usage,
 };
 use serde::Serialize;
 
@@ -73,13 +73,7 @@ impl<'a> Data<'a> {
                 stack.push(frames.len());
                 frames.push((strings.of(names::stand_in(site.role)), nothing, Origin::Unknown));
             }
-            let &crate::report::Site {
-                current_bytes,
-                at_peak_bytes,
-                total_bytes,
-                total_blocks,
-                ..
-            } = site;
+            let &Site { current_bytes, at_peak_bytes, total_bytes, total_blocks, .. } = site;
             let figures =
                 [current_bytes, at_peak_bytes, total_bytes, total_blocks, site.short_lived_blocks];
             let type_name = site.type_name.as_ref().map(|_| groups::type_of(report, site));
