@@ -124,6 +124,26 @@ pub(super) fn shorten(name: &str, width: usize) -> Cow<'_, str> {
     short.into()
 }
 
+/// `app::load at src/main.rs:12`, in `room` columns if the function can be shortened to fit.
+pub(super) fn frame_text(report: &Report, frame: &Frame, room: usize) -> String {
+    // Nobody will open the standard library's source, and its paths are long.
+    let place = if frame.origin == Origin::Runtime { None } else { place(frame) };
+    let place = place.map(|place| format!(" at {place}")).unwrap_or_default();
+    let function = function(report, frame);
+    format!("{}{place}", shorten(&function, room.saturating_sub(width(&place)).max(40)))
+}
+
+/// Describes a site by its lead frame.
+pub(super) fn site_text(report: &Report, site: &Site, room: usize) -> String {
+    let lead = lead(report, site);
+    lead.map_or_else(|| stand_in(site.role).into(), |lead| frame_text(report, lead, room))
+}
+
+/// `a step`, or `every 5.0 s`
+pub(super) fn rate(report: &Report) -> String {
+    report.step_interval_ns.map_or("a step".into(), |ns| format!("every {}", duration(ns)))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -166,24 +186,4 @@ mod tests {
         );
         assert_eq!(at("crates/db/src/lib.rs", Origin::User).unwrap(), "crates/db/src/lib.rs:7");
     }
-}
-
-/// `app::load at src/main.rs:12`, in `room` columns if the function can be shortened to fit.
-pub(super) fn frame_text(report: &Report, frame: &Frame, room: usize) -> String {
-    // Nobody will open the standard library's source, and its paths are long.
-    let place = if frame.origin == Origin::Runtime { None } else { place(frame) };
-    let place = place.map(|place| format!(" at {place}")).unwrap_or_default();
-    let function = function(report, frame);
-    format!("{}{place}", shorten(&function, room.saturating_sub(width(&place)).max(40)))
-}
-
-/// Describes a site by its lead frame.
-pub(super) fn site_text(report: &Report, site: &Site, room: usize) -> String {
-    let lead = lead(report, site);
-    lead.map_or_else(|| stand_in(site.role).into(), |lead| frame_text(report, lead, room))
-}
-
-/// `a step`, or `every 5.0 s`
-pub(super) fn rate(report: &Report) -> String {
-    report.step_interval_ns.map_or("a step".into(), |ns| format!("every {}", duration(ns)))
 }

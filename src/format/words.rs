@@ -65,6 +65,11 @@ pub(super) fn sum(figures: impl IntoIterator<Item = u64>) -> u64 {
     figures.into_iter().fold(0, u64::saturating_add)
 }
 
+/// The columns that the text takes.
+pub(super) fn width(text: &str) -> usize {
+    printable(text).chars().count()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -80,9 +85,4 @@ mod tests {
     fn control_and_bidi_characters_are_spelled_out() {
         assert_eq!(printable("a\x1b[2J\n\u{202e}é\\"), r"a\u{1b}[2J\n\u{202e}é\");
     }
-}
-
-/// The columns that the text takes.
-pub(super) fn width(text: &str) -> usize {
-    printable(text).chars().count()
 }
