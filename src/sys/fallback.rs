@@ -117,10 +117,6 @@ pub fn stack_bounds() -> (Range<usize>, bool) {
     (0..0, true)
 }
 
-pub fn thread_descriptor() -> Range<usize> {
-    0..0
-}
-
 pub fn find_start_argument(_value: usize) -> Option<usize> {
     None
 }

@@ -147,6 +147,7 @@ contract! {
     /// it and so may reuse it after the thread exits. Calls `malloc`.
     fn stack_bounds() -> (Range<usize>, bool);
     /// The C library's thread descriptor, which holds the start argument and result. May be empty.
+    #[cfg(leak_scan)]
     fn thread_descriptor() -> Range<usize>;
     /// Address of the last word in [`thread_descriptor`] that equals `value`, the start argument.
     fn find_start_argument(value: usize) -> Option<usize>;
