@@ -4,7 +4,7 @@
 //! gimli's own unwind table needs more stack than a small thread has.
 
 use super::rule::Rule;
-use crate::hash;
+use crate::{hash, internal};
 use gimli::{
     BaseAddresses, CallFrameInstruction, EhFrame, EndianSlice, NativeEndian, Register,
     UnwindSection,
@@ -23,10 +23,11 @@ const RETURN: Register = REGISTERS[2];
 pub unsafe fn rule_at(index: usize, address: usize) -> Rule {
     // SAFETY: the caller's promise.
     let found = unsafe { find_entry(index, address) };
-    found
-        .and_then(|(section, offset)| interpret(section, offset, address as u64))
-        // musl has no unwind tables, so each thread's stack ends in a frame without a rule.
-        .unwrap_or(if cfg!(target_env = "musl") { Rule::Root } else { Rule::Unknown })
+    let rule = found.and_then(|(section, offset)| interpret(section, offset, address as u64));
+    // gimli's small fields overwrite the low bytes of stale pointers, which then aim at any mapping.
+    internal::wipe_dead_frames::<1536>();
+    // musl has no unwind tables, so each thread's stack ends in a frame without a rule.
+    rule.unwrap_or(if cfg!(target_env = "musl") { Rule::Root } else { Rule::Unknown })
 }
 
 /// A hash of the unwind entry (FDE) for `address`. Much cheaper than computing the rule.
@@ -106,6 +107,7 @@ struct Machine {
     scale: i64,
 }
 
+#[inline(never)]
 fn interpret(bytes: &[u8], offset: usize, address: u64) -> Option<Rule> {
     let mut section: EhFrame<EndianSlice<'_, NativeEndian>> = EhFrame::new(bytes, NativeEndian);
     if cfg!(target_arch = "aarch64") {
