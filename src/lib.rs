@@ -42,6 +42,7 @@ mod config;
 mod debuginfo;
 mod device;
 mod encoding;
+mod findings;
 mod format;
 mod hash;
 mod heap;

@@ -34,6 +34,8 @@ use std::sync::Arc;
 pub struct Function {
     /// Its path.
     pub name: Option<String>,
+    /// For a C++ function, its mangled name.
+    pub symbol: Option<String>,
     pub file: Option<String>,
     pub line: Option<u32>,
     /// For the functions that tell a site's type: the last part of the path, with generic arguments.
@@ -42,6 +44,15 @@ pub struct Function {
 
 /// The functions at one address: those that were inlined, and last the one that they are in.
 pub type Functions = Arc<[Function]>;
+
+/// What a module's files say of some offsets.
+#[derive(Default)]
+pub struct Names {
+    /// For each offset.
+    pub functions: Vec<Functions>,
+    /// Why some of the debug info could not be read.
+    pub unread: Option<String>,
+}
 
 /// The cache stops growing at about 4 MiB.
 const MAX_CACHED_FUNCTIONS: usize = 14_000;
@@ -53,16 +64,18 @@ type Cache = (Map<(u64, usize), Functions>, usize);
 static CACHE: SpinLock<Cache> = SpinLock::new((hash::new_map(), 0));
 
 /// The functions at each offset from the module's load address, or why there are none.
-pub fn functions_at(module: &LoadedModule, offsets: &[usize]) -> Result<Vec<Functions>, String> {
+pub fn functions_at(module: &LoadedModule, offsets: &[usize]) -> Result<Names, String> {
     let key = |offset: &usize| (module.identity, *offset);
     let cache = CACHE.try_lock();
     let known: Vec<_> = offsets.iter().map(|it| cache.as_ref()?.0.get(&key(it)).cloned()).collect();
     drop(cache);
     let missing = offsets.iter().zip(&known).filter(|(_, known)| known.is_none());
     let missing: Vec<_> = missing.map(|(&offset, _)| offset).collect();
-    let read = if missing.is_empty() { Vec::new() } else { read_functions(module, &missing)? };
-    let mut read = missing.iter().zip(read.into_iter().map(Functions::from));
-    let mut cache = CACHE.try_lock();
+    let Names { functions, unread } =
+        if missing.is_empty() { Names::default() } else { read_functions(module, &missing)? };
+    let mut read = missing.iter().zip(functions);
+    // Names that are not whole are read again, so that each report says why.
+    let mut cache = if unread.is_none() { CACHE.try_lock() } else { None };
     let mut next_read = || {
         let (offset, functions) = read.next()?;
         if let Some((map, count)) = cache.as_deref_mut().filter(|it| it.1 < MAX_CACHED_FUNCTIONS) {
@@ -71,5 +84,7 @@ pub fn functions_at(module: &LoadedModule, offsets: &[usize]) -> Result<Vec<Func
         }
         Some(functions)
     };
-    Ok(known.into_iter().map(|known| known.or_else(&mut next_read).unwrap_or_default()).collect())
+    let functions =
+        known.into_iter().map(|known| known.or_else(&mut next_read).unwrap_or_default());
+    Ok(Names { functions: functions.collect(), unread })
 }

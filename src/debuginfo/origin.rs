@@ -1,13 +1,14 @@
 //! Classifying a frame's origin: by source file if there is debug info, else by function name.
 
 use super::Function;
-use crate::modules::{Role, file_name};
+use crate::modules::{KnownModule, Role, file_name};
 use crate::report::Origin;
 use crate::report::paths::crate_of;
 
-const RUNTIME_CRATES: [&str; 7] =
-    ["std", "core", "alloc", "hashbrown", "test", "__rustc", "backtrace"];
-const RUNTIME_FOLDERS: [&str; 6] = [
+const RUNTIME_CRATES: [&str; 8] =
+    ["std", "core", "alloc", "hashbrown", "test", "__rustc", "backtrace", "__gnu_cxx"];
+const RUNTIME_FOLDERS: [&str; 7] = [
+    "/include/c++/",
     "/mingw-w64-crt/",
     "/vcstartup/",
     "/rustc/",
@@ -16,6 +17,16 @@ const RUNTIME_FOLDERS: [&str; 6] = [
     "/backtrace-0.",
 ];
 const LIBRARY_FOLDERS: [&str; 3] = ["/registry/src/", "/git/checkouts/", "/vendor/"];
+/// Where packages put libraries. Their debug info, if it is installed, has paths that could be anyone's.
+const PACKAGE_FOLDERS: [&str; 7] = [
+    "/usr/lib",
+    "/usr/local/lib",
+    "/lib/x86_64-",
+    "/lib/aarch64-",
+    "/lib64/",
+    "/nix/store/",
+    "/site-packages/",
+];
 /// Where glibc and musl start a program or a thread.
 const C_ENTRIES: [&str; 6] =
     ["main", "start_thread", "clone", "clone3", "start", "libc_start_main_stage2"];
@@ -54,7 +65,7 @@ impl Classifier {
         Self { program_crate: stem.replace('-', "_"), own_folders }
     }
 
-    pub fn owner(&self, frame: &Function, role: Role) -> Owner {
+    pub fn owner(&self, frame: &Function, module: &KnownModule) -> Owner {
         let function = frame.name.as_deref().unwrap_or_default();
         let file = frame.file.as_ref().map(|file| file.replace('\\', "/"));
         let in_any = |text: &str, parts: &[&str]| parts.iter().any(|part| text.contains(part));
@@ -65,10 +76,11 @@ impl Classifier {
         if is_own || ALLOCATOR_ENTRIES.iter().any(|entry| function.ends_with(entry)) {
             return Owner::Tracker;
         }
+        let is_packaged = module.role != Role::Users && in_any(&module.path, &PACKAGE_FOLDERS);
         Owner::Code(match (file, crate_of(function)) {
-            _ if matches!(role, Role::Runtime | Role::Loader) => Origin::Runtime,
+            _ if matches!(module.role, Role::Runtime | Role::Loader) => Origin::Runtime,
             (Some(file), _) if in_any(&file, &RUNTIME_FOLDERS) => Origin::Runtime,
-            (Some(file), _) if in_any(&file, &LIBRARY_FOLDERS) => Origin::Library,
+            (Some(file), _) if is_packaged || in_any(&file, &LIBRARY_FOLDERS) => Origin::Library,
             (Some(_), _) => Origin::User,
             (None, Some(name)) if RUNTIME_CRATES.contains(&name) => Origin::Runtime,
             (None, Some(name)) if name == self.program_crate => Origin::User,
@@ -119,7 +131,7 @@ mod tests {
                 file: file.map(Into::into),
                 ..Function::default()
             };
-            assert_eq!(classifier.owner(&frame, Role::Users), owner, "{function}");
+            assert_eq!(classifier.owner(&frame, &KnownModule::default()), owner, "{function}");
         }
     }
 }

@@ -111,7 +111,5 @@ fn boxed(contents: &str) -> String {
 fn tidy(name: &str) -> String {
     let name =
         name.replace(", alloc::alloc::Global", "").replace(", std::hash::random::RandomState", "");
-    paths::without_modules(&name.replace("_env#", "#"), |first| {
-        ["std", "alloc", "core"].contains(&first)
-    })
+    paths::without_modules(&name.replace("_env#", "#"), |first| paths::STD.contains(&first))
 }

@@ -22,7 +22,14 @@ const MAX_DEPTH: usize = 64;
 const FREE_ROWS: usize = 50_000;
 const MIN_ROW_BYTES: [usize; 2] = [64, 16];
 /// Bytes checked first, to reject another file type without reading all of it.
-const HEAD_BYTES: u64 = 4096;
+const HEAD_BYTES: u64 = 1 << 20;
+/// However a report's fields are ordered, its head has one of these.
+const OWN_FIELDS: [&str; 4] =
+    ["\"format_version\"", "\"current_bytes\"", "\"size_bytes\"", "\"at_ns\""];
+
+const DHAT: &str = "it is a DHAT profile";
+const TRACE: &str = "it holds trace events";
+const NO_VERSION: &str = "it has no `format_version`";
 
 #[inline]
 pub(super) fn file(path: &Path) -> Result<Report, Cause> {
@@ -51,7 +58,17 @@ pub(super) fn stream(input: &mut dyn Read) -> Result<Report, Cause> {
 }
 
 fn check_head(head: &[u8]) -> Result<(), Cause> {
-    match encoding::decode(head).0.trim_start().chars().next() {
+    let text = encoding::decode(head).0;
+    let is_strange =
+        head.len() as u64 == HEAD_BYTES && !OWN_FIELDS.iter().any(|it| text.contains(it));
+    match text.trim_start().chars().next() {
+        Some('{') if is_strange && text.contains("\"dhatFileVersion\"") => {
+            Err(Cause::Foreign(DHAT))
+        }
+        Some('{') if is_strange && text.contains("\"traceEvents\"") => Err(Cause::Foreign(TRACE)),
+        Some('{') if is_strange => {
+            Err(Cause::Foreign("its first MiB has none of a report's fields"))
+        }
         Some('{') | None => Ok(()),
         Some('\x1f') => Err(Cause::Foreign("it is compressed, as a pprof profile is")),
         Some('<') => Err(Cause::Foreign("it looks like HTML")),
@@ -91,9 +108,9 @@ fn parse(text: &str) -> Result<Report, Cause> {
             json::parse(text).map_err(explain)
         }
         Identity { format_version: Some(_), .. } => Err(Cause::Foreign("it has no `domains`")),
-        Identity { dhat: Some(_), .. } => Err(Cause::Foreign("it is a DHAT profile")),
-        Identity { trace: Some(_), .. } => Err(Cause::Foreign("it holds trace events")),
-        Identity { .. } => Err(Cause::Foreign("it has no `format_version`")),
+        Identity { dhat: Some(_), .. } => Err(Cause::Foreign(DHAT)),
+        Identity { trace: Some(_), .. } => Err(Cause::Foreign(TRACE)),
+        Identity { .. } => Err(Cause::Foreign(NO_VERSION)),
     }
 }
 
@@ -128,7 +145,10 @@ fn check_shape(text: &str) -> Result<bool, Cause> {
         }
     }
     if rows.iter().zip(MIN_ROW_BYTES).any(|(&rows, bytes)| rows > FREE_ROWS + text.len() / bytes) {
-        return Err(Cause::Damaged("its rows lack most of their fields".into()));
+        return Err(match text.contains(OWN_FIELDS[0]) {
+            true => Cause::Damaged("its rows lack most of their fields".into()),
+            false => Cause::Foreign(NO_VERSION),
+        });
     }
     Ok(depth > 0)
 }

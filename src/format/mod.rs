@@ -11,6 +11,7 @@ mod holders;
 mod json;
 mod load;
 mod names;
+mod rows;
 mod save;
 pub(crate) mod text;
 pub(crate) mod words;

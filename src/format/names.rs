@@ -1,7 +1,7 @@
 //! What frames and sites are called, the same in every format.
 
 use super::words::{duration, width};
-use crate::report::{Frame, Origin, Report, Site, SiteRole, paths};
+use crate::report::{Frame, Origin, Report, Site, SiteRole, lines, paths};
 use std::borrow::Cow;
 
 /// The function's name, or else the module and offset that `addr2line` would take.
@@ -15,44 +15,6 @@ pub(super) fn function<'a>(report: &Report, frame: &'a Frame) -> Cow<'a, str> {
         (None, Some(offset)) => offset.to_string().into(),
         (_, None) => "(unknown function)".into(),
     }
-}
-
-/// Like [`Report::lead_frame`], but skips allocator and collection frames in a stack that is all
-/// runtime code. Otherwise all such sites would have the same name.
-pub(super) fn lead<'a>(report: &'a Report, site: &'a Site) -> Option<&'a Frame> {
-    const PLUMBING: [&str; 4] = ["alloc::", "core::", "hashbrown::", "__rust"];
-    let telling = |frame: &&Frame| {
-        let name = frame.function.as_deref().map(|name| name.trim_start_matches('<'));
-        let is_plumbing = |name: &str| {
-            name.contains(" as alloc::") || PLUMBING.iter().any(|start| name.starts_with(start))
-        };
-        name.is_some_and(|name| !is_plumbing(name))
-    };
-    match report.lead_frame(site)? {
-        lead if lead.origin == Origin::Runtime => report.stack(site).find(telling).or(Some(lead)),
-        lead => Some(lead),
-    }
-}
-
-/// Where a dependency that the lead frame called made the allocation.
-pub(super) fn inside_dependency<'a>(report: &'a Report, site: &'a Site) -> Option<&'a Frame> {
-    const COLLECTIONS: [&str; 5] = ["hashbrown", "allocator_api2", "smallvec", "indexmap", "bytes"];
-    let inner = || report.stack(site).take_while(|frame| frame.origin != Origin::User);
-    let libraries = || inner().filter(|frame| frame.origin == Origin::Library);
-    report.stack(site).find(|frame| frame.origin == Origin::User)?;
-    let is_telling = |frame: &&Frame| {
-        frame
-            .function
-            .as_deref()
-            .is_some_and(|name| paths::crate_of(name).is_none_or(|it| !COLLECTIONS.contains(&it)))
-    };
-    libraries().find(is_telling).or_else(|| libraries().next())
-}
-
-/// The key by which frames are merged for display. It includes the address only if unnamed.
-pub(super) fn reading(frame: &Frame) -> impl Eq + std::hash::Hash {
-    let address = frame.function.is_none().then_some((frame.module, frame.offset));
-    (&frame.function, &frame.file, frame.line, address)
 }
 
 /// A site's type without module paths, or else "a block".
@@ -87,10 +49,25 @@ pub(super) fn stand_in(role: SiteRole) -> &'static str {
     }
 }
 
-/// Shortens `name` to `width` characters by dropping generic arguments, then outer modules.
+/// `db::Get(…)`, for `db::Get(char const*) const`.
+fn without_parameters(name: &str) -> Option<String> {
+    let inside = name.trim_end_matches(" const").strip_suffix(')')?;
+    let mut depth = 0;
+    let (start, _) = inside.char_indices().rfind(|&(_, c)| {
+        depth += i32::from(c == ')') - i32::from(c == '(');
+        depth < 0
+    })?;
+    (!["", "…"].contains(&&inside[start + 1..])).then(|| format!("{}(…)", &inside[..start]))
+}
+
+/// Shortens `name` to `width` characters by dropping a C++ function's parameters, then generic
+/// arguments, then outer modules.
 pub(super) fn shorten(name: &str, width: usize) -> Cow<'_, str> {
     if name.chars().count() <= width {
         return name.into();
+    }
+    if let Some(brief) = without_parameters(name) {
+        return shorten(&brief, width).into_owned().into();
     }
     let mut short = String::new();
     let (mut depth, mut previous) = (0_usize, ' ');
@@ -135,7 +112,7 @@ pub(super) fn frame_text(report: &Report, frame: &Frame, room: usize) -> String 
 
 /// Describes a site by its lead frame.
 pub(super) fn site_text(report: &Report, site: &Site, room: usize) -> String {
-    let lead = lead(report, site);
+    let lead = lines::lead(report, site);
     lead.map_or_else(|| stand_in(site.role).into(), |lead| frame_text(report, lead, room))
 }
 
@@ -155,23 +132,10 @@ mod tests {
         assert_eq!(shorten(name, 40), "<app::Map<…> as app::Fill<…>>::fill");
         assert_eq!(shorten(name, 30), "<Map<…> as Fill<…>>::fill");
         assert_eq!(shorten("app::storage::Cache::fill", 18), "…::Cache::fill");
-    }
-
-    #[test]
-    fn a_site_of_the_runtime_is_named_by_its_purpose() {
-        let names = [
-            "alloc::alloc::alloc",
-            "<u8 as alloc::vec::SpecFromElem>::from_elem",
-            "std::io::stdin",
-        ];
-        let frame = |name: &str| Frame {
-            function: Some(name.into()),
-            origin: Origin::Runtime,
-            ..Frame::default()
-        };
-        let report = Report { frames: names.map(frame).into(), ..Report::default() };
-        let site = Site { stack: vec![0, 1, 2], ..Site::default() };
-        assert_eq!(lead(&report, &site), Some(&report.frames[2]));
+        assert_eq!(
+            shorten("db::Table<int>::Get(void (*)(int), char) const", 30),
+            "db::Table<int>::Get(…)"
+        );
     }
 
     #[test]

@@ -1,5 +1,6 @@
 //! Formatting of numbers and user-supplied text for display.
 
+use crate::findings::peaks::Peak;
 use std::borrow::Cow;
 
 /// `text` with every character that could move a cursor or reorder a line spelled as an escape.
@@ -28,12 +29,26 @@ pub(super) fn marked(figure: String, estimated: bool) -> String {
     if estimated { format!("~{figure}") } else { figure }
 }
 
-/// `1.5 MiB ±64.0 KiB`; a range if the error is larger than the figure; the figure alone if exact.
-pub(super) fn bytes_within(count: u64, error: u64) -> String {
-    match error {
-        0 => bytes(count),
-        _ if error > count => format!("0 B to {}", bytes(count.saturating_add(error))),
-        _ => format!("{} ±{}", bytes(count), bytes(error)),
+/// `1.5 MiB ±64.0 KiB`, or a range if the peak cannot lie that far off to both sides.
+pub(super) fn peak(peak: Peak) -> String {
+    let (below, above) = (peak.bytes - peak.least, peak.most - peak.bytes);
+    let text = match (bytes(peak.least), bytes(peak.most)) {
+        _ if below == 0 && above == 0 => bytes(peak.bytes),
+        _ if below == above && peak.least > 0 => format!("{} ±{}", bytes(peak.bytes), bytes(above)),
+        (least, most) if least == most => {
+            format!("{} ±{}", bytes(peak.bytes), bytes(above.max(below)))
+        }
+        (least, most) => format!("{least} to {most}"),
+    };
+    marked(text, peak.estimated)
+}
+
+/// `37%`. Only all is 100%, and only nothing is 0%.
+pub(super) fn percent(part: u64, whole: u64) -> String {
+    match (part as f64 * 100.0 / whole.max(1) as f64).round() {
+        0.0 if part > 0 => "<1%".into(),
+        100.0 if part < whole => ">99%".into(),
+        share => format!("{share}%"),
     }
 }
 
@@ -58,11 +73,6 @@ pub(super) fn duration(ns: u64) -> String {
         Some((size, unit)) => format!("{:.1} {unit}", ns as f64 / size),
         None => format!("{ns} ns"),
     }
-}
-
-/// A saturating sum, since a loaded report may hold any values.
-pub(super) fn sum(figures: impl IntoIterator<Item = u64>) -> u64 {
-    figures.into_iter().fold(0, u64::saturating_add)
 }
 
 /// The columns that the text takes.

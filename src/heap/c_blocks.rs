@@ -76,7 +76,7 @@ pub fn reallocate(address: usize, size: usize, start: &Registers, forward: &dyn 
             record::freed::<true>(guard, address, old.record, old_size);
         } else {
             let is_resized =
-                !moved.is_null() && record::subtract::<true>(guard, old.record, old_size);
+                !moved.is_null() && record::subtract_resized::<true>(guard, old.record, old_size);
             add(guard, moved.addr(), is_resized.then_some(old_size), size, start);
         }
     });

@@ -167,6 +167,10 @@ pub fn end_realloc(old: Realloc, site: SiteId, block: *mut u8, size: usize) -> *
         }
         let now_ms = guard.usual.clock.now_ms();
         let was_rusts = count_free_whole(guard, old.record, old.size, now_ms);
+        if let Some(record) = old.record {
+            guard.sites.of(record.site()).stats.resized(Weight::whole(record.size()));
+        }
+        guard.sites.of(site).stats.reallocated(Weight::whole(size as u64));
         if guard.usual.covers(size) {
             let record = guard.usual.record(size, site, now_ms);
             add(guard, block.addr(), size, site, record);

@@ -56,6 +56,9 @@ pub fn allocated<const IS_C: bool>(
         (site, weight) = (guard.site(heap.id, SiteRole::Stack, *start), weight_of(size as u64));
         let local = guard.sites.of(site);
         local.stats.allocated(heap.epoch.get(), weight);
+        if old_size.is_some() {
+            local.stats.reallocated(weight);
+        }
         scope = local.scope();
     } else if IS_C {
         site = sites::without_stack(Place::unsampled(scope));
@@ -200,6 +203,22 @@ pub fn subtract<const IS_C: bool>(
         state.thread.heaps()[usize::from(is_c)].count_free(record.size() as i64);
     }
     is_c == IS_C
+}
+
+/// The same as [`subtract`], for a block that a realloc has replaced.
+pub fn subtract_resized<const IS_C: bool>(
+    state: &mut ThreadLocalState,
+    record: Option<Record>,
+    size: usize,
+) -> bool {
+    let is_own = subtract::<IS_C>(state, record, size);
+    let has_stats = |it: &Record| {
+        sites::get(it.site()).and_then(StoredSite::place).is_some_and(|it| !it.is_unsampled())
+    };
+    if let Some(record) = record.filter(has_stats) {
+        state.sites.of(record.site()).stats.resized(weight_of(record.size()));
+    }
+    is_own
 }
 
 /// Takes a block off the site and scope that its record names. Returns whether it is one of C's.

@@ -114,7 +114,7 @@ pub unsafe fn reallocate(
         if moved.is_null() {
             return failure::record_from::<false>(guard, new_size, start);
         }
-        let was_rusts = record::subtract::<false>(guard, old.record, old.size);
+        let was_rusts = record::subtract_resized::<false>(guard, old.record, old.size);
         let old_size = was_rusts.then_some(old.size);
         record::allocated::<false>(guard, moved.addr(), old_size, new_size, start);
     });

@@ -12,6 +12,7 @@ pub struct Classification {
     /// For a block that a lost or possibly lost one keeps: the sites of that, and of its direct holder.
     pub root_site: SiteId,
     pub holder_site: SiteId,
+    /// For a lost block, whether a word of what it keeps points back to it. `holder_site` is then that word's.
     pub in_cycle: bool,
     /// For a possibly lost block.
     pub weakness: Weakness,

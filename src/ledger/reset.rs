@@ -6,6 +6,10 @@ use super::stats::time_series::TimeSeries;
 use super::{aggregate, growth, hook_blocks, locks, logs, scopes, sites, threads};
 use crate::config;
 use crate::report::Kind;
+use crate::sync::Count;
+
+/// When everything was last reset.
+pub static AT_NS: Count = Count::new(0);
 
 /// Resets every peak to the current value.
 pub fn peaks() {
@@ -40,12 +44,18 @@ pub fn all() {
     // Concurrent resets would subtract the totals twice.
     let _alone = locks::WORLD.lock();
     reset_peaks();
+    let now_ns = config::now_ns();
+    AT_NS.set(now_ns as i64);
     for domain in domains::all() {
         if let Some(hooked) = hook_blocks::of(domain) {
             hooked.lock().reset_totals();
         }
         let level = aggregate::of_domain(domain).current_bytes;
-        *domain.series.lock() = TimeSeries::new(config::now_ns(), level);
+        let mut series = TimeSeries::new(now_ns, level);
+        if level > 0 {
+            series.record(now_ns, level, level);
+        }
+        *domain.series.lock() = series;
         domain.unseen_high.set(0);
     }
     domains::heaps().for_each(|heap| aggregate::reset_heap(heap.id));

@@ -3,6 +3,7 @@
 //! Paths are resolved before `main`, so that a later `chdir` does not affect them.
 
 use super::startup_files::StartupFiles;
+use crate::findings::topics;
 use crate::format::printable;
 use crate::format::text::Show;
 use crate::internal::{self, ArenaKind};
@@ -67,7 +68,9 @@ fn path_of(name: &str, number: u32) -> PathBuf {
 pub fn report_for(verdict: Verdict) -> Report {
     let settings = &config::get().settings;
     let naming = match settings.summary {
-        _ if has_paths() || settings.show_crates || settings.show_types => Naming::All,
+        _ if has_paths() || settings.show_crates || settings.show_types || settings.show_churn => {
+            Naming::All
+        }
         true if !settings.quiet => Naming::ForSummary,
         true => Naming::ForFindings,
         false => Naming::LeaksOnly,
@@ -99,10 +102,11 @@ fn save(report: &Report, path: &Path) -> Result<(), String> {
 pub fn show_summary(report: &Report) {
     let settings = &config::get().settings;
     let is_quiet =
-        settings.quiet && report.process.at_exit && crate::report::topics::of(report).is_empty();
+        settings.quiet && report.process.at_exit && topics::are_harmless(&topics::of(report));
     if settings.summary && !is_quiet {
         let show = Show::new().reachable(settings.show_reachable).stacks(settings.show_stacks);
-        let show = show.crates(settings.show_crates).types(settings.show_types);
+        let show =
+            show.crates(settings.show_crates).types(settings.show_types).churn(settings.show_churn);
         sys::write_stderr(&report.summary(Show { color: wants_color(), ..show }));
     }
 }

@@ -4,7 +4,7 @@ use super::{
     FORMAT_VERSION, Frame, HEAP, Mode, Origin, Part, Report, RootKind, ScopeFigures, Site, SiteRole,
 };
 use crate::order::grouped;
-use crate::report::paths;
+use crate::report::{lines, paths};
 use std::cmp::Reverse;
 use std::collections::HashMap;
 use std::hash::Hash;
@@ -94,7 +94,7 @@ rows! {
         pub scope: Option<String>,
         /// Whether it is a call stack or a synthetic site.
         pub role: SiteRole,
-        /// Its [lead frame](Report::lead_frame) and that frame's callers, without runtime frames.
+        /// The frame that names it and that frame's callers, without runtime frames.
         /// Once the larger changes have 250,000 frames in all, the callers are left out.
         pub frames: Vec<Frame>,
         /// Change in live bytes.
@@ -314,7 +314,7 @@ fn sites(reports: [&Report; 2]) -> Vec<SiteChange> {
     changes.sort_by_cached_key(|it| Reverse(figures(&it.0)));
     let mut room = MAX_FRAMES;
     let with_frames = |(change, report, site): (SiteChange, &Report, &Site)| {
-        let (lead, frames) = (report.lead_frame(site), telling_frames(report, site));
+        let (lead, frames) = (lines::lead(report, site), telling_frames(report, site));
         let frames = frames.map(|(_, frame)| frame).skip_while(|&frame| Some(frame) != lead);
         let frames: Vec<_> = frames.take(room.max(1)).cloned().collect();
         room = room.saturating_sub(frames.len());

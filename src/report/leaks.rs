@@ -99,7 +99,8 @@ rows! {
         pub blocks: u64,
         /// For lost blocks, the indirect bytes that they keep alive, in all domains.
         pub retained_bytes: u64,
-        /// Whether one of them is part of a cycle of pointers, as `Rc` and `Arc` can make.
+        /// Whether one of them is in a cycle through an `Rc`, an `Arc` or a `shared_ptr`. If the site has
+        /// no lines to tell that by, whether any word of what they keep alive points back to one.
         pub cycle: bool,
         /// For indirect blocks, the site of the heap block that holds the largest of them.
         pub held_by: Option<u32>,
@@ -107,6 +108,8 @@ rows! {
         pub label: Option<String>,
         /// For possibly lost blocks, why the largest of them is in doubt.
         pub reason: Option<String>,
+        /// In a merged report, the processes that have them, as indices into its members.
+        pub members: Vec<u32>,
     }
 
     /// One pattern of the suppressions file.
@@ -119,7 +122,7 @@ rows! {
         pub blocks: u64,
     }
 
-    /// A site whose live bytes keep growing from step to step.
+    /// A site whose live bytes keep growing from step to step, alone or with the rest of its line.
     pub struct Growth {
         /// An index into the report's sites.
         pub site: u32,
@@ -131,6 +134,10 @@ rows! {
         pub steps: u64,
         /// Whether the figures are those of the site's stack in several scopes.
         pub spans_scopes: bool,
+        /// If it grew until the program went idle, and kept what it had gained: when that was.
+        pub until_ns: Option<u64>,
+        /// In a merged report, the processes in which it grew, as indices into its members.
+        pub members: Vec<u32>,
     }
 
     /// A domain that keeps growing, where no single site accounts for it.
@@ -145,6 +152,10 @@ rows! {
         pub current_bytes: u64,
         /// The steps over which that was measured.
         pub steps: u64,
+        /// If it grew until the program went idle, and kept what it had gained: when that was.
+        pub until_ns: Option<u64>,
+        /// In a merged report, the processes in which it grew, as indices into its members.
+        pub members: Vec<u32>,
     }
 }
 

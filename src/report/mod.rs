@@ -23,6 +23,7 @@ mod diff;
 mod domains;
 mod key;
 mod leaks;
+pub(crate) mod lines;
 pub(crate) mod paths;
 mod process;
 mod roots;
@@ -30,7 +31,6 @@ mod scopes;
 mod sites;
 mod timeline;
 mod top;
-pub(crate) mod topics;
 
 pub use diff::{Diff, DomainChange, ResidentChange, RootChange, ScopeChange, SiteChange};
 pub use domains::{
@@ -60,6 +60,12 @@ pub(crate) const MMAP: &str = "mmap";
 
 /// How the note starts that says why the program's frames have no names.
 pub(crate) const NO_NAMES: &str = "frames have no names";
+
+/// How the note starts that says why some of the program's frames have no lines.
+pub(crate) const NO_LINES: &str = "some debug info could not be read";
+
+/// A smaller part of the resident size is not worth advice.
+pub(crate) const MIN_NOTABLE_PART_BYTES: u64 = 32 << 20;
 
 /// A peak of `malloc` or `mmap` below this is libc's buffers and threads' signal stacks.
 pub(crate) const MIN_NOTABLE_CAPTURED_BYTES: u64 = 128 << 10;

@@ -1,5 +1,8 @@
 //! Rust's paths, which legacy and v0 mangling spell differently.
 
+/// The crates of the standard library.
+pub const STD: [&str; 3] = ["std", "core", "alloc"];
+
 /// The length of the `<..>` that `text` starts with, if it is closed.
 fn bracketed(text: &str) -> Option<usize> {
     let mut depth = 0;
@@ -91,12 +94,38 @@ pub fn without_modules(name: &str, is_dropped: impl Fn(&str) -> bool) -> String 
     pieces.collect()
 }
 
-/// The first crate that a function's path names: that of its type or, failing that, its trait.
+/// `fill`, for `app::Cache<u8>::fill::<u8>::{{closure}}`.
+pub fn last_name(function: &str) -> &str {
+    let (mut depth, mut end) = (0, function.len());
+    for (at, byte) in function.bytes().enumerate().rev() {
+        match byte {
+            b'>' if function[..at].ends_with('-') => {}
+            b'>' | b'}' | b')' => depth += 1,
+            b'<' | b'{' | b'(' => (depth, end) = (depth - 1, at),
+            b':' if depth == 0 && at + 1 < end => return &function[at + 1..end],
+            b':' if depth == 0 => end = at,
+            _ => {}
+        }
+    }
+    &function[..end]
+}
+
+/// The crate that a function's path names: that of its type or, if that is std's, of its trait.
 pub fn crate_of(function: &str) -> Option<&str> {
-    let (before, _) = function.split_once("::")?;
-    let name = before.rsplit(|c: char| !c.is_alphanumeric() && c != '_').next();
-    // A method of a primitive type, such as `<[u8]>::to_vec`, names none.
-    Some(name.filter(|name| !name.is_empty()).unwrap_or("core"))
+    fn first_in(path: &str) -> Option<&str> {
+        let (before, _) = path.split_once("::")?;
+        let name = before.rsplit(|c: char| !c.is_alphanumeric() && c != '_').next();
+        // A method of a primitive type, such as `<[u8]>::to_vec`, names none.
+        Some(name.filter(|name| !name.is_empty()).unwrap_or("core"))
+    }
+    let first = first_in(function)?;
+    let owner = bracketed(function).map(|end| split(&function[1..end - 1], " as "));
+    match owner.as_deref() {
+        Some([_, implemented]) if STD.contains(&first) => {
+            first_in(implemented).filter(|name| !STD.contains(name)).or(Some(first))
+        }
+        _ => Some(first),
+    }
 }
 
 #[cfg(test)]
@@ -119,6 +148,30 @@ mod tests {
             assert_eq!([plain(legacy), plain(v0)], [expected; 2]);
         }
         assert_eq!(["<", "a<b", "é>{closure#", ""].map(plain), ["<", "a<b", "é>{closure#", ""]);
+    }
+
+    #[test]
+    fn a_closure_or_an_instance_has_the_name_of_its_function() {
+        for name in [
+            "fill",
+            "p::A<T>::fill::{{closure}}",
+            "<p::A as q::B>::fill::<fn() -> u8>::{closure#0}",
+            "p::fill(int)",
+        ] {
+            assert_eq!(last_name(name), "fill");
+        }
+    }
+
+    #[test]
+    fn a_crate_owns_its_traits_on_stds_types() {
+        for (function, expected) in [
+            ("<alloc::vec::Vec<T> as serde::de::Deserialize>::deserialize", "serde"),
+            ("<alloc::vec::Vec<app::Row> as core::clone::Clone>::clone", "alloc"),
+            ("<app::Row as serde::de::Deserialize>::deserialize", "app"),
+            ("<[u8]>::to_vec", "core"),
+        ] {
+            assert_eq!(crate_of(function), Some(expected));
+        }
     }
 
     #[test]

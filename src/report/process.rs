@@ -1,5 +1,6 @@
 //! Facts about the process as a whole.
 
+use super::MIN_NOTABLE_PART_BYTES;
 use serde::{Deserialize, Serialize};
 use std::fmt;
 
@@ -109,6 +110,8 @@ rows! {
         pub resident_bytes: Option<u64>,
         /// The parts of the resident size, which add up to it. Empty if they are not known.
         pub resident: Vec<Resident>,
+        /// How much of the part `stacks` is of threads that have ended.
+        pub ended_stack_bytes: Option<u64>,
         /// The greatest resident size so far.
         pub peak_resident_bytes: Option<u64>,
         /// What the inner allocator has taken from the system, where it can tell.
@@ -139,6 +142,8 @@ rows! {
         pub pid: Option<u32>,
         /// Its own current use and peak.
         pub total: Option<super::Usage>,
+        /// Its lost, indirect and unfreed bytes, if it had a verdict.
+        pub leaked_bytes: Option<u64>,
     }
 
     /// The heap use of all threads that have one name.
@@ -157,6 +162,15 @@ rows! {
 }
 
 impl Process {
+    /// The largest part, if most of the resident size is not Rust's heap.
+    pub(crate) fn largest_other_part(&self) -> Option<&Resident> {
+        let heap = self.resident.iter().find(|it| it.part == Part::Heap)?;
+        let others = self.resident.iter().filter(|it| it.part != Part::Heap);
+        let largest = others.max_by_key(|it| it.bytes)?;
+        (heap.bytes < self.resident_bytes? / 2 && largest.bytes >= MIN_NOTABLE_PART_BYTES)
+            .then_some(largest)
+    }
+
     /// Without a clock, as in a browser, the times that cannot be absent are 0.
     pub(crate) fn has_clock(&self) -> bool {
         self.build.target != "wasm32-unknown-unknown"

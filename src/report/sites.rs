@@ -27,7 +27,7 @@ pub enum Origin {
 pub enum SiteRole {
     /// Everything allocated while attribution was paused. It has no stack.
     Paused,
-    /// Everything past the limit on distinct sites. It has no stack.
+    /// The sum of sites past a limit. Its stack has only the frames that name its line, or none.
     Overflow,
     /// Segments that a pool reserved from this domain.
     Segments,
@@ -72,6 +72,13 @@ rows! {
         pub mean_lifetime_ns: Option<u64>,
         /// Blocks that were freed within 10 ms, by the same clock.
         pub short_lived_blocks: u64,
+        /// How many of `total_blocks` were made by resizing another. Absent in reports of earlier
+        /// releases.
+        pub reallocs: Option<u64>,
+        /// How many of `total_blocks` were later resized, and so replaced.
+        pub resized_blocks: u64,
+        /// Their bytes.
+        pub resized_bytes: u64,
     }
 
     /// One function on a stack. An inlined function is a frame of its own.
@@ -79,6 +86,8 @@ rows! {
     pub struct Frame {
         /// The function's name, without its hash.
         pub function: Option<String>,
+        /// For a C++ function, its mangled name.
+        pub symbol: Option<String>,
         /// The source file.
         pub file: Option<String>,
         /// The line in that file.

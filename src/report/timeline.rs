@@ -25,6 +25,8 @@ pub enum EventKind {
 rows! {
     /// Use over time, in bounded space.
     pub struct Timeline {
+        /// When the series begin: 0, or the time of the last `reset()`.
+        pub since_ns: u64,
         /// One for each domain and pool.
         pub series: Vec<Series>,
         /// The driver's bytes in use, for each domain that has both that gauge and blocks.
@@ -49,7 +51,7 @@ rows! {
         pub at_ns: u64,
         /// The resident size.
         pub resident_bytes: Option<u64>,
-        /// The largest sites of each domain, and for each domain one row for the rest.
+        /// The lines of each domain that held the most or rose the most, and for each domain one row for the rest.
         pub sites: Vec<SiteBytes>,
     }
 
@@ -57,7 +59,7 @@ rows! {
     pub struct SiteBytes {
         /// The name of the domain.
         pub domain: String,
-        /// An index into the report's sites, which stands for that stack in every scope. Absent
+        /// An index into the report's sites, which stands for every stack of its line. Absent
         /// for the rest of the domain.
         pub site: Option<u32>,
         /// The bytes. An estimate if the site's figures are.

@@ -131,6 +131,8 @@ settings! {
     show_crates: bool = false, "MEMLEDGER_SHOW_CRATES", parse::switch;
     /// Whether the summary lists memory by type. Default: off.
     show_types: bool = false, "MEMLEDGER_SHOW_TYPES", parse::switch;
+    /// Whether the summary lists the lines that allocate most, with what would help. Default: off.
+    show_churn: bool = false, "MEMLEDGER_SHOW_CHURN", parse::switch;
     /// The exit status that replaces 0 if there are leaks or the leak check was partial.
     /// Default: 0, which never changes the status.
     exit_code: u8 = 0, "MEMLEDGER_EXIT_CODE", parse::whole::<u8, 0, 255>;

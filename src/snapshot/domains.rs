@@ -11,6 +11,10 @@ use crate::ledger::threads::local_heap::SIZE_RANGES;
 use crate::report::{DomainFigures, HEAP, KindUsage, Mode, Usage};
 use crate::sync::clamp_to_u64;
 
+pub fn name_of(domain: DomainId) -> String {
+    domains::get(domain).map(|domain| domain.name.to_string()).unwrap_or_default()
+}
+
 pub fn all() -> Vec<DomainFigures> {
     domains::all().map(describe).collect()
 }
@@ -55,7 +59,7 @@ fn add_heap(row: &mut DomainFigures, heap: DomainId) {
         row.peak_error_bytes.min(above.max(row.peak_bytes.saturating_sub(row.current_bytes)));
     if config::get().mode() == Mode::Full {
         let range = &SIZE_RANGES[heap.0 as usize];
-        row.sizes = aggregate::heap_sizes(heap).to_report(range, row.total_bytes, row.total_blocks);
+        row.sizes = aggregate::heap_sizes(heap).to_report(range, row.total_bytes);
     }
 }
 
@@ -74,7 +78,7 @@ fn add_hook_blocks(row: &mut DomainFigures, hooked: &HookBlocks) {
         (row.from_gauges, row.counts_in_total, row.peak_at_ns) =
             (true, false, Some(hooked.gauge_peak_at_ns));
     }
-    row.sizes = totals.sizes.to_report(&totals.size_range, totals.bytes, totals.blocks);
+    row.sizes = totals.sizes.to_report(&totals.size_range, totals.bytes);
     if row.parent.is_some() {
         (row.reserved_bytes, row.peak_reserved_bytes) =
             (Some(hooked.reserved.current), Some(hooked.reserved.peak));
@@ -116,9 +120,22 @@ pub fn add_details(rows: &mut [DomainFigures], sites: &SiteList, mentions: &mut 
     }
 }
 
+/// A sum's peak is no lower than that of any of its parts, though each has an error of its own.
+pub fn covering<'a>(sum: Usage, parts: impl Iterator<Item = &'a DomainFigures>) -> Usage {
+    let highest = parts.filter(|it| it.counts_in_total).map(|it| it.peak_bytes).max();
+    let rise = highest.unwrap_or(0).saturating_sub(sum.peak_bytes);
+    Usage {
+        peak_bytes: sum.peak_bytes + rise,
+        peak_error_bytes: sum.peak_error_bytes + rise,
+        ..sum
+    }
+}
+
 pub fn kinds(domains: &[DomainFigures]) -> Vec<KindUsage> {
     let describe = |kind| {
-        let Usage { current_bytes, peak_bytes, peak_error_bytes } = aggregate::of_kind(kind);
+        let parts = domains.iter().filter(|domain| domain.kind == kind);
+        let Usage { current_bytes, peak_bytes, peak_error_bytes } =
+            covering(aggregate::of_kind(kind), parts);
         KindUsage { kind, current_bytes, peak_bytes, peak_error_bytes }
     };
     let is_used = |kind: &_| domains.iter().any(|domain| domain.kind == *kind);

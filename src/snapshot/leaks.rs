@@ -6,7 +6,7 @@ use crate::hash::Map;
 use crate::leak::{Finding, Verdict, suppressions};
 use crate::ledger::ids::{NO_SITE, SiteId};
 use crate::ledger::{aggregate, domains, sites};
-use crate::report::{Leak, LeakClass, LeakStatus, Leaks, Report, Suppression, paths};
+use crate::report::{Leak, LeakClass, LeakStatus, Leaks, Report, Suppression, lines, paths};
 use crate::sync::clamp_to_u64;
 use std::cmp::Reverse;
 
@@ -64,7 +64,7 @@ pub fn summarise(
             .saturating_add(unrecorded)
             .saturating_add(if scanned { 0 } else { verdict.spare_bytes }),
         unstopped_threads: verdict.unstopped_threads,
-        groups: group(&findings, index_of),
+        groups: group(report, &findings, index_of),
         suppressions,
     }
 }
@@ -135,7 +135,7 @@ fn matches(report: &Report, site: u32, pattern: &str) -> bool {
             .module
             .and_then(|index| report.modules.get(index as usize))
             .map(|module| &module.path);
-        [frame.function.as_ref(), frame.file.as_ref(), module]
+        [frame.function.as_ref(), frame.symbol.as_ref(), frame.file.as_ref(), module]
             .into_iter()
             .flatten()
             .any(|text| suppressions::matches(pattern, text))
@@ -146,14 +146,42 @@ fn matches(report: &Report, site: u32, pattern: &str) -> bool {
     })
 }
 
-fn group(findings: &[Finding], index_of: &Map<SiteId, u32>) -> Vec<Leak> {
+/// Whether a cycle that the scan saw passes through a block that counts its references. No other cycle
+/// is why its blocks were lost, and most others are a stale word in some padding.
+fn is_counted_cycle(
+    report: &Report,
+    leader: &Finding,
+    holders: &Map<(SiteId, SiteId), SiteId>,
+    index_of: &Map<SiteId, u32>,
+) -> bool {
+    const MAX_LINKS: usize = 8;
+    let site = |id| index_of.get(&id).map(|&index| &report.sites[index as usize]);
+    let holder = |&id: &SiteId| {
+        if id == leader.site { None } else { holders.get(&(leader.site, id)).copied() }
+    };
+    let back =
+        std::iter::successors(Some(leader.classification.holder_site), holder).take(MAX_LINKS);
+    back.chain([leader.site]).filter_map(site).any(|site| {
+        // Without lines, the inlined function that would tell is missing from the stack.
+        let has_lines = lines::lead(report, site).is_some_and(|lead| lead.line.is_some());
+        !has_lines || lines::counts_references(report, site)
+    })
+}
+
+fn group(report: &Report, findings: &[Finding], index_of: &Map<SiteId, u32>) -> Vec<Leak> {
     let mut findings: Vec<_> = findings.iter().collect();
     // The largest comes first, and gives the group its label and holder.
     findings.sort_by_cached_key(|finding| {
         (Reverse(finding.largest_bytes), finding.classification.holder_site)
     });
+    // By the site that keeps a block alive and the block's own, that of what holds the largest.
+    let kept = findings.iter().rev().filter(|it| it.classification.root_site != NO_SITE);
+    let kept = kept.filter(|it| it.classification.holder_site != it.site);
+    let holders = kept
+        .map(|it| ((it.classification.root_site, it.site), it.classification.holder_site))
+        .collect();
     let mut groups: Map<(LeakClass, u32), Leak> = Map::default();
-    for &&Finding { site, classification, bytes, blocks, ref label, .. } in &findings {
+    for &finding @ &Finding { site, classification, bytes, blocks, ref label, .. } in &findings {
         let Some(&index) = index_of.get(&site) else { continue };
         let holder = index_of.get(&classification.holder_site).copied();
         let held_by = if classification.class == LeakClass::Indirect { holder } else { None };
@@ -170,7 +198,8 @@ fn group(findings: &[Finding], index_of: &Map<SiteId, u32>) -> Vec<Leak> {
         let group = groups.entry((classification.class, index)).or_insert_with(new);
         group.bytes = group.bytes.saturating_add(bytes);
         group.blocks += blocks;
-        group.cycle |= classification.in_cycle;
+        group.cycle |=
+            classification.in_cycle && is_counted_cycle(report, finding, &holders, index_of);
     }
     for finding in
         findings.iter().filter(|finding| finding.classification.class == LeakClass::Indirect)

@@ -3,10 +3,11 @@
 //! A row's site can be numbered only once all the sites are known. So the rows are written twice: once to
 //! learn which sites they mention, and then with the numbers.
 
+use super::domains::name_of;
 use crate::leak::{Holders, Holds};
 use crate::ledger::hook_blocks::{FailureRecord, PoolLayout};
-use crate::ledger::ids::{DomainId, SiteId};
-use crate::ledger::{domains, growth, logs};
+use crate::ledger::ids::SiteId;
+use crate::ledger::logs;
 use crate::report::*;
 use std::sync::Arc;
 
@@ -14,9 +15,9 @@ use std::sync::Arc;
 pub struct Mentions {
     /// By the index of the domain's row.
     pub domains: Vec<(usize, Option<PoolLayout>, Option<FailureRecord>)>,
-    pub growth: Vec<(SiteId, Growth)>,
+    /// The sites that grow. Their rows are written once the sites have names.
+    pub growing: Vec<SiteId>,
     pub holders: Option<Arc<Holders>>,
-    pub readings: Vec<growth::StepReading>,
     pub blocks: Vec<(SiteId, Block)>,
     pub failures: Vec<logs::LoggedEvent>,
     pub events: Vec<logs::LoggedEvent>,
@@ -42,9 +43,7 @@ impl Mentions {
                 ..it.figures.clone()
             });
         }
-        report.growth = (self.growth.iter())
-            .filter_map(|(id, row)| Some(Growth { site: number(*id, true)?, ..*row }))
-            .collect();
+        self.growing.iter().for_each(|&id| _ = number(id, true));
         if let Some(Holders { roots, shared, moment }) = self.holders.as_deref() {
             let mut held = |rows: &Holds| {
                 rows.iter().map(|&(id, row)| Held { site: number(id, true), ..row }).collect()
@@ -59,7 +58,6 @@ impl Mentions {
                 .collect();
             report.roots_moment = Some(*moment);
         }
-        report.timeline.readings = self.readings.iter().map(|it| reading(it, number)).collect();
         report.timeline.failures = self.failures.iter().map(|it| event(it, number)).collect();
         report.blocks = (self.blocks.iter())
             .map(|(id, row)| Block { site: number(*id, false), ..row.clone() })
@@ -70,10 +68,6 @@ impl Mentions {
     }
 }
 
-fn name_of(domain: DomainId) -> String {
-    domains::get(domain).map(|domain| domain.name.to_string()).unwrap_or_default()
-}
-
 fn fragmentation(layout: &PoolLayout, number: IndexOf<'_>) -> Fragmentation {
     let segments = layout.segments.iter().map(|(segment, blocks)| {
         let blocks =
@@ -81,15 +75,6 @@ fn fragmentation(layout: &PoolLayout, number: IndexOf<'_>) -> Fragmentation {
         Segment { blocks: blocks.collect(), ..*segment }
     });
     Fragmentation { segments: segments.collect(), ..layout.figures }
-}
-
-fn reading(reading: &growth::StepReading, number: IndexOf<'_>) -> Reading {
-    let sites = reading.sites.iter().map(|&(domain, site, bytes)| SiteBytes {
-        domain: name_of(domain),
-        site: site.and_then(|id| number(id, false)),
-        bytes,
-    });
-    Reading { at_ns: reading.at_ns, resident_bytes: reading.resident_bytes, sites: sites.collect() }
 }
 
 fn event(event: &logs::LoggedEvent, number: IndexOf<'_>) -> Event {

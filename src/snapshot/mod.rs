@@ -6,6 +6,7 @@
 
 mod blocks;
 mod domains;
+mod growth;
 mod largest_sites;
 mod leaks;
 mod mentions;
@@ -21,8 +22,8 @@ pub use site_list::Naming;
 use crate::internal::{allowance, arena};
 use crate::leak::Verdict;
 use crate::ledger::ids::SiteId;
-use crate::ledger::{aggregate, growth, logs, sites, threads};
-use crate::report::{FORMAT_VERSION, LeakStatus, Mode, Process, Report, ThreadFigures, topics};
+use crate::ledger::{self, aggregate, logs, sites, threads};
+use crate::report::{FORMAT_VERSION, LeakStatus, Mode, Process, Report, ThreadFigures};
 use crate::settings::sources::Source;
 use crate::sync::clamp_to_u64;
 use crate::{config, sys};
@@ -56,9 +57,9 @@ pub fn counters() -> Report {
     }
     report.domains = domains::all();
     report.kinds = domains::kinds(&report.domains);
-    report.total = Some(aggregate::of_process());
+    report.total = Some(domains::covering(aggregate::of_process(), report.domains.iter()));
     report.scopes = scopes::all();
-    report.steps = growth::steps();
+    report.steps = ledger::growth::steps();
     report.notes = notes();
     report.notes.extend(report.domains.iter().filter_map(domains::beyond_segments));
     report.process.tracker_bytes = report.process.shim_installed.then(arena::live_bytes);
@@ -99,20 +100,13 @@ pub fn full(verdict: Verdict, naming: Naming, suppressions: &[String]) -> Report
     #[cfg(can_capture)]
     crate::capture::blind_spots::add_notes(&mut report);
     let list = SiteList::new(threads::site_totals());
-    let mut grown = growth::findings();
-    grown.sites.retain(|&(site, _)| list.is_listed(site));
-    grown
-        .sites
-        .sort_by_cached_key(|(site, growth)| (std::cmp::Reverse(growth.bytes_per_step), *site));
-    (report.domain_growth, report.growth_checked) =
-        (grown.domains, Some(grown.has_enough_readings));
-    report.step_interval_ns =
-        grown.is_by_interval.then(|| config::get().settings.interval.as_nanos() as u64);
+    let mut changes = ledger::growth::changes();
+    changes.stacks.retain(|it| list.is_listed(it.site));
+    let growing = changes.stacks.iter().filter(|it| it.change.trend.is_some());
     report.notes.extend(verdict.notes.iter().cloned());
     let mut mentions = Mentions {
-        growth: grown.sites,
+        growing: growing.map(|it| it.site).collect(),
         holders: verdict.holders.clone(),
-        readings: grown.readings,
         blocks: blocks::add(&mut report),
         ..Mentions::default()
     };
@@ -123,9 +117,9 @@ pub fn full(verdict: Verdict, naming: Naming, suppressions: &[String]) -> Report
     let has_findings = || {
         findings.iter().any(|finding| finding.classification.class.may_be_leak())
             || verdict.status() == LeakStatus::Partial
-            || !mentions.growth.is_empty()
+            || growth::is_any(&changes)
             || mentions.domains.iter().any(|(.., failure)| failure.is_some())
-            || !topics::of(&report).is_empty()
+            || report.process.largest_other_part().is_some()
     };
     let naming =
         if naming == Naming::ForFindings && has_findings() { Naming::ForSummary } else { naming };
@@ -133,6 +127,7 @@ pub fn full(verdict: Verdict, naming: Naming, suppressions: &[String]) -> Report
     let keeps_leaks_apart = !suppressions.is_empty() || config::get().settings.leak_threshold > 0;
     let index_of = list.add_to(&mut report, &mentions, &findings, naming, keeps_leaks_apart);
     report.leaks = leaks::summarise(&report, &verdict, findings, &index_of, suppressions);
+    growth::add(&mut report, &changes, &index_of);
     remove_unknown_times(&mut report);
     // Reading debug info, and the report itself, have taken memory since these were read.
     let process = &mut report.process;

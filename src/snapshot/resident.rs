@@ -4,6 +4,7 @@
 //! in use. Neither tells which blocks those pages belong to, so the allocators' parts are estimates.
 
 use crate::config::{self, Inner};
+use crate::hash::Map;
 use crate::heap::dirty_lines;
 use crate::internal::regions::{self, REGION_BYTES};
 use crate::internal::{self, ArenaKind};
@@ -22,6 +23,8 @@ struct Census {
     files: u64,
     shared: u64,
     stacks: u64,
+    /// The part of `stacks` that is of threads which have ended.
+    ended_stacks: u64,
     tracker: u64,
     glibc_arenas: u64,
     /// Mapped without reserving swap, as jemalloc and mimalloc map their arenas.
@@ -35,12 +38,22 @@ impl Census {
         maps::each_mapping(true, |it| mappings.extend((it.resident_bytes > 0).then_some(it)))
             .then_some(())?;
         let stacks: Vec<_> = threads::all().map(|thread| thread.stack()).collect();
+        let mut ended: Map<_, _> =
+            threads::ended_stacks().into_iter().map(|it| (it.start, it.end)).collect();
+        stacks.iter().for_each(|live| _ = ended.remove(&live.start));
         let has_glibc = cfg!(target_env = "gnu") && sys::malloc_is_systems();
-        mappings.iter().for_each(|mapping| census.add(mapping, &stacks, has_glibc));
+        mappings.iter().for_each(|mapping| census.add(mapping, &stacks, &ended, has_glibc));
         Some(census)
     }
 
-    fn add(&mut self, mapping: &Mapping, stacks: &[Range<usize>], has_glibc: bool) {
+    /// `ended` has the end of each ended thread's stack, by its start.
+    fn add(
+        &mut self,
+        mapping: &Mapping,
+        stacks: &[Range<usize>],
+        ended: &Map<usize, usize>,
+        has_glibc: bool,
+    ) {
         let (mut left, all) = (mapping.resident_bytes, &mapping.range);
         // The kernel merges neighbours, so one mapping can hold several kinds of memory.
         let mut take = |range: &Range<usize>| {
@@ -56,7 +69,11 @@ impl Census {
                 .map(|start| start..start + REGION_BYTES);
             self.tracker +=
                 own.chain([dirty_lines::table()]).map(|range| take(&range)).sum::<u64>();
-            self.stacks += stacks.iter().map(take).sum::<u64>();
+            self.stacks += stacks.iter().map(&mut take).sum::<u64>();
+            // A stack that is still there starts a mapping, since its guard lies below it.
+            let left_behind = ended.get(&all.start).filter(|&&end| end <= all.end);
+            let bytes = left_behind.map_or(0, |&end| take(&(all.start..end)));
+            (self.stacks, self.ended_stacks) = (self.stacks + bytes, self.ended_stacks + bytes);
         }
         let is_aligned = all.start.is_multiple_of(GLIBC_HEAP_BYTES);
         *match mapping.backing {
@@ -159,6 +176,7 @@ pub fn add(report: &mut Report, usage: Option<MallocUsage>) {
     let process = &mut report.process;
     process.resident =
         parts.map(|(part, bytes, estimated)| Resident { part, bytes, estimated }).into();
+    process.ended_stack_bytes = Some(census.ended_stacks);
     process.resident_bytes = Some(process.resident.iter().map(|it| it.bytes).sum());
     process.peak_resident_bytes = process.peak_resident_bytes.max(process.resident_bytes);
 }

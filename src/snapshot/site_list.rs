@@ -2,7 +2,7 @@
 
 use super::largest_sites;
 use super::mentions::Mentions;
-use super::symbols::{NamedStack, Symbols};
+use super::symbols::Symbols;
 use crate::config;
 use crate::hash::Map;
 use crate::leak::Finding;
@@ -35,8 +35,20 @@ pub enum Naming {
 enum Inclusion {
     Named,
     WithoutStack,
-    /// Only as a part of an overflow site.
+    /// Only as a part of its line's overflow site.
     LeftOut,
+}
+
+/// The few frames that name the line of each site which is left out.
+struct Outlines {
+    by_site: Map<SiteId, u32>,
+    frames: Vec<Option<Vec<u32>>>,
+}
+
+impl Outlines {
+    fn of(&self, id: SiteId) -> Option<&[u32]> {
+        self.frames[*self.by_site.get(&id)? as usize].as_deref()
+    }
 }
 
 pub struct SiteList {
@@ -118,10 +130,11 @@ impl SiteList {
         });
         let mut wanted = self.wanted(report, &mentioned, findings, naming);
         self.leave_out_smallest(report, &mut wanted, mentioned, findings, keeps_leaks_apart);
-        let named = wanted.iter().filter(|(_, listing)| *listing == Inclusion::Named);
+        let named = wanted.iter().filter(|(_, listing)| *listing != Inclusion::WithoutStack);
         let stacks = named.filter_map(|&(id, _)| Some(sites::get(id)?.stack()));
         let (symbols, labels) =
             (Symbols::new(report.process.program.as_deref(), stacks), hook_blocks::labels());
+        let outlines = self.outlines(&wanted, &symbols);
         let mut index_of: Map<SiteId, u32> = Map::default();
         let mut merged: Map<(DomainId, ScopeId, SiteRole, bool, Vec<u32>), u32> = Map::default();
         let mut sums: Vec<(Place, SiteTotals, Site)> = Vec::new();
@@ -130,11 +143,15 @@ impl SiteList {
             if listing == Inclusion::LeftOut {
                 place.role = SiteRole::Overflow;
             }
-            let NamedStack { frames: stack, cut, type_name } = if listing == Inclusion::Named {
-                symbols.name(site.stack())
-            } else {
-                NamedStack::default()
+            let (stack, cut) = match listing {
+                Inclusion::Named => (symbols.frames(site.stack()), site.stack().cut),
+                Inclusion::WithoutStack => (Vec::new(), false),
+                Inclusion::LeftOut => {
+                    outlines.of(id).map_or((Vec::new(), false), |it| (it.into(), true))
+                }
             };
+            // The frames outside std's cache of debug info are dropped, and not missing.
+            let cut = cut && !symbols.is_backtrace_cache(&stack);
             // Stacks that differ only inside the tracker are one site.
             let index = *merged
                 .entry((place.domain, place.scope, place.role, cut, stack))
@@ -142,8 +159,7 @@ impl SiteList {
             if index as usize == sums.len() {
                 let label =
                     if listing == Inclusion::LeftOut { None } else { labels.get(&id).cloned() };
-                let names = Site { type_name, label, ..Site::default() };
-                sums.push((place, SiteTotals::default(), names));
+                sums.push((place, SiteTotals::default(), Site { label, ..Site::default() }));
             }
             if let Some(figures) = self.figures.get(id.index())
                 && self.is_listed(id)
@@ -157,12 +173,34 @@ impl SiteList {
             .map(|(place, figures, names)| self.describe(place, &figures, names))
             .collect();
         for ((.., cut, stack), index) in merged {
-            (report.sites[index as usize].cut, report.sites[index as usize].stack) = (cut, stack);
+            let site = &mut report.sites[index as usize];
+            (site.type_name, site.cut, site.stack) = (symbols.type_name(&stack), cut, stack);
         }
         symbols.finish(report);
 
         mentions.write(report, &mut |id, _| index_of.get(&id).copied());
         index_of
+    }
+
+    /// Outlines the sites that are left out. There are no more outlines than sites that may be listed.
+    fn outlines(&self, wanted: &[(SiteId, Inclusion)], symbols: &Symbols) -> Outlines {
+        let (mut numbers, mut measures) =
+            (Map::<Vec<u32>, usize>::default(), Vec::<[i64; 4]>::new());
+        let mut by_site = Map::default();
+        for &(id, _) in wanted.iter().filter(|it| it.1 == Inclusion::LeftOut) {
+            let Some(site) = sites::get(id) else { continue };
+            let number = *numbers.entry(symbols.outline(site.stack())).or_insert(measures.len());
+            measures.resize(measures.len().max(number + 1), [0; 4]);
+            let it = self.figures.get(id.index()).copied().unwrap_or_default();
+            let own = [it.live.bytes, it.at_peak.bytes, it.total.bytes, it.total.blocks];
+            measures[number] =
+                std::array::from_fn(|at| measures[number][at].saturating_add(own[at]));
+            by_site.insert(id, number as u32);
+        }
+        let is_kept = largest_sites::keep(&measures, config::get().settings.max_sites as usize);
+        let mut frames = vec![None; measures.len()];
+        numbers.into_iter().for_each(|(outline, at)| frames[at] = is_kept[at].then_some(outline));
+        Outlines { by_site, frames }
     }
 
     /// The sites to list, sorted by id.
@@ -248,7 +286,7 @@ impl SiteList {
         }
         report.notes.extend((count > 0).then(|| {
             format!(
-                "the {count} smallest sites are added up without their stacks; \
+                "the {count} smallest sites are added up by line, without their whole stacks; \
                  MEMLEDGER_MAX_SITES=0 lists them all"
             )
         }));
@@ -274,6 +312,9 @@ impl SiteList {
             total_blocks: count(figures.total.blocks),
             mean_lifetime_ns: lifetime_ns.map(|ns| ns as u64),
             short_lived_blocks: count(figures.freed_blocks - figures.long_lived_blocks),
+            reallocs: Some(count(figures.reallocs)),
+            resized_blocks: count(figures.resized.blocks),
+            resized_bytes: clamp_to_u64(figures.resized.bytes),
             ..names
         }
     }

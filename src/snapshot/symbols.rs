@@ -1,21 +1,15 @@
 //! Turning return addresses into functions, files and lines.
 
-use crate::debuginfo::{self, Classifier, Function, Functions, Owner, type_names};
+use crate::debuginfo::{self, Classifier, Function, Functions, Names, Owner, type_names};
 use crate::hash::Map;
 use crate::modules::{self, KnownModule, Role};
 use crate::order::grouped;
-use crate::report::{Frame, Key, Module, NO_NAMES, Origin, Report};
+use crate::report::{Frame, Key, Module, NO_LINES, NO_NAMES, Origin, Report, lines};
 use crate::stack::{Stack, caller_frames};
+use std::cmp::Reverse;
 use std::ops::Range;
 
-/// A site's stack as the report has it.
-#[derive(Default)]
-pub struct NamedStack {
-    /// Indices of its frames, without the tracker's own at the innermost end.
-    pub frames: Vec<u32>,
-    pub cut: bool,
-    pub type_name: Option<String>,
-}
+const BACKTRACE_CACHE: &str = "std::backtrace_rs::symbolize::";
 
 struct Named {
     /// The function is `functions[index]`, if there are any.
@@ -24,6 +18,8 @@ struct Named {
     module: Option<u32>,
     offset: Option<Key>,
     owner: Owner,
+    /// See [`lines::rank_in_dependency`].
+    rank: u8,
 }
 
 impl Named {
@@ -33,6 +29,10 @@ impl Named {
 
     fn name(&self) -> &str {
         self.function().and_then(|it| it.name.as_deref()).unwrap_or_default()
+    }
+
+    fn is_plumbing(&self) -> bool {
+        matches!(self.owner, Owner::Tracker | Owner::Code(Origin::Runtime))
     }
 }
 
@@ -105,11 +105,11 @@ impl Symbols {
             name: Some(given.function.clone()),
             file: Some(given.file.clone()).filter(|file| !file.is_empty()),
             line: Some(given.line).filter(|&line| line > 0),
-            instance: None,
+            ..Function::default()
         };
         let (first, owner) = (self.frames.len() as u32, Owner::Code(Origin::User));
         let functions = [function].into();
-        self.frames.push(Named { functions, index: 0, module: None, offset: None, owner });
+        self.frames.push(Named { functions, index: 0, module: None, offset: None, owner, rank: 0 });
         self.known.insert(key, first..first + 1);
     }
 
@@ -131,51 +131,95 @@ impl Symbols {
             !cfg!(linux_sys)
         };
         let read = (can_read && has_file).then(|| debuginfo::functions_at(file, &offsets));
-        let mut read = read
-            .unwrap_or(Ok(Vec::new()))
-            .unwrap_or_else(|cause| {
-                let whose = if file.role == Role::Users {
-                    String::new()
-                } else {
-                    format!("in {}, ", file.path)
-                };
-                self.notes.push(format!("{whose}{NO_NAMES}: {cause}"));
-                Vec::new()
-            })
-            .into_iter();
+        let whose =
+            if file.role == Role::Users { String::new() } else { format!("in {}, ", file.path) };
+        let read = read.unwrap_or(Ok(Names::default())).unwrap_or_else(|cause| {
+            self.notes.push(format!("{whose}{NO_NAMES}: {cause}"));
+            Names::default()
+        });
+        self.notes.extend(read.unread.map(|cause| format!("{whose}{NO_LINES}: {cause}")));
+        let (mut read, nameless) = (read.functions.into_iter(), Function::default());
         for &(offset, key) in calls {
             let (functions, first) = (read.next().unwrap_or_default(), self.frames.len() as u32);
             for index in 0..functions.len().max(1) {
-                let owner = classifier
-                    .owner(functions.get(index).unwrap_or(&Function::default()), file.role);
-                let offset = Some(Key::new(offset as u64));
-                let functions = functions.clone();
-                self.frames.push(Named { functions, index, module, offset, owner });
+                let it = functions.get(index).unwrap_or(&nameless);
+                let owner = classifier.owner(it, file);
+                let rank = lines::rank_in_dependency(
+                    it.name.as_deref(),
+                    it.file.as_deref(),
+                    it.symbol.is_some(),
+                );
+                let (functions, offset) = (functions.clone(), Some(Key::new(offset as u64)));
+                self.frames.push(Named { functions, index, module, offset, owner, rank });
             }
             self.known.insert(key, first..self.frames.len() as u32);
         }
     }
 
-    /// `stack` is one of those given to [`Self::new`].
-    pub fn name(&self, stack: Stack) -> NamedStack {
-        let ranges = stack.frames().filter_map(|key| self.known.get(&key).cloned());
-        let mut frames: Vec<u32> = ranges.flatten().collect();
-        let at = |index: &u32| &self.frames[*index as usize];
-        let is_plumbing =
-            |it: &&Named| matches!(it.owner, Owner::Tracker | Owner::Code(Origin::Runtime));
-        let leading = frames.iter().map(at).take_while(is_plumbing).enumerate();
+    fn at(&self, index: &u32) -> &Named {
+        &self.frames[*index as usize]
+    }
+
+    /// The indices of a stack's frames, without the tracker's own at the innermost end. `stack` is one of
+    /// those given to [`Self::new`].
+    pub fn frames(&self, stack: Stack) -> Vec<u32> {
+        self.first_frames(stack, usize::MAX)
+    }
+
+    /// The same, but it may end once it has `users` of the user's frames.
+    fn first_frames(&self, stack: Stack, mut users: usize) -> Vec<u32> {
+        let mut frames = Vec::new();
+        for index in stack.frames().filter_map(|key| self.known.get(&key).cloned()).flatten() {
+            frames.push(index);
+            let it = self.at(&index);
+            users -= usize::from(
+                it.owner == Owner::Code(Origin::User) && !lines::is_clone(Some(it.name())),
+            );
+            if users == 0 {
+                break;
+            }
+        }
+        let leading =
+            frames.iter().map(|it| self.at(it)).take_while(|it| it.is_plumbing()).enumerate();
         let own = leading
             .filter(|(_, it)| it.owner == Owner::Tracker)
             .last()
             .map_or(0, |(last, _)| last + 1);
         frames.drain(..own.min(frames.len().saturating_sub(1)));
-        if let Some(cache) = backtrace_cache(frames.iter().map(at)) {
-            return NamedStack { frames: vec![frames[cache]], ..NamedStack::default() };
+        match backtrace_cache(frames.iter().map(|it| self.at(it))) {
+            Some(cache) => vec![frames[cache]],
+            None => frames,
         }
-        let is_table = |it: &&Named| it.name().contains("hashbrown::");
-        let in_std = frames.iter().map(at).take_while(|it| is_plumbing(it) || is_table(it));
-        let type_name = type_names::of(in_std.filter_map(Named::function));
-        NamedStack { type_name, frames, cut: stack.cut }
+    }
+
+    pub fn is_backtrace_cache(&self, frames: &[u32]) -> bool {
+        frames.len() == 1 && self.at(&frames[0]).name().starts_with(BACKTRACE_CACHE)
+    }
+
+    /// Those of a stack's frames that tell its type and its line, with one caller. Of a dependency's, that
+    /// is the one which the user called and those down from the one that allocated.
+    pub fn outline(&self, stack: Stack) -> Vec<u32> {
+        let frames = self.first_frames(stack, 2);
+        let owner = |at: usize| self.at(&frames[at]).owner;
+        let Some(users) = (0..frames.len()).find(|&at| owner(at) == Owner::Code(Origin::User))
+        else {
+            let leading = frames.iter().take_while(|it| self.at(it).is_plumbing()).count();
+            return frames.into_iter().take(leading + 2).collect();
+        };
+        let libraries = || (0..users).filter(|&at| owner(at) == Owner::Code(Origin::Library));
+        let inside =
+            libraries().min_by_key(|&at| Reverse(self.at(&frames[at]).rank)).unwrap_or(users);
+        let called = libraries().next_back();
+        let is_kept = |&at: &usize| {
+            at <= inside || Some(at) == called || owner(at) == Owner::Code(Origin::User)
+        };
+        (0..frames.len()).filter(is_kept).map(|at| frames[at]).collect()
+    }
+
+    pub fn type_name(&self, frames: &[u32]) -> Option<String> {
+        let frames = frames.iter().map(|it| self.at(it));
+        let in_std = frames.take_while(|it| it.is_plumbing() || it.name().contains("hashbrown::"));
+        type_names::of(in_std.filter_map(Named::function))
     }
 
     /// Moves the frames that the report's sites use into it.
@@ -184,12 +228,20 @@ impl Symbols {
         for index in report.sites.iter_mut().flat_map(|site| &mut site.stack) {
             *index = *new_index.entry(*index).or_insert_with(|| {
                 let named = &self.frames[*index as usize];
-                let Function { name, file, line, .. } =
+                let Function { name, symbol, file, line, .. } =
                     named.function().cloned().unwrap_or_default();
                 let origin =
                     if let Owner::Code(origin) = named.owner { origin } else { Origin::Runtime };
                 let (module, offset) = (named.module, named.offset);
-                report.frames.push(Frame { function: name, file, line, module, offset, origin });
+                report.frames.push(Frame {
+                    function: name,
+                    symbol,
+                    file,
+                    line,
+                    module,
+                    offset,
+                    origin,
+                });
                 report.frames.len() as u32 - 1
             });
         }
@@ -212,8 +264,5 @@ fn backtrace_cache<'a>(frames: impl Iterator<Item = &'a Named>) -> Option<usize>
         ["std::backtrace::", "std::sys::backtrace::"].iter().any(|name| it.name().starts_with(name))
     };
     let reading = in_std.take_while(|it| !is_callback(it)).enumerate();
-    reading
-        .filter(|(_, it)| it.name().starts_with("std::backtrace_rs::symbolize::"))
-        .last()
-        .map(|(index, _)| index)
+    reading.filter(|(_, it)| it.name().starts_with(BACKTRACE_CACHE)).last().map(|(index, _)| index)
 }

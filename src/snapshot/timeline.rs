@@ -3,7 +3,7 @@
 use super::mentions::Mentions;
 use crate::config;
 use crate::ledger::domains::{self, DomainState};
-use crate::ledger::{aggregate, hook_blocks, logs, scopes, threads};
+use crate::ledger::{aggregate, hook_blocks, logs, reset, scopes, threads};
 use crate::report::{EventLog, Report, Series, Span, Timeline};
 use crate::sync::clamp_to_u64;
 
@@ -32,6 +32,7 @@ pub fn add(report: &mut Report, mentions: &mut Mentions) {
         }
     }
     report.timeline = Timeline {
+        since_ns: clamp_to_u64(reset::AT_NS.get()),
         series: all_series,
         gauges,
         dropped_spans: calls.saturating_sub(spans.len() as u64),

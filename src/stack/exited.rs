@@ -7,8 +7,8 @@ use crate::sync::SpinLock;
 use crate::sys;
 use std::ops::Range;
 
-/// glibc keeps far fewer mapped.
-const MAX_STACKS: usize = 4096;
+/// A thread that is never joined keeps its stack. The kernel's usual limit on mappings allows half this many.
+const MAX_STACKS: usize = 1 << 16;
 
 pub struct ExitedStack {
     pub addresses: Range<usize>,

@@ -20,12 +20,15 @@ pub struct Check {
     /// tracker, other, or peak for its highest), is over SIZE. May be repeated
     #[arg(long, value_name = "[PART=]SIZE", value_parser = limit)]
     max_resident: Vec<Limit>,
-    /// Fail if a domain's peak or live bytes grew since this report
+    /// Compare with this report. Without --max-churn, fail if a domain's peak or live bytes grew
     #[arg(long, value_name = "FILE")]
     baseline: Option<PathBuf>,
     /// The growth over the baseline that still passes, such as 5% or 64k [default: 0]
     #[arg(long, value_name = "SIZE|PERCENT", value_parser = allowance, requires = "baseline")]
     max_growth: Option<Allowance>,
+    /// Fail if a domain's allocations or allocated bytes rose by more than this over the baseline
+    #[arg(long, value_name = "PERCENT", value_parser = percent, requires = "baseline")]
+    max_churn: Option<f64>,
     /// Do not look at the leak verdict
     #[arg(long)]
     allow_leaks: bool,
@@ -59,13 +62,18 @@ fn limit(text: &str) -> Result<Limit, String> {
     Ok(Limit { domain: domain.map(|name| name.trim().into()), bytes: size(bytes)? })
 }
 
-fn allowance(text: &str) -> Result<Allowance, String> {
+fn percent(text: &str) -> Result<f64, String> {
     match text.trim().strip_suffix('%').map(|number| number.trim().parse::<f64>()) {
-        Some(Ok(percent)) if percent.is_finite() && percent >= 0.0 => {
-            Ok(Allowance::Percent(percent))
-        }
-        Some(_) => Err("give a percentage such as 5% or 0.5%".into()),
-        None => size(text).map(Allowance::Bytes),
+        Some(Ok(percent)) if percent.is_finite() && percent >= 0.0 => Ok(percent),
+        _ => Err("give a percentage such as 5% or 0.5%".into()),
+    }
+}
+
+fn allowance(text: &str) -> Result<Allowance, String> {
+    if text.trim().ends_with('%') {
+        percent(text).map(Allowance::Percent)
+    } else {
+        size(text).map(Allowance::Bytes)
     }
 }
 
@@ -76,12 +84,12 @@ fn exactly(bytes: u64) -> String {
 }
 
 /// Whether one condition held, and why.
-struct Finding(bool, String);
+struct Condition(bool, String);
 
 impl Check {
     pub fn run(&self, files: &mut Files) -> Outcome<ExitCode> {
         let report = files.load(&self.file)?;
-        let mut findings = Vec::new();
+        let mut conditions = Vec::new();
         let mut text = String::new();
         if !self.allow_leaks {
             let reason = report.leaks.reason.as_deref().unwrap_or("no reason was recorded");
@@ -96,37 +104,47 @@ impl Check {
             } else if is_not_run && is_turned_off(&report) {
                 text += &format!("warn  the leak check was not run: {reason:?}\n");
             } else {
-                findings.push(leaks(&report.leaks, reason));
+                conditions.push(leaks(&report.leaks, reason));
             }
         }
         for limit in &self.max_peak {
-            findings.push(peak(&report, limit)?);
+            conditions.push(peak(&report, limit)?);
         }
         for limit in &self.max_resident {
-            findings.push(resident(&report, limit)?);
+            conditions.push(resident(&report, limit)?);
         }
         let mut evidence =
-            if findings.iter().all(|it| it.0) { String::new() } else { format!("{report}\n") };
+            if conditions.iter().all(|it| it.0) { String::new() } else { format!("{report}\n") };
         if let Some(baseline) = &self.baseline {
             let baseline = files.load(baseline)?;
-            let growth =
-                growth(&report, &baseline, self.max_growth.unwrap_or(Allowance::Bytes(0)))?;
+            if report.domains.is_empty() {
+                return Err("the report has no domain to compare: nothing was tracked".into());
+            }
+            let allowance =
+                self.max_growth.or(self.max_churn.is_none().then_some(Allowance::Bytes(0)));
+            let growth = allowance.map_or(Vec::new(), |it| growth(&report, &baseline, it));
+            let churn = self.max_churn.map_or(Vec::new(), |it| churn(&report, &baseline, it));
             if growth.iter().any(|it| !it.0) {
                 evidence += &format!("{}\n", report.diff(&baseline));
+            } else if churn.iter().any(|it| !it.0) {
+                let lines = report.diff(&baseline).churn_summary();
+                let no_lines =
+                    "To see the lines that rose, make both reports in full or sampled mode.\n";
+                evidence += &format!("{}\n", if lines.is_empty() { no_lines } else { &lines });
             }
-            findings.extend(growth);
+            conditions.extend(growth.into_iter().chain(churn));
         }
-        if findings.is_empty() {
+        if conditions.is_empty() {
             return Err(
                 "nothing to check: with --allow-leaks, give --max-peak, --max-resident or --baseline".into()
             );
         }
-        for Finding(passed, why) in &findings {
+        for Condition(passed, why) in &conditions {
             text += &format!("{}  {why}\n", if *passed { "ok  " } else { "FAIL" });
         }
-        // The findings go last, where the reader of a CI log looks first.
+        // The conditions go last, where the reader of a CI log looks first.
         files::print(&(evidence + &text))?;
-        Ok(ExitCode::from(u8::from(findings.iter().any(|it| !it.0))))
+        Ok(ExitCode::from(u8::from(conditions.iter().any(|it| !it.0))))
     }
 }
 
@@ -139,7 +157,7 @@ pub fn is_turned_off(report: &Report) -> bool {
     })
 }
 
-fn leaks(leaks: &Leaks, reason: &str) -> Finding {
+fn leaks(leaks: &Leaks, reason: &str) -> Condition {
     let why = match (leaks.leaked_bytes(), leaks.possibly_lost_bytes) {
         _ if leaks.is_clean() => "no leaks".into(),
         (Some(leaked @ 1..), _) => format!("leaked {}", exactly(leaked)),
@@ -147,10 +165,10 @@ fn leaks(leaks: &Leaks, reason: &str) -> Finding {
         (None, _) => format!("the leak check was not run: {reason:?}; --allow-leaks goes without"),
         _ => format!("the leak check is incomplete: {reason:?}"),
     };
-    Finding(leaks.is_clean(), why)
+    Condition(leaks.is_clean(), why)
 }
 
-fn peak(report: &Report, limit: &Limit) -> Result<Finding, String> {
+fn peak(report: &Report, limit: &Limit) -> Result<Condition, String> {
     let (what, peak, error) = if let Some(name) = &limit.domain {
         let domain = report.domain(name).ok_or_else(|| {
             let known: Vec<_> = report.domains.iter().take(20).map(|it| &it.name).collect();
@@ -164,13 +182,13 @@ fn peak(report: &Report, limit: &Limit) -> Result<Finding, String> {
     let error = if error > 0 { format!(" ±{error} B") } else { String::new() };
     let passed = peak <= limit.bytes;
     let side = if passed { "within" } else { "over" };
-    Ok(Finding(
+    Ok(Condition(
         passed,
         format!("{what}, {}{error}, is {side} {}", exactly(peak), exactly(limit.bytes)),
     ))
 }
 
-fn resident(report: &Report, limit: &Limit) -> Result<Finding, String> {
+fn resident(report: &Report, limit: &Limit) -> Result<Condition, String> {
     let process = &report.process;
     let (what, bytes, mark) = match limit.domain.as_deref() {
         None => ("the resident size".into(), process.resident_bytes, ""),
@@ -190,21 +208,47 @@ fn resident(report: &Report, limit: &Limit) -> Result<Finding, String> {
     };
     let bytes = bytes.ok_or_else(|| format!("the report does not have {what}"))?;
     let side = if bytes <= limit.bytes { "within" } else { "over" };
-    Ok(Finding(
+    Ok(Condition(
         bytes <= limit.bytes,
         format!("{what}, {mark}{}, is {side} {}", exactly(bytes), exactly(limit.bytes)),
     ))
 }
 
-fn growth(
-    report: &Report,
-    baseline: &Report,
-    allowance: Allowance,
-) -> Result<Vec<Finding>, String> {
-    if report.domains.is_empty() {
-        return Err("the report has no domain to compare: nothing was tracked".into());
+fn churn(report: &Report, baseline: &Report, percent: f64) -> Vec<Condition> {
+    let mut conditions = Vec::new();
+    for now in &report.domains {
+        let then = baseline.domain(&now.name).cloned().unwrap_or_default();
+        let count: fn(u64) -> String = |count| count.to_string();
+        for (what, later, earlier, write) in [
+            ("allocations", now.total_blocks, then.total_blocks, count),
+            ("allocated bytes", now.total_bytes, then.total_bytes, exactly),
+        ] {
+            let rise = later.saturating_sub(earlier) as f64 * 100.0;
+            if rise > earlier as f64 * percent {
+                let share = if earlier > 0 {
+                    format!(" by {:.1}%", rise / earlier as f64)
+                } else {
+                    String::new()
+                };
+                let (name, earlier, later) = (&now.name, write(earlier), write(later));
+                let why = format!(
+                    "the {what} of {name:?} rose{share} from {earlier} to {later}; {percent}% is allowed"
+                );
+                conditions.push(Condition(false, why));
+            }
+        }
     }
-    let mut findings = Vec::new();
+    if conditions.is_empty() {
+        conditions.push(Condition(
+            true,
+            format!("no domain's allocations or allocated bytes rose by more than {percent}%"),
+        ));
+    }
+    conditions
+}
+
+fn growth(report: &Report, baseline: &Report, allowance: Allowance) -> Vec<Condition> {
+    let mut conditions = Vec::new();
     for now in &report.domains {
         let then = baseline.domain(&now.name).cloned().unwrap_or_default();
         // A rise within the two peaks' error bounds may be measurement error.
@@ -224,13 +268,15 @@ fn growth(
                     "the {what} of {:?} grew by {rise} from {earlier}; {allowed} is allowed",
                     now.name
                 );
-                findings.push(Finding(false, why));
+                conditions.push(Condition(false, why));
             }
         }
     }
-    if findings.is_empty() {
-        findings
-            .push(Finding(true, "no domain grew past the baseline by more than is allowed".into()));
+    if conditions.is_empty() {
+        conditions.push(Condition(
+            true,
+            "no domain grew past the baseline by more than is allowed".into(),
+        ));
     }
-    Ok(findings)
+    conditions
 }

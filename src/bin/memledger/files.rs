@@ -26,6 +26,9 @@ pub struct Output {
     /// In the summary, print each listed site's whole stack
     #[arg(long, conflicts_with_all = ["output", "format"])]
     stacks: bool,
+    /// In the summary, also list the lines that allocate most, with what would help
+    #[arg(long, conflicts_with_all = ["output", "format"])]
+    churn: bool,
     /// In the summary, also list memory by crate or by type. May be repeated
     #[arg(long, value_name = "GROUP", conflicts_with_all = ["output", "format"])]
     by: Vec<Group>,
@@ -99,7 +102,7 @@ impl Files {
             self.announce("writing", path);
             report.save(path)?;
         }
-        let show = Show::new().reachable(to.reachable).stacks(to.stacks);
+        let show = Show::new().reachable(to.reachable).stacks(to.stacks).churn(to.churn);
         let show = show.crates(to.by.contains(&Group::Crate)).types(to.by.contains(&Group::Type));
         if show != Show::new() {
             print(&report.summary(show))?;

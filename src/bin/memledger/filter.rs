@@ -149,7 +149,8 @@ impl Filter {
             if !kept(index) {
                 (site.current_bytes, site.at_peak_bytes, site.total_bytes) = (0, 0, 0);
                 (site.current_blocks, site.at_peak_blocks, site.total_blocks) = (0, 0, 0);
-                site.short_lived_blocks = 0;
+                (site.short_lived_blocks, site.resized_blocks, site.resized_bytes) = (0, 0, 0);
+                site.reallocs = site.reallocs.and(Some(0));
             }
             report.sites.extend(stays.then_some(site));
         }
@@ -172,6 +173,7 @@ fn recount_leaks(report: &mut Report) {
     leaks.unfreed_bytes = bytes(LeakClass::Unfreed);
     leaks.suppressed_bytes = bytes(LeakClass::Suppressed);
     leaks.unjudged_bytes = bytes(LeakClass::Unjudged);
+    report.members.iter_mut().for_each(|member| member.leaked_bytes = None);
     // Suppression totals are not broken down by site, so they cannot be filtered.
     leaks.suppressions.clear();
 }

@@ -59,7 +59,7 @@ enum Command {
         #[command(flatten)]
         output: Output,
     },
-    /// Fail on leaks, on a peak over a limit, or on growth over a baseline
+    /// Fail on leaks, on a peak over a limit, or on growth or churn over a baseline
     Check(check::Check),
     /// Follow the reports of a running program, as MEMLEDGER_INTERVAL writes them
     Watch(watch::Watch),

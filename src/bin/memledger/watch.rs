@@ -5,9 +5,10 @@ use clap::Args;
 use memledger::Report;
 use std::io::{self, ErrorKind, IsTerminal, Write};
 use std::path::{Path, PathBuf};
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 const POLL: Duration = Duration::from_millis(200);
+const MIN_PATIENCE: Duration = Duration::from_secs(3);
 const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
 
 #[derive(Args)]
@@ -32,6 +33,47 @@ fn matches(pattern: &str, name: &str) -> bool {
         .is_some_and(|it| it.is_empty())
 }
 
+/// The process that wrote the latest report.
+struct Writer {
+    pid: u32,
+    /// False if it was not running here when the report was read. It may be in a container.
+    is_local: bool,
+    /// When to say that no report has come, and the time that will then have passed.
+    overdue: Option<(Instant, Duration)>,
+}
+
+impl Writer {
+    fn of(report: &Report) -> Option<Self> {
+        let pid = report.process.pid?;
+        let interval = Duration::from_nanos(report.step_interval_ns.unwrap_or(0));
+        let patience = MIN_PATIENCE.max(interval.saturating_mul(3));
+        let name = std::fs::read_link(format!("/proc/{pid}/exe")).ok();
+        let name = name.as_deref().and_then(Path::file_name).map(|name| name.to_string_lossy());
+        let is_local = name.is_some() && name.as_deref() == report.process.program.as_deref();
+        Some(Self {
+            pid,
+            is_local,
+            overdue: Instant::now().checked_add(patience).map(|due| (due, patience)),
+        })
+    }
+
+    /// A process that has ended but is not yet waited for has no program any more.
+    fn has_gone(&self) -> bool {
+        self.is_local && std::fs::read_link(format!("/proc/{}/exe", self.pid)).is_err()
+    }
+
+    fn complain_if_late(&mut self) {
+        if let Some((_, patience)) = self.overdue.take_if(|(due, _)| Instant::now() > *due) {
+            let why = if self.is_local { "is still running" } else { "may have been killed" };
+            eprintln!(
+                "memledger: no new report for {} s; process {} {why}",
+                patience.as_secs(),
+                self.pid
+            );
+        }
+    }
+}
+
 impl Watch {
     fn newest(&self) -> Outcome<Option<(SystemTime, PathBuf)>> {
         let folder =
@@ -46,11 +88,22 @@ impl Watch {
 
     pub fn run(&self) -> Outcome<()> {
         let (mut first, mut seen, mut shown) = (None::<Report>, self.newest()?, 0);
+        let mut writer = None::<Writer>;
         if seen.take().is_none() {
             eprintln!("memledger: waiting for {:?}", self.file);
         }
         loop {
+            // This is asked first, since a program writes its last report before it goes.
+            let has_gone = writer.as_ref().is_some_and(Writer::has_gone);
             let Some(newest) = self.newest()?.filter(|newest| Some(newest) != seen.as_ref()) else {
+                if let (Some(writer), true) = (&writer, has_gone) {
+                    eprintln!(
+                        "memledger: process {} has ended without a report at exit",
+                        writer.pid
+                    );
+                    return Ok(());
+                }
+                writer.iter_mut().for_each(Writer::complain_if_late);
                 std::thread::sleep(POLL);
                 continue;
             };
@@ -70,6 +123,7 @@ impl Watch {
             if report.process.at_exit || self.count.is_some_and(|count| shown >= count.get()) {
                 return Ok(());
             }
+            writer = Writer::of(&report);
             first.get_or_insert(report);
         }
     }

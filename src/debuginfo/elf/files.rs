@@ -13,14 +13,30 @@ const DEBUG_FOLDER: &str = "/usr/lib/debug";
 pub type Elf<'a> = ElfFile64<'a, NativeEndian>;
 type OwnedBytes = Box<dyn std::ops::Deref<Target = [u8]>>;
 
+/// A list that can grow while its items are borrowed.
+#[derive(Default)]
+struct Kept(OnceCell<Box<(OwnedBytes, Kept)>>);
+
 /// Keeps files and unpacked sections for as long as the debug info that borrows them.
 #[derive(Default)]
-pub struct Stash(OnceCell<Box<(OwnedBytes, Stash)>>);
+pub struct Stash {
+    kept: Kept,
+    /// The first reason why some debug info could not be read.
+    unread: OnceCell<String>,
+}
 
 impl Stash {
     fn keep(&self, bytes: OwnedBytes) -> &[u8] {
-        let last = std::iter::successors(Some(self), |it| Some(&it.0.get()?.1)).last();
-        &last.unwrap_or(self).0.get_or_init(|| Box::new((bytes, Self::default()))).0
+        let last = std::iter::successors(Some(&self.kept), |it| Some(&it.0.get()?.1)).last();
+        &last.unwrap_or(&self.kept).0.get_or_init(|| Box::new((bytes, Kept::default()))).0
+    }
+
+    pub fn note_unread(&self, why: impl FnOnce() -> String) {
+        self.unread.get_or_init(why);
+    }
+
+    pub fn unread(&self) -> Option<String> {
+        self.unread.get().cloned()
     }
 
     pub fn open(&self, path: &Path) -> Option<Elf<'_>> {
@@ -29,20 +45,29 @@ impl Stash {
 
     /// Empty if there is no such section, or it cannot be unpacked.
     pub fn section<'a>(&'a self, file: &Elf<'a>, name: &str) -> &'a [u8] {
+        let gnu_name = || file.section_by_name(&name.replacen(".debug", ".zdebug", 1));
+        let Some(section) = file.section_by_name(name).or_else(gnu_name) else { return &[] };
         let read = || {
-            let packed = file.section_by_name(name)?.compressed_data().ok()?;
+            let packed = section.compressed_data().ok()?;
             if packed.format == CompressionFormat::None {
                 return Some(packed.data);
             }
             let mut bytes = Vec::new();
             bytes.try_reserve_exact(packed.uncompressed_size as usize).ok()?;
             bytes.resize(packed.uncompressed_size as usize, 0);
-            let input = std::iter::once(packed.data);
-            miniz_oxide::inflate::decompress_slice_iter_to_slice(&mut bytes, input, true, true)
-                .ok()?;
-            Some(self.keep(Box::new(bytes)))
+            let length = if packed.format == CompressionFormat::Zstandard {
+                ruzstd::decoding::FrameDecoder::new().decode_all(packed.data, &mut bytes).ok()?
+            } else {
+                let input = std::iter::once(packed.data);
+                miniz_oxide::inflate::decompress_slice_iter_to_slice(&mut bytes, input, true, true)
+                    .ok()?
+            };
+            (length == bytes.len()).then(|| self.keep(Box::new(bytes)))
         };
-        read().unwrap_or_default()
+        read().unwrap_or_else(|| {
+            self.note_unread(|| format!("the section {name} cannot be unpacked"));
+            &[]
+        })
     }
 
     /// The very build that was loaded, wherever it is now, or why it cannot be had.
@@ -66,25 +91,57 @@ impl Stash {
         Err(first_cause.unwrap_or_default())
     }
 
-    /// The separate file with the debug info of a stripped module, found as gdb finds it.
-    pub fn open_debug_file<'a>(&'a self, file: &Elf<'a>, path: &Path) -> Option<Elf<'a>> {
+    /// The file into which `dwz` has moved what several files' debug info has in common. `path` is `file`'s.
+    pub fn open_common_file<'a>(&'a self, file: &Elf<'a>, path: &Path) -> Option<Elf<'a>> {
+        // DWARF 5 has a section for this: a version, a flag, and the name.
+        let standard = self
+            .section(file, ".debug_sup")
+            .get(3..)
+            .and_then(|it| it.split(|&byte| byte == 0).next());
+        let link = file.gnu_debugaltlink().ok().flatten();
+        let (name, id) =
+            link.map(|(name, id)| (name, Some(id))).or(standard.map(|name| (name, None)))?;
+        let name = Path::new(OsStr::from_bytes(name));
+        // A relative name starts from where the file really is, and not from a link to it.
+        let beside = path.canonicalize().unwrap_or(path.into()).with_file_name("").join(name);
+        let mut files =
+            [beside].into_iter().chain(id.and_then(path_by_id)).filter_map(|it| self.open(&it));
+        let found = files.find(|found| id.is_none() || found.build_id().ok().flatten() == id);
+        if found.is_none() {
+            self.note_unread(|| {
+                format!(
+                    "a part of it is in {}, which is missing or of another build",
+                    name.display()
+                )
+            });
+        }
+        found
+    }
+
+    /// The separate file with the debug info of a stripped module, found as gdb finds it, with its path.
+    pub fn open_debug_file<'a>(
+        &'a self,
+        file: &Elf<'a>,
+        path: &Path,
+    ) -> Option<(Elf<'a>, PathBuf)> {
         let id = file.build_id().ok().flatten();
-        let by_id = id.and_then(<[u8]>::split_first).map(|(first, rest)| {
-            let rest: String = rest.iter().map(|byte| format!("{byte:02x}")).collect();
-            PathBuf::from(format!("{DEBUG_FOLDER}/.build-id/{first:02x}/{rest}.debug"))
-        });
         let folder = path.parent().unwrap_or(path);
         let mirror = Path::new(DEBUG_FOLDER).join(folder.strip_prefix("/").unwrap_or(folder));
-        let link = file.gnu_debuglink().ok().flatten().map(|(name, _)| OsStr::from_bytes(name));
-        let by_link =
-            link.map(|name| [folder, &folder.join(".debug"), &mirror].map(|it| it.join(name)));
-        let mut files =
-            by_id.into_iter().chain(by_link.into_iter().flatten()).filter_map(|it| self.open(&it));
-        files.find(|found| has_dwarf(found) && found.build_id().ok().flatten() == id)
+        let by_link = debug_link(file)
+            .map(|name| [folder, &folder.join(".debug"), &mirror].map(|it| it.join(name)));
+        let paths = id.and_then(path_by_id).into_iter().chain(by_link.into_iter().flatten());
+        let mut files = paths.filter_map(|path| Some((self.open(&path)?, path)));
+        files.find(|(found, _)| has_dwarf(found) && found.build_id().ok().flatten() == id)
     }
 }
 
-impl Drop for Stash {
+fn path_by_id(id: &[u8]) -> Option<PathBuf> {
+    let (first, rest) = id.split_first()?;
+    let rest: String = rest.iter().map(|byte| format!("{byte:02x}")).collect();
+    Some(format!("{DEBUG_FOLDER}/.build-id/{first:02x}/{rest}.debug").into())
+}
+
+impl Drop for Kept {
     /// In a loop, since there can be thousands of `.dwo` files.
     fn drop(&mut self) {
         let mut next = self.0.take();
@@ -94,6 +151,11 @@ impl Drop for Stash {
     }
 }
 
+/// The name of the separate file that a stripped module's debug info was moved to.
+pub fn debug_link<'a>(file: &Elf<'a>) -> Option<&'a Path> {
+    file.gnu_debuglink().ok().flatten().map(|(name, _)| Path::new(OsStr::from_bytes(name)))
+}
+
 pub fn has_dwarf(file: &Elf) -> bool {
-    file.section_by_name(".debug_info").is_some()
+    [".debug_info", ".zdebug_info"].iter().any(|name| file.section_by_name(name).is_some())
 }

@@ -3,23 +3,30 @@
 mod dwarf;
 mod files;
 
-use super::Function;
 use super::source_paths::Sources;
+use super::{Function, Names};
+use crate::config;
 use crate::report::paths;
 use crate::sys::LoadedModule;
 use dwarf::Dwarf;
 use files::{Elf, Stash};
 use object::{Object, ObjectSymbol, SymbolKind};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-/// The module's file, or the separate one that has its debug info.
-fn open<'a>(stash: &'a Stash, module: &LoadedModule) -> Result<Elf<'a>, String> {
-    let file = stash.open_module(module)?;
-    let is_stripped = !files::has_dwarf(&file);
-    Ok(is_stripped
-        .then(|| stash.open_debug_file(&file, Path::new(&module.path)))
-        .flatten()
-        .unwrap_or(file))
+/// The module's file, or the separate one that has its debug info, with its path.
+fn open<'a>(stash: &'a Stash, module: &LoadedModule) -> Result<(Elf<'a>, PathBuf), String> {
+    let (file, path) = (stash.open_module(module)?, Path::new(&module.path));
+    let separate = if files::has_dwarf(&file) { None } else { stash.open_debug_file(&file, path) };
+    // A system's libraries name files that few users have installed, or need.
+    if let (false, None, Some(link)) =
+        (files::has_dwarf(&file), &separate, files::debug_link(&file))
+        && module.addresses.contains(&config::get().host.in_users_module())
+    {
+        stash.note_unread(|| {
+            format!("it is in {}, which is missing or of another build", link.display())
+        });
+    }
+    Ok(separate.unwrap_or((file, path.into())))
 }
 
 /// For each of the sorted `offsets`, the names of the symbols of that kind which cover it.
@@ -41,16 +48,19 @@ fn demangle(name: &str) -> Option<String> {
     Some(paths::tidy(&format!("{:#}", rustc_demangle::try_demangle(name).ok()?)))
 }
 
+/// Rust's legacy names are valid C++ names too, so try this second.
+fn demangle_cpp(name: &str) -> Option<String> {
+    let symbol = cpp_demangle::Symbol::new(name.starts_with("_Z").then_some(name)?).ok()?;
+    symbol.demangle_with_options(&cpp_demangle::DemangleOptions::new().no_return_type()).ok()
+}
+
 /// `offsets` are sorted.
-pub fn read_functions(
-    module: &LoadedModule,
-    offsets: &[usize],
-) -> Result<Vec<Vec<Function>>, String> {
+pub fn read_functions(module: &LoadedModule, offsets: &[usize]) -> Result<Names, String> {
     let stash = Stash::default();
     // Unpacking the C library's debug info takes longer than all the rest, and tells a user little.
     let is_libc = ["/libc.so", "/ld-linux"].iter().any(|name| module.path.contains(name));
-    let file = open(&stash, module)?;
-    let dwarf = (!is_libc).then(|| Dwarf::new(&stash, &file, &module.path)).flatten();
+    let (file, path) = open(&stash, module)?;
+    let dwarf = (!is_libc).then(|| Dwarf::new(&stash, &file, &path, &module.path)).flatten();
     let (mut all, mut sources, mut pathless) = (Vec::new(), Sources::default(), Vec::new());
     for (&offset, symbols) in offsets.iter().zip(symbols_at(&file, SymbolKind::Text, offsets)) {
         let mut functions = dwarf.as_ref().map_or(Vec::new(), |it| it.functions_at(offset as u64));
@@ -69,7 +79,7 @@ pub fn read_functions(
         all.push(functions);
     }
     pathless.into_iter().for_each(|(at, index)| sources.complete(&mut all[at][index]));
-    Ok(all)
+    Ok(Names { functions: all.into_iter().map(Into::into).collect(), unread: stash.unread() })
 }
 
 /// Demangles its name, or else takes one from `symbols`. False if it still lacks a path.
@@ -79,7 +89,16 @@ fn give_path(function: &mut Function, symbols: &[&str]) -> bool {
     let fitting = symbols.iter().find(|symbol| short.is_some_and(|short| symbol.contains(short)));
     let symbol = fitting.or(symbols.first()).copied();
     let whole = function.name.as_deref().and_then(demangle).or_else(|| demangle(symbol?));
+    let mut mangled = function.name.as_deref().into_iter().chain(symbol);
+    let cpp = if whole.is_none() {
+        mangled.find_map(|it| Some((demangle_cpp(it)?, it.to_owned())))
+    } else {
+        None
+    };
+    let (cpp, mangled) = cpp.unzip();
+    let whole = whole.or(cpp);
     let has_path = whole.is_some() || symbol.is_some();
+    function.symbol = mangled;
     function.name = whole.or(function.name.take()).or(symbol.map(str::to_owned));
     has_path
 }
@@ -100,10 +119,11 @@ pub fn variables_at(
         " as core::ops::deref::Deref>::deref::__stability",
     ];
     let stash = Stash::default();
-    let Ok(file) = open(&stash, module) else { return vec![None; offsets.len()] };
+    let Ok((file, _)) = open(&stash, module) else { return vec![None; offsets.len()] };
     let kind = if is_thread_local { SymbolKind::Tls } else { SymbolKind::Data };
     let name = |symbols: Vec<&str>| {
-        let name = demangle(symbols.first()?).unwrap_or_else(|| symbols[0].into());
+        let name = demangle(symbols.first()?).or_else(|| demangle_cpp(symbols[0]));
+        let name = name.unwrap_or_else(|| symbols[0].into());
         // The compiler may split a variable into pieces, called `NAME.0` and so on.
         let end = MACRO_PARTS
             .iter()

@@ -1,7 +1,8 @@
 //! The timeline and the event log as tables.
 
 use crate::format::names;
-use crate::format::words::{printable, sum};
+use crate::format::words::printable;
+use crate::order::sum;
 use crate::report::Report;
 use std::io::{self, Write};
 
@@ -33,7 +34,7 @@ pub(in crate::format) fn events(report: &Report, out: &mut dyn Write) -> io::Res
     table.row(header.iter().chain(&["scope", "function", "place"]))?;
     for (event, index) in log.events.iter().zip(0..) {
         let site = event.site.and_then(|index| report.sites.get(index as usize));
-        let lead = site.and_then(|site| names::lead(report, site));
+        let lead = site.and_then(|site| crate::report::lines::lead(report, site));
         let cells = [
             Some(sum([log.dropped, index]).to_string()),
             Some(event.at_ns.to_string()),

@@ -4,8 +4,9 @@
 
 use super::stacks::{self, Numbering};
 use crate::format::names;
-use crate::format::words::{printable, sum};
+use crate::format::words::printable;
 use crate::order::grouped;
+use crate::order::sum;
 use crate::report::{HEAP, Report, SHORT_LIFE_MS, Site};
 use serde::Serialize;
 use std::io::{self, Write};

@@ -1,9 +1,10 @@
 //! Folded stacks: `domain;outermost;…;innermost bytes`, at each domain's peak.
 
 use super::stacks::{self, Numbering};
-use crate::format::words::{marked, printable, sum};
+use crate::findings::holders::{keepers, parent_of, site_of};
+use crate::format::words::{marked, printable};
 use crate::format::{holders, names};
-use crate::order::grouped;
+use crate::order::{grouped, sum};
 use crate::report::Report;
 use std::io::{self, Write};
 
@@ -42,13 +43,13 @@ pub(in crate::format) fn holders(report: &Report, out: &mut dyn Write) -> io::Re
         return Err(io::Error::other("the report has no holders: run with MEMLEDGER_HOLDERS=on"));
     }
     let clean = |name: &str| printable(name).replace(';', ",");
-    for keeper in holders::keepers(report) {
+    for keeper in keepers(report) {
         // Row 0 is the root.
-        let mut rows = vec![(None, clean(&keeper.title), keeper.retained_bytes)];
+        let mut rows = vec![(None, clean(&holders::title(report, &keeper)), keeper.retained_bytes)];
         for (index, held) in keeper.holds.iter().enumerate() {
-            let parent = holders::parent_of(index, held).map_or(0, |parent| parent + 1);
+            let parent = parent_of(index, held).map_or(0, |parent| parent + 1);
             rows[parent].2 = rows[parent].2.saturating_sub(held.retained_bytes);
-            let name = holders::site_of(report, held).map(|site| holders::describe(report, site));
+            let name = site_of(report, held).map(|site| holders::describe(report, site));
             let name = clean(name.as_deref().unwrap_or("blocks"));
             rows.push((Some(parent), name, held.retained_bytes));
         }

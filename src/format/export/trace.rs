@@ -2,7 +2,8 @@
 
 use super::stacks::Numbering;
 use crate::format::json;
-use crate::format::words::{bytes, marked, sum};
+use crate::format::words::{bytes, marked};
+use crate::order::sum;
 use crate::report::{Report, Series, Span};
 use serde::Serialize;
 use std::cmp::Reverse;

@@ -2,11 +2,11 @@
 
 use super::page::{self, Page};
 use super::resident;
+use crate::findings::changes::{self, LineChange};
 use crate::format::holders;
 use crate::format::names::frame_text;
 use crate::format::names::{self, shorten};
 use crate::format::words::{bytes, marked, number};
-use crate::order::grouped;
 use crate::report::{Diff, HEAP, Report, SiteChange};
 use std::cmp::Reverse;
 use std::fmt;
@@ -22,10 +22,23 @@ impl fmt::Display for Diff {
         resident(&mut page, self);
         roots(&mut page, self);
         scopes(&mut page, self);
-        sites(&mut page, self, "Live bytes that grew:", SITES, |it| it.current_bytes, 1);
-        sites(&mut page, self, "Live bytes that shrank:", SITES / 2, |it| it.current_bytes, -1);
-        sites(&mut page, self, "More at the peak:", SITES / 2, |it| it.at_peak_bytes, 1);
-        sites(&mut page, self, "More allocated:", SITES / 2, |it| it.total_bytes, 1);
+        let live = |it: &SiteChange| it.current_bytes;
+        lines(&mut page, "Live bytes that grew:", &changes::lines(self, live, 1), SITES, bytes);
+        lines(
+            &mut page,
+            "Live bytes that shrank:",
+            &changes::lines(self, live, -1),
+            SITES / 2,
+            bytes,
+        );
+        lines(
+            &mut page,
+            "More at the peak:",
+            &changes::lines(self, |it| it.at_peak_bytes, 1),
+            SITES / 2,
+            bytes,
+        );
+        churn(&mut page, self, SITES / 2);
         if self.sites.is_empty() {
             page.gap();
             page.paragraph("No site that both reports could record has changed.");
@@ -36,7 +49,27 @@ impl fmt::Display for Diff {
 
 /// Only the sites that grew since the moment `then`.
 pub(super) fn rises(page: &mut Page, diff: &Diff, then: &str) {
-    sites(page, diff, &format!("Grew since {then}:"), SITES / 2, |it| it.current_bytes, 1);
+    let rises = changes::lines(diff, |it| it.current_bytes, 1);
+    lines(page, &format!("Grew since {then}:"), &rises, SITES / 2, bytes);
+}
+
+impl Diff {
+    /// The lines that allocate more often than before, and those that allocate more bytes.
+    ///
+    /// ```
+    /// # let (before, after) = (memledger::Report::default(), memledger::Report::default());
+    /// print!("{}", after.diff(&before).churn_summary());
+    /// ```
+    pub fn churn_summary(&self) -> String {
+        let mut page = Page::new(super::Show::new());
+        churn(&mut page, self, SITES);
+        page.finish()
+    }
+}
+
+fn churn(page: &mut Page, diff: &Diff, limit: usize) {
+    lines(page, "More allocations:", &changes::lines(diff, |it| it.total_blocks, 1), limit, number);
+    lines(page, "More allocated:", &changes::lines(diff, |it| it.total_bytes, 1), limit, bytes);
 }
 
 fn signed(change: i64, figure: fn(u64) -> String) -> String {
@@ -114,44 +147,30 @@ fn scopes(page: &mut Page, diff: &Diff) {
     page.left_out(diff.scopes.len(), SCOPES, "row");
 }
 
-/// Lists the sites whose `figure` moved in the direction of `sign`, each with one caller.
-fn sites(
+fn lines(
     page: &mut Page,
-    diff: &Diff,
     title: &str,
+    rows: &[LineChange],
     limit: usize,
-    figure: fn(&SiteChange) -> i64,
-    sign: i64,
+    figure: fn(u64) -> String,
 ) {
     let no_modules = Report::default();
-    let mut changed = Vec::new();
-    for site in diff.sites.iter().filter(|site| figure(site) != 0) {
-        let frame = |depth: usize| {
-            let room = page::WIDTH - INDENT - 12 * depth;
-            site.frames.get(depth).map(|frame| frame_text(&no_modules, frame, room))
-        };
-        let lead = frame(0).unwrap_or_else(|| names::stand_in(site.role).into());
-        changed.push(((lead, frame(1), &site.domain, &site.scope), site));
-    }
-    let mut rows = Vec::new();
-    for (key, sites) in grouped(changed) {
-        let change = sites.iter().fold(0, |sum, site| figure(site).saturating_add(sum));
-        if change.signum() == sign {
-            rows.push((key, (change, sites.iter().any(|site| site.estimated))));
-        }
-    }
-    rows.sort_by_cached_key(|(_, row)| Reverse(row.0.unsigned_abs()));
     if !rows.is_empty() {
         page.gap();
         page.heading(page::STRONG, title, "");
     }
-    for ((lead, caller, domain, scope), (change, estimated)) in rows.iter().take(limit) {
-        page.put_right(INDENT - 2, page::STRONG, &marked(signed(*change, bytes), *estimated));
+    for LineChange { site, frames, change, estimated } in rows.iter().take(limit) {
+        page.put_right(INDENT - 2, page::STRONG, &marked(signed(*change, figure), *estimated));
         page.pad_to(INDENT);
-        page.put(page::PLAIN, lead);
-        let domain = (*domain != HEAP).then(|| (*domain).clone());
-        page.tags(INDENT + 2, [domain, scope.as_ref().map(|scope| format!("scope {scope}"))]);
-        if let Some(caller) = caller {
+        let lead = frames.first().map(|frame| frame_text(&no_modules, frame, page::WIDTH - INDENT));
+        page.put(page::PLAIN, lead.as_deref().unwrap_or(names::stand_in(site.role)));
+        let domain = (site.domain != HEAP).then(|| site.domain.clone());
+        page.tags(
+            INDENT + 2,
+            domain.into_iter().chain(site.scope.as_ref().map(|it| format!("scope {it}"))),
+        );
+        for caller in frames.iter().skip(1) {
+            let caller = frame_text(&no_modules, caller, page::WIDTH - INDENT - 12);
             page.flow(INDENT + 2, "  ", page::FAINT, &format!("called by {caller}"));
         }
         page.end_line();

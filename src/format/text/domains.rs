@@ -1,7 +1,8 @@
 //! The table of domains, and the notes under it.
 
 use super::page::{self, Page};
-use crate::format::words::{bytes, bytes_within, counted, marked, number};
+use crate::findings::peaks::Peak;
+use crate::format::words::{self, bytes, counted, marked, number};
 use crate::report::{DomainFigures, DriverFigures, Report};
 use std::cmp::Reverse;
 
@@ -59,10 +60,7 @@ fn table(page: &mut Page, report: &Report, shown: &[&DomainFigures]) {
             if domain.parent.is_some() { "in use".into() } else { domain.kind.to_string() }
                 .as_str(),
             &marked(bytes(domain.current_bytes), estimated),
-            &marked(
-                bytes_within(domain.peak_bytes, domain.peak_error_bytes),
-                domain.has_estimated_past(),
-            ),
+            &words::peak(Peak::of_domain(report, domain)),
             &bytes(domain.total_bytes),
             &number(domain.total_blocks),
             &if domain.failures > 0 { number(domain.failures) } else { String::new() },
@@ -78,10 +76,7 @@ fn table(page: &mut Page, report: &Report, shown: &[&DomainFigures]) {
     }
     if let (Some(total), 2..) = (report.total, report.domains.len()) {
         let estimated = report.domains.iter().any(|domain| domain.estimated_bytes > 0);
-        let peak = marked(
-            bytes_within(total.peak_bytes, total.peak_error_bytes),
-            report.domains.iter().any(DomainFigures::has_estimated_past),
-        );
+        let peak = Peak::of_total(report).map(words::peak).unwrap_or_default();
         rows.push(row(&["total", "", &marked(bytes(total.current_bytes), estimated), &peak]));
     }
     page.table(2, &rows);
@@ -147,14 +142,17 @@ fn members(page: &mut Page, report: &Report) {
         return;
     }
     let mut members: Vec<_> = report.members.iter().collect();
-    members.sort_by_cached_key(|member| Reverse(member.total.map(|total| total.peak_bytes)));
-    let mut rows = vec![["Process", "pid", "live", "peak"].map(String::from).to_vec()];
+    members.sort_by_cached_key(|it| {
+        Reverse((it.leaked_bytes.unwrap_or(0), it.total.map(|it| it.peak_bytes)))
+    });
+    let mut rows = vec![["Process", "pid", "live", "peak", "leaked"].map(String::from).to_vec()];
     rows.extend(members.iter().take(MEMBERS).map(|member| {
         let cells = [
             member.label.clone(),
             member.pid.map(|pid| pid.to_string()),
             member.total.map(|total| bytes(total.current_bytes)),
-            member.total.map(|total| bytes_within(total.peak_bytes, total.peak_error_bytes)),
+            member.total.map(Peak::of_usage).map(words::peak),
+            member.leaked_bytes.map(bytes),
         ];
         cells.map(Option::unwrap_or_default).to_vec()
     }));

@@ -2,23 +2,26 @@
 
 use super::domains::driver;
 use super::growth;
-use super::holders::held_by;
-use super::listing::{Entry, Listing};
+use super::listing::{self, Layout};
 use super::page::{self, Page};
+use crate::findings::Findings;
+use crate::findings::usage::FAILURE_HOLDERS;
+use crate::format::holders::held_by;
 use crate::format::names::{frame_text, rate, site_text};
-use crate::format::words::{bytes, counted, duration, marked, sum};
+use crate::format::words::{bytes, counted, duration, marked};
+use crate::order::sum;
 use crate::report::{
     DomainFigures, Failure, Frame, HEAP, LeakStatus, MALLOC, Origin, Report, Site, SiteRole,
 };
 
 const FAILED_DOMAINS: usize = 3;
-const HOLDERS: usize = 5;
 const PINNED_SEGMENTS: usize = 2;
 /// Steps needed to detect growth: the default warm-up (3) plus the minimum readings (5).
 const STEPS_TO_TELL: u64 = 8;
 const SITE_ROOM: usize = 80;
 
-pub(super) fn write(page: &mut Page, report: &Report) {
+pub(super) fn write(page: &mut Page, found: &Findings) {
+    let report = found.report;
     let mut failed: Vec<_> = (report.domains.iter())
         .filter_map(|domain| Some((domain, domain.first_failure.as_ref()?)))
         .collect();
@@ -34,7 +37,7 @@ pub(super) fn write(page: &mut Page, report: &Report) {
             let when =
                 report.process.has_clock().then(|| format!("after {}", duration(failure.at_ns)));
             page.heading(page::BAD, &title, &when.unwrap_or_default());
-            answers(page, report, domain, failure);
+            answers(page, found, domain, failure);
         }
     }
     page.left_out(failed.len(), FAILED_DOMAINS, "failed domain");
@@ -42,36 +45,34 @@ pub(super) fn write(page: &mut Page, report: &Report) {
 
 /// The five (question, answer) pairs, for formats that do their own layout.
 pub(in crate::format) fn questions(
-    report: &Report,
+    found: &Findings,
     domain: &DomainFigures,
     failure: &Failure,
 ) -> [(&'static str, String); 5] {
+    let report = found.report;
     [
         ("What failed?", format!("A request for {}.", request(report, failure))),
-        ("Who held the memory?", held(report, domain, failure)),
+        ("Who held the memory?", held(found, domain, failure)),
         ("Full, cached or fragmented?", fullness(failure)),
-        ("A leak or a spike?", trend(report, domain, failure)),
+        ("A leak or a spike?", trend(found, domain, failure)),
         ("What can't the tracker see?", unseen(failure)),
     ]
 }
 
-fn answers(page: &mut Page, report: &Report, domain: &DomainFigures, failure: &Failure) {
-    for (index, (question, answer)) in questions(report, domain, failure).iter().enumerate() {
+fn answers<'a>(
+    page: &mut Page,
+    found: &Findings<'a>,
+    domain: &DomainFigures,
+    failure: &'a Failure,
+) {
+    for (index, (question, answer)) in questions(found, domain, failure).iter().enumerate() {
         page.pad_to(2);
         page.put(page::STRONG, question);
         page.wrap(4, answer);
+        let layout = Layout { domain: &domain.name, ..Layout::of(FAILURE_HOLDERS) };
         match index {
-            1 => {
-                let holders: Vec<_> = (failure.holders.iter())
-                    .map(|holder| Entry {
-                        label: holder.label.as_deref(),
-                        spans_scopes: failure.holders.len() > HOLDERS,
-                        ..Entry::new(site(report, holder.site), holder.bytes, holder.blocks)
-                    })
-                    .collect();
-                Listing::new(report, &holders).write(page, HOLDERS, &domain.name);
-            }
-            2 => pinned_segments(page, report, failure),
+            1 => listing::write(page, found, &found.at_failure(failure), layout),
+            2 => pinned_segments(page, found.report, failure),
             _ => {}
         }
     }
@@ -107,19 +108,25 @@ fn past_the_backend<'a>(report: &'a Report, site: &'a Site) -> Option<&'a Frame>
     own(site).nth(peers.filter_map(shared_with).min()?)
 }
 
-fn held(report: &Report, domain: &DomainFigures, failure: &Failure) -> String {
+fn held(found: &Findings, domain: &DomainFigures, failure: &Failure) -> String {
+    let report = found.report;
     let (held, peak) = (bytes(failure.current_bytes), bytes(failure.peak_bytes));
     // Sites describe the peak of the whole run, which may have come later.
-    let is_past = failure.current_bytes < failure.peak_bytes;
-    let top = (report.sites.iter())
-        .filter(|site| site.domain == domain.name && site.role == SiteRole::Stack)
-        .max_by_key(|site| site.at_peak_bytes)
-        .filter(|site| site.at_peak_bytes > 0 && is_past && domain.peak_bytes == failure.peak_bytes)
-        .and_then(|site| Some((named(report, site, site.scope.as_deref())?, site.at_peak_bytes)));
-    let top =
-        top.map(|(name, held)| format!(", when {name} held {}", bytes(held))).unwrap_or_default();
-    let largest = failure.holders.first().and_then(|holder| site(report, holder.site));
-    let holder = largest.and_then(|site| held_by(report, site));
+    let is_past =
+        failure.current_bytes < failure.peak_bytes && domain.peak_bytes == failure.peak_bytes;
+    let is_then = |it: &Site| {
+        is_past && it.domain == domain.name && it.role == SiteRole::Stack && it.at_peak_bytes > 0
+    };
+    let top = found.at_peak(is_then).rows.first().and_then(|row| {
+        Some(format!(
+            ", when {} held {}",
+            named(report, row.site, row.sum.scope())?,
+            bytes(row.sum.bytes)
+        ))
+    });
+    let top = top.unwrap_or_default();
+    let largest = found.at_failure(failure).rows.into_iter().next();
+    let holder = largest.and_then(|row| found.holding(row.site)).map(|it| held_by(report, &it, 0));
     let holder =
         holder.map(|text| format!(" The largest site's blocks were {text}.")).unwrap_or_default();
     format!("{held} was in use; the peak until then was {peak}{top}.{holder}")
@@ -214,30 +221,29 @@ fn pinned_segments(page: &mut Page, report: &Report, failure: &Failure) {
     }
 }
 
-fn trend(report: &Report, domain: &DomainFigures, failure: &Failure) -> String {
-    let here = |index: u32| {
-        site(report, index).filter(|site| {
-            site.domain == domain.name
-                || report
-                    .domain(&site.domain)
-                    .is_some_and(|pool| pool.parent.as_ref() == Some(&domain.name))
-        })
+fn trend(found: &Findings, domain: &DomainFigures, failure: &Failure) -> String {
+    let report = found.report;
+    let is_here = |site: &Site| {
+        site.domain == domain.name
+            || report
+                .domain(&site.domain)
+                .is_some_and(|pool| pool.parent.as_ref() == Some(&domain.name))
     };
     let groups = report.leaks.groups.iter();
-    let leaks = groups.filter(|group| group.class.is_leak() && here(group.site).is_some());
+    let leaks =
+        groups.filter(|group| group.class.is_leak() && found.site(group.site).is_some_and(is_here));
     let leaked = sum(leaks.map(|group| group.bytes));
-    let growing = report.growth.iter().find_map(|growth| Some((growth, here(growth.site)?)));
+    let growing = found.growth().rows.into_iter().find(|row| is_here(row.site));
     let mut findings = Vec::new();
     let whole = report.domain_growth.iter().filter(|growth| growth.domain == domain.name);
     findings.extend(whole.map(|whole| format!("A leak: {}", growth::of_domain(report, whole))));
-    if let Some((growth, site)) = growing {
-        let scope = if growth.spans_scopes { None } else { site.scope.as_deref() };
+    if let Some(row) = &growing {
         findings.push(format!(
             "A leak: {} grows by {} {}, to {}.",
-            named(report, site, scope).unwrap_or_else(|| "one site".into()),
-            marked(bytes(growth.bytes_per_step), site.estimated),
+            named(report, row.site, row.sum.scope()).unwrap_or_else(|| "one site".into()),
+            marked(bytes(row.sum.bytes), row.estimated),
             rate(report),
-            marked(bytes(growth.current_bytes), site.estimated),
+            marked(bytes(row.sum.grown_bytes.unwrap_or(0)), row.estimated),
         ));
     }
     if leaked > 0 {

@@ -2,8 +2,9 @@
 
 use super::page::{self, Page};
 use super::resident;
+use crate::findings::topics::{self, Topic};
 use crate::format::words::bytes;
-use crate::report::{NO_NAMES, Origin, Report, topics};
+use crate::report::{NO_LINES, NO_NAMES, Origin, Report};
 
 /// The resident size and its parts.
 pub(super) fn memory(page: &mut Page, report: &Report) {
@@ -26,21 +27,24 @@ pub(super) fn memory(page: &mut Page, report: &Report) {
     }
 }
 
+/// What `~` means, if there is a figure from sampling.
+pub(in crate::format) fn estimates(report: &Report) -> Option<String> {
+    let has_any =
+        report.sites.iter().any(|it| it.estimated) || report.scopes.iter().any(|it| it.estimated);
+    let period = report.process.sample_period_bytes.map(bytes);
+    let period = period.map(|it| format!(" every {it} on average")).unwrap_or_default();
+    has_any.then(|| format!("~ marks an estimate, from stacks sampled{period}."))
+}
+
 pub(super) fn write(page: &mut Page, report: &Report) {
     let process = &report.process;
     memory(page, report);
     if let Some(advice) = resident::advice(report)
-        && !topics::is_untracked(report)
+        && !topics::of(report).iter().any(|it| matches!(it, Topic::Untracked | Topic::Resident))
     {
         page.paragraph(&advice);
     }
-    if report.sites.iter().any(|site| site.estimated)
-        || report.scopes.iter().any(|scope| scope.estimated)
-    {
-        let period = process.sample_period_bytes.map(bytes);
-        let period = period.map(|it| format!(" every {it} on average")).unwrap_or_default();
-        page.paragraph(&format!("~ marks an estimate, from stacks sampled{period}."));
-    }
+    estimates(report).into_iter().for_each(|text| page.paragraph(&text));
     for note in &report.notes {
         page.heading(page::WARN, "Note:", note);
     }
@@ -53,8 +57,9 @@ pub(super) fn write(page: &mut Page, report: &Report) {
     } else {
         has_lines(|origin| origin == Origin::User)
     };
-    // If the program's file could not be read, a note gives the cause.
-    let was_read = !report.notes.iter().any(|note| note.starts_with(NO_NAMES));
+    // If the program's file or its debug info could not be read, a note gives the cause.
+    let was_read =
+        !report.notes.iter().any(|note| note.starts_with(NO_NAMES) || note.starts_with(NO_LINES));
     if page.shows_frames && !lines_known && was_read {
         let profile = if process.build.profile == "debug" { "dev" } else { "release" };
         let setting = format!("`debug = \"line-tables-only\"` under `[profile.{profile}]`");

@@ -1,26 +1,33 @@
-//! The sites and domains that keep growing.
+//! The lines and domains that keep growing.
 
-use super::holders::held_by;
-use super::listing::{Entry, Listing};
+use super::listing::{self, Layout};
 use super::page::{self, Page};
+use crate::findings::{Findings, growth};
 use crate::format::names::rate;
+use crate::format::rows;
 use crate::format::words::{bytes, counted, duration, marked};
-use crate::report::{DomainGrowth, HEAP, Report};
+use crate::report::{DomainGrowth, Report};
 
-const SITES: usize = 5;
+pub(in crate::format) const LINES: usize = 5;
 
-/// `by 8.0 MiB a step, over 20 steps`
-pub(super) fn overall(report: &Report) -> Option<String> {
-    let estimated = |site: u32| report.sites.get(site as usize).is_some_and(|it| it.estimated);
-    let rise = marked(
-        bytes(crate::report::topics::growth_totals(report)?.0),
-        report.growth.iter().any(|it| estimated(it.site)),
+/// `Growing:` and `by 8.0 MiB a step after warm-up, in 20 steps`
+pub(super) fn overall(report: &Report) -> Option<(String, String)> {
+    let total = growth::total(report)?;
+    let rise = format!(
+        "by {} {} after warm-up",
+        marked(bytes(total.bytes_per_step), total.estimated),
+        rate(report)
     );
-    let span = match report.step_interval_ns {
-        Some(_) => duration(report.process.elapsed_ns),
-        None => counted(report.steps, "step"),
-    };
-    Some(format!("by {rise} {} after warm-up, in {span}", rate(report)))
+    Some(match (total.until_ns, report.step_interval_ns) {
+        (Some(until), _) => (
+            "Grew:".into(),
+            format!("{rise}, until the program went idle after {}, and kept it", duration(until)),
+        ),
+        (_, Some(_)) => {
+            ("Growing:".into(), format!("{rise}, in {}", duration(report.process.elapsed_ns)))
+        }
+        _ => ("Growing:".into(), format!("{rise}, in {}", counted(report.steps, "step"))),
+    })
 }
 
 pub(in crate::format) fn of_domain(report: &Report, growth: &DomainGrowth) -> String {
@@ -28,33 +35,33 @@ pub(in crate::format) fn of_domain(report: &Report, growth: &DomainGrowth) -> St
     let how = if growth.from_gauges {
         "by the driver's gauge"
     } else {
-        "and no single site accounts for it"
+        "and no single line accounts for it"
     };
-    format!("{} grows by {rise} {}, to {last}, {how}.", growth.domain, rate(report))
+    let verb = if growth.until_ns.is_some() { "grew" } else { "grows" };
+    let members =
+        rows::members(report, &growth.members).map(|it| format!(" {it}")).unwrap_or_default();
+    format!("{} {verb} by {rise} {}{members}, to {last}, {how}.", growth.domain, rate(report))
 }
 
-pub(super) fn write(page: &mut Page, report: &Report) {
-    let Some(overall) = overall(report) else { return };
+/// How to learn what holds the growing memory, if the report does not say.
+pub(in crate::format) fn advice(found: &Findings) -> Option<&'static str> {
+    let is_unexplained =
+        || found.growth().rows.iter().take(LINES).any(|row| found.cause_of(row).is_none());
+    (found.report.roots_moment.is_none() && is_unexplained())
+        .then_some("To see what holds it, run in full mode with MEMLEDGER_HOLDERS=on.")
+}
+
+pub(super) fn write(page: &mut Page, found: &Findings) {
+    let report = found.report;
+    let Some((title, rest)) = overall(report) else { return };
     page.gap();
-    page.heading(page::WARN, "Growing:", &overall);
-    for growth in report.domain_growth.iter().take(SITES) {
+    page.heading(page::WARN, &title, &rest);
+    for growth in report.domain_growth.iter().take(LINES) {
         page.pad_to(2);
         page.wrap(2, &of_domain(report, growth));
     }
-    let entries = report.growth.iter().enumerate().map(|(rank, growth)| {
-        let site = report.sites.get(growth.site as usize);
-        Entry {
-            bytes: growth.bytes_per_step,
-            grown_bytes: Some(growth.current_bytes),
-            spans_scopes: growth.spans_scopes,
-            remark: if rank < 2 * SITES { site.and_then(|it| held_by(report, it)) } else { None },
-            blocks: None,
-            ..Entry::new(site, 0, 0)
-        }
-    });
-    Listing::new(report, &entries.collect::<Vec<_>>()).write(page, SITES, HEAP);
-    if report.roots_moment.is_none() && !report.growth.is_empty() {
-        let advice = "To see what holds it, run in full mode with MEMLEDGER_HOLDERS=on.";
+    listing::write(page, found, &found.growth(), Layout::of(LINES));
+    if let Some(advice) = advice(found) {
         page.flow(2, "", page::FAINT, advice);
         page.end_line();
     }

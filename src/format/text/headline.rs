@@ -1,8 +1,10 @@
-//! The worst thing that a report has found.
+//! The first line of each kind of finding.
 
+use super::page::{self, Page};
 use super::{growth, resident};
-use crate::format::words::{bytes, counted, sum};
-use crate::report::topics::Topic;
+use crate::findings::topics::{self, Topic};
+use crate::format::words::{bytes, counted};
+use crate::order::sum;
 use crate::report::{LeakClass, LeakStatus, Leaks, Report};
 
 /// The finding's title, and the rest of its first line.
@@ -16,12 +18,22 @@ pub(in crate::format) fn words(report: &Report, topic: Topic) -> (String, String
             (format!("Out of memory in {}", first.map_or("", |it| it.1)), String::new())
         }
         Topic::Leaks => leaked(leaks),
-        Topic::Growth => ("Growing:".into(), growth::overall(report).unwrap_or_default()),
+        Topic::Growth => growth::overall(report).unwrap_or_default(),
+        Topic::Resident => {
+            (resident::title(report).into(), resident::advice(report).unwrap_or_default())
+        }
         Topic::Untracked => ("Not tracked:".into(), resident::advice(report).unwrap_or_default()),
         Topic::Incomplete => {
             ("Leak check incomplete:".into(), leaks.reason.clone().unwrap_or_default())
         }
     }
+}
+
+/// Writes a finding that is no more than its first line.
+pub(super) fn write(page: &mut Page, report: &Report, topic: Topic) {
+    let (title, rest) = words(report, topic);
+    page.gap();
+    page.heading(page::WARN, &title, &rest);
 }
 
 fn leaked(leaks: &Leaks) -> (String, String) {
@@ -52,7 +64,7 @@ pub(in crate::format) fn all_clear(report: &Report, topics: &[Topic]) -> Option<
     }
     let but = match topics {
         _ if report.leaks.suppressed_bytes > 0 => "other than those suppressed",
-        [] => "",
+        _ if topics::are_harmless(topics) => "",
         _ if topics.contains(&Topic::Growth) => {
             "in the strict sense: nothing was lost, but memory grows"
         }

@@ -1,26 +1,29 @@
 //! The summary: what matters most in a report, on one screen.
 
+pub(super) mod churn;
 mod diff;
 pub(super) mod domains;
 pub(super) mod failure;
-mod footer;
-pub(super) mod groups;
+pub(super) mod footer;
+mod groups;
 pub(super) mod growth;
 pub(super) mod headline;
-pub(super) mod holders;
-pub(super) mod listing;
+mod holders;
+mod listing;
 mod options;
 mod page;
 pub(super) mod resident;
 mod usage;
 mod verdict;
 
-use crate::report::topics::{self, Topic};
 pub use options::Show;
 
 use super::names;
 use super::words::{counted, duration, printable};
-use crate::report::{HEAP, Mode, Origin, Report, Site, SiteRole};
+use crate::findings::Findings;
+use crate::findings::topics::{self, Topic};
+use crate::findings::usage::Grouping;
+use crate::report::{HEAP, Mode, Origin, Report, Site};
 use page::Page;
 use std::fmt;
 
@@ -39,15 +42,19 @@ impl Report {
         if self.process.mode == Mode::Off && self.domains.is_empty() {
             page.paragraph("Tracking is off: nothing was recorded.");
         } else {
-            findings(&mut page, self);
-            holders::write(&mut page, self);
+            let found = Findings::new(self);
+            findings(&mut page, &found);
+            if show.churn {
+                churn::write(&mut page, &found);
+            }
+            holders::write(&mut page, &found);
             domains::write(&mut page, self);
-            usage::peaks(&mut page, self);
+            usage::peaks(&mut page, &found);
             if show.crates {
-                groups::write(&mut page, self, "Crate", groups::crate_of);
+                groups::write(&mut page, &found, Grouping::Crate);
             }
             if show.types {
-                groups::write(&mut page, self, "Type", groups::type_of);
+                groups::write(&mut page, &found, Grouping::Type);
             }
             usage::scopes(&mut page, self);
         }
@@ -58,39 +65,38 @@ impl Report {
     /// One screen on a program that is running: its domains and resident size, what has grown
     /// since an `earlier` report, and the sites with the most live bytes.
     pub fn status(&self, earlier: Option<&Report>) -> String {
-        let mut page = Page::new(Show::new());
+        let (mut page, found) = (Page::new(Show::new()), Findings::new(self));
         page.heading(page::STRONG, "memledger:", &subject(self));
         domains::write(&mut page, self);
         footer::memory(&mut page, self);
-        growth::write(&mut page, self);
+        if topics::of(self).contains(&Topic::Resident) {
+            headline::write(&mut page, self, Topic::Resident);
+        }
+        growth::write(&mut page, &found);
         if let Some(earlier) = earlier {
             diff::rises(&mut page, &self.diff(earlier), &duration(earlier.process.elapsed_ns));
         }
         page.gap();
         page.heading(page::STRONG, "Live now:", "");
-        usage::live(&mut page, self, |site| site.role != SiteRole::Segments);
+        usage::live(&mut page, &found, None);
         page.finish()
     }
 }
 
-/// The findings, worst first, and the leak verdict if it is not among them.
-fn findings(page: &mut Page, report: &Report) {
-    let topics = topics::of(report);
+/// The findings, largest first, and the leak verdict if it is not among them.
+fn findings(page: &mut Page, found: &Findings) {
+    let topics = topics::of(found.report);
     for &topic in &topics {
         match topic {
-            Topic::OutOfMemory => failure::write(page, report),
-            Topic::Leaks => verdict::write(page, report, &topics),
-            Topic::Growth => growth::write(page, report),
-            Topic::Untracked => {
-                let (title, rest) = headline::words(report, topic);
-                page.gap();
-                page.heading(page::WARN, &title, &rest);
-            }
+            Topic::OutOfMemory => failure::write(page, found),
+            Topic::Leaks => verdict::write(page, found, &topics),
+            Topic::Growth => growth::write(page, found),
+            Topic::Untracked | Topic::Resident => headline::write(page, found.report, topic),
             Topic::Incomplete => {}
         }
     }
     if !topics.contains(&Topic::Leaks) {
-        verdict::write(page, report, &topics);
+        verdict::write(page, found, &topics);
     }
 }
 
@@ -102,10 +108,11 @@ pub(crate) fn out_of_memory(report: &Report, limit: u64) -> String {
     let limit =
         if limit > 0 { format!(" (the heap limit is {limit} bytes)") } else { String::new() };
     page.paragraph(&format!("memledger: an allocation {size}failed{limit}"));
-    failure::write(&mut page, report);
-    usage::live(&mut page, report, |site| site.domain == HEAP);
-    growth::write(&mut page, report);
-    holders::write(&mut page, report);
+    let found = Findings::new(report);
+    failure::write(&mut page, &found);
+    usage::live(&mut page, &found, Some(HEAP));
+    growth::write(&mut page, &found);
+    holders::write(&mut page, &found);
     domains::write(&mut page, report);
     page.finish()
 }
@@ -113,7 +120,7 @@ pub(crate) fn out_of_memory(report: &Report, limit: u64) -> String {
 /// Only the leaks, without colour. Empty if there are none.
 pub(crate) fn leaks(report: &Report) -> String {
     let mut page = Page::new(Show::new());
-    verdict::leak_listing(&mut page, report);
+    verdict::leak_listing(&mut page, &Findings::new(report));
     page.finish()
 }
 

@@ -14,12 +14,20 @@ pub struct Show {
     pub(crate) stacks: bool,
     pub(crate) crates: bool,
     pub(crate) types: bool,
+    pub(crate) churn: bool,
 }
 
 impl Show {
     /// Nothing more.
     pub const fn new() -> Self {
-        Self { color: false, reachable: false, stacks: false, crates: false, types: false }
+        Self {
+            color: false,
+            reachable: false,
+            stacks: false,
+            crates: false,
+            types: false,
+            churn: false,
+        }
     }
 
     /// The sites of reachable memory, which otherwise gets one line.
@@ -40,5 +48,10 @@ impl Show {
     /// A table of memory by type.
     pub const fn types(self, types: bool) -> Self {
         Self { types, ..self }
+    }
+
+    /// The lines that allocate most, with what would help.
+    pub const fn churn(self, churn: bool) -> Self {
+        Self { churn, ..self }
     }
 }

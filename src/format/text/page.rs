@@ -69,8 +69,8 @@ impl Page {
     }
 
     /// Writes `[one, two]` with word wrap, if there are any tags.
-    pub(super) fn tags(&mut self, indent: usize, tags: impl IntoIterator<Item = Option<String>>) {
-        let tags: Vec<_> = tags.into_iter().flatten().collect();
+    pub(super) fn tags(&mut self, indent: usize, tags: impl IntoIterator<Item = String>) {
+        let tags: Vec<_> = tags.into_iter().collect();
         if !tags.is_empty() {
             self.flow(indent, "  ", NOTE, &format!("[{}]", tags.join(", ")));
         }

@@ -1,8 +1,8 @@
 //! The resident size: its parts, and what to try when most of it is not Rust's heap.
 
+use crate::findings::topics::is_untracked;
 use crate::format::words::{bytes, marked};
-use crate::report::topics::{MIN_NOTABLE_BYTES, is_untracked, largest_other};
-use crate::report::{Part, Report};
+use crate::report::{MIN_NOTABLE_PART_BYTES, Part, Report};
 use std::cmp::Reverse;
 
 pub(in crate::format) fn name(part: Part) -> &'static str {
@@ -20,7 +20,7 @@ pub(in crate::format) fn name(part: Part) -> &'static str {
 
 /// The parts of at least a twentieth, largest first.
 pub(super) fn parts(report: &Report) -> Option<String> {
-    let least = report.process.resident_bytes.filter(|&all| all >= MIN_NOTABLE_BYTES)? / 20;
+    let least = report.process.resident_bytes.filter(|&all| all >= MIN_NOTABLE_PART_BYTES)? / 20;
     let mut parts: Vec<_> = report.process.resident.iter().filter(|it| it.bytes >= least).collect();
     parts.sort_by_cached_key(|it| Reverse(it.bytes));
     let parts = parts
@@ -29,10 +29,15 @@ pub(super) fn parts(report: &Report) -> Option<String> {
     Some(parts.collect::<Vec<_>>().join(", ")).filter(|text| !text.is_empty())
 }
 
+pub(super) fn title(report: &Report) -> &'static str {
+    let is_stacks = report.process.largest_other_part().is_some_and(|it| it.part == Part::Stacks);
+    if is_stacks { "Threads' stacks:" } else { "Freed but kept:" }
+}
+
 /// What most of the resident size is, and what to try.
 pub(in crate::format) fn advice(report: &Report) -> Option<String> {
     const CAPTURE: &str = "To see who allocates it, write `memledger::install!(capture = all)`.";
-    let largest = largest_other(report)?;
+    let largest = report.process.largest_other_part()?;
     let cure = match largest.part {
         _ if is_untracked(report) && report.process.build.target.contains("musl") => "",
         _ if is_untracked(report) => CAPTURE,
@@ -43,6 +48,9 @@ pub(in crate::format) fn advice(report: &Report) -> Option<String> {
              with jemalloc or mimalloc, a shorter decay or purge delay."
         }
         Part::Files => "The system can drop the pages that were not written.",
+        Part::Stacks if report.process.ended_stack_bytes > Some(largest.bytes / 2) => {
+            "Most of that is of threads that have ended: join them, or drop their handles."
+        }
         Part::Stacks => "Try fewer threads, or smaller locals.",
         Part::Tracker => "MEMLEDGER_MODE=sampled needs far less.",
         Part::Heap | Part::Other => "",

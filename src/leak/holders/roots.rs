@@ -138,12 +138,12 @@ fn owners_of_frames(frames: &[StackFrame], layout: &ProcessLayout) -> Vec<(Strin
         let mut offsets = Vec::from_iter(calls.map(|call| call.wrapping_sub(module.bias)));
         offsets.sort_unstable();
         offsets.dedup();
-        for (offset, functions) in
-            offsets.iter().zip(debuginfo::functions_at(module, &offsets).unwrap_or_default())
+        for (offset, functions) in offsets
+            .iter()
+            .zip(debuginfo::functions_at(module, &offsets).unwrap_or_default().functions)
         {
             let of = |origin| {
-                let is_its =
-                    |it: &&Function| classifier.owner(it, module.role) == Owner::Code(origin);
+                let is_its = |it: &&Function| classifier.owner(it, module) == Owner::Code(origin);
                 let mut names = functions.iter().filter(is_its).filter_map(|it| it.name.as_deref());
                 let (innermost, outermost) = (names.next()?, names.next_back());
                 let outermost =

@@ -21,6 +21,16 @@ pub struct History {
     rises: u64,
     last_rise: u64,
     longest_gap: u64,
+    /// The last reading before the program went idle, if it was growing then.
+    before_idle: Option<i64>,
+}
+
+/// How a series has grown.
+#[derive(Clone, Copy, PartialEq, Eq, Debug)]
+pub enum Trend {
+    StillGrowing,
+    /// It grew until the program went idle, and has kept most of that.
+    GrewAndStayed,
 }
 
 /// How many readings share a bucket once there are `count`.
@@ -58,7 +68,24 @@ impl History {
         self.last = bytes;
     }
 
-    pub fn is_growing(&self, count: u64) -> bool {
+    /// Notes that the program has been idle since the last of the `count` readings so far.
+    pub fn begin_idle(&mut self, count: u64) {
+        self.before_idle = self.is_growing(count).then_some(self.last);
+    }
+
+    pub fn trend(&self, count: u64, is_idle: bool) -> Option<Trend> {
+        match self.before_idle {
+            Some(level) if is_idle && self.last > level && self.is_growing(count) => {
+                Some(Trend::StillGrowing)
+            }
+            Some(level) if is_idle && self.last - self.first > (level - self.first) / 2 => {
+                Some(Trend::GrewAndStayed)
+            }
+            _ => self.is_growing(count).then_some(Trend::StillGrowing),
+        }
+    }
+
+    fn is_growing(&self, count: u64) -> bool {
         let still_rising = count.saturating_sub(1 + self.last_rise) <= 2 * self.longest_gap;
         let steadily =
             count >= MIN_READINGS && !self.fell && self.rises >= MIN_RISES && still_rising;
@@ -101,6 +128,19 @@ mod tests {
             assert!(grows(count, |n| n / 4), "every fourth step, {count}");
             assert!(grows(count, |n| 500 * n + noise(n)), "noisy, {count}");
         }
+    }
+
+    #[test]
+    fn growth_outlasts_the_load_only_if_it_is_kept() {
+        let after_idling_at = |level| {
+            let mut history = History::default();
+            (0..20).for_each(|index| history.add(index, 100 * index as i64));
+            history.begin_idle(20);
+            (20..90).for_each(|index| history.add(index, level));
+            [true, false].map(|is_idle| history.trend(90, is_idle))
+        };
+        assert_eq!(after_idling_at(1900), [Some(Trend::GrewAndStayed), None]);
+        assert_eq!(after_idling_at(100), [None, None]);
     }
 
     #[test]

@@ -4,8 +4,11 @@
 
 mod history;
 mod log;
+mod pace;
 
+pub use history::{History, MIN_READINGS, Trend};
 pub use log::StepReading;
+pub use pace::Pace;
 
 use super::domains::{self, DomainState};
 use super::ids::{DomainId, SiteId};
@@ -13,13 +16,9 @@ use super::sites::{self, SameStack};
 use super::{aggregate, hook_blocks, threads};
 use crate::config;
 use crate::hash::{self, Map};
-use crate::report::{DomainGrowth, Growth, Mode};
+use crate::report::Mode;
 use crate::sync::{Count, LockVisitor, SpinLock, clamp_to_u64};
-use history::History;
 use log::Log;
-
-/// A smaller rise of a whole heap may be no more than a few lazy statics.
-const MIN_HEAP_RISE_BYTES: u64 = 16 << 10;
 
 /// One stack's live bytes at a reading.
 #[derive(Clone, Copy, Default)]
@@ -32,8 +31,8 @@ struct StackLevel {
 }
 
 struct Readings {
-    count: u64,
-    /// Those taken at intervals, before the program marked any step.
+    pace: Pace,
+    /// The readings taken at intervals, with the warm-up, before the program marked any step.
     intervals: u64,
     same_stack: SameStack,
     stacks: Map<SiteId, (History, StackLevel)>,
@@ -47,7 +46,7 @@ impl Readings {
         let stacks = hash::new_map();
         let domains = hash::new_map();
         let same_stack = SameStack::new();
-        Self { count: 0, intervals: 0, same_stack, stacks, domains, log: Log::new() }
+        Self { pace: Pace::new(), intervals: 0, same_stack, stacks, domains, log: Log::new() }
     }
 
     fn levels(&mut self) -> Map<SiteId, StackLevel> {
@@ -72,13 +71,19 @@ impl Readings {
 
     /// `number` counts from 1, with the warm-up.
     fn take(&mut self, number: u64) {
-        let levels = self.levels();
-        self.log.offer(levels.iter().map(|(&stack, level)| (level.domain, stack, level.bytes)));
+        let (levels, now_ns) = (self.levels(), config::now_ns());
+        self.log
+            .offer(now_ns, levels.iter().map(|(&stack, level)| (level.domain, stack, level.bytes)));
         if number < config::get().settings.warmup_steps.into() {
             return;
         }
-        let index = self.count;
-        self.count += 1;
+        let index = self.pace.last.count;
+        self.pace.is_by_interval = self.intervals > 0;
+        let allocations = if self.pace.is_by_interval { allocations() } else { 0 };
+        if self.pace.advance(now_ns, allocations) {
+            let stacks = self.stacks.values_mut().map(|(history, _)| history);
+            stacks.chain(self.domains.values_mut()).for_each(|history| history.begin_idle(index));
+        }
         self.follow_moved_blocks(&levels);
         levels.keys().for_each(|&stack| _ = self.stacks.entry(stack).or_default());
         for (stack, (history, last)) in &mut self.stacks {
@@ -128,12 +133,13 @@ impl Readings {
             }
         }
     }
+}
 
-    /// The mean rise for each step, if the history is of growth.
-    fn rate(&self, history: &History) -> Option<u64> {
-        let rise = || clamp_to_u64(history.last - history.first).div_ceil(self.count - 1);
-        history.is_growing(self.count).then(rise)
-    }
+/// All blocks that were ever allocated, in any domain.
+fn allocations() -> u64 {
+    let on_heaps = domains::heaps().map(|heap| clamp_to_u64(aggregate::heap_sums(heap.id).blocks));
+    let hooked = domains::hooked().filter_map(|it| Some(hook_blocks::of(it)?.lock().totals.blocks));
+    crate::order::sum(on_heaps.chain(hooked))
 }
 
 fn gauge_of(domain: &DomainState) -> Option<u64> {
@@ -173,49 +179,56 @@ pub fn interval() {
     }
 }
 
-#[derive(Default)]
-pub struct GrowthFindings {
-    pub sites: Vec<(SiteId, Growth)>,
-    pub domains: Vec<DomainGrowth>,
+/// How the live bytes of a stack or a domain have changed since the warm-up.
+#[derive(Clone, Copy)]
+pub struct Change {
+    pub gained_bytes: i64,
+    pub last_bytes: u64,
+    pub trend: Option<Trend>,
+}
+
+pub struct StackChange {
+    /// The largest of the stack's sites.
+    pub site: SiteId,
+    pub spans_scopes: bool,
+    pub change: Change,
+}
+
+pub struct Changes {
+    pub pace: Pace,
+    /// Whether any reading was taken at an interval, if only in the warm-up.
     pub is_by_interval: bool,
-    pub has_enough_readings: bool,
+    /// Those that had live bytes at the first reading or the last.
+    pub stacks: Vec<StackChange>,
+    /// Each with whether its bytes are the driver's gauge. Those come after the tracked ones.
+    pub domains: Vec<(DomainId, bool, Change)>,
     pub readings: Vec<StepReading>,
 }
 
-pub fn findings() -> GrowthFindings {
+pub fn changes() -> Changes {
     let readings = READINGS.lock();
-    let (steps, mut found) = (readings.count.saturating_sub(1), GrowthFindings::default());
-    let mut explained = Map::<DomainId, u64>::default();
-    for (history, level) in readings.stacks.values() {
-        let Some(bytes_per_step) = readings.rate(history) else { continue };
-        let (current_bytes, spans_scopes) = (clamp_to_u64(history.last), level.scopes > 1);
-        let growth =
-            Growth { bytes_per_step, current_bytes, steps, spans_scopes, ..Growth::default() };
-        found.sites.push((level.largest.1, growth));
-        let sum = explained.entry(level.domain).or_default();
-        *sum = sum.saturating_add(bytes_per_step);
-    }
-    // Tracked bytes come first, and their growth then explains a gauge's.
-    for (domain, from_gauges) in domains::all().flat_map(|domain| [(domain, false), (domain, true)])
-    {
-        let Some(history) = readings.domains.get(&(domain.id, from_gauges)) else { continue };
-        let explained = explained.entry(domain.id).or_default();
-        let is_notable = |&rate: &u64| {
-            rate / 2 > *explained
-                && (!domain.id.is_heap() || rate.saturating_mul(steps) >= MIN_HEAP_RISE_BYTES)
-        };
-        if let Some(bytes_per_step) = readings.rate(history).filter(is_notable) {
-            let (domain, current_bytes) = (domain.name.to_string(), clamp_to_u64(history.last));
-            let growth = DomainGrowth { domain, from_gauges, bytes_per_step, current_bytes, steps };
-            found.domains.push(growth);
-            *explained = bytes_per_step;
-        }
-    }
-    GrowthFindings {
+    let pace = readings.pace;
+    let change_of = |history: &History| Change {
+        gained_bytes: history.last - history.first,
+        last_bytes: clamp_to_u64(history.last),
+        trend: history.trend(pace.last.count, pace.idle_since.is_some()),
+    };
+    let stacks =
+        readings.stacks.values().filter(|(history, _)| history.first > 0 || history.last > 0);
+    let stacks = stacks.map(|(history, level)| StackChange {
+        site: level.largest.1,
+        spans_scopes: level.scopes > 1,
+        change: change_of(history),
+    });
+    let keys = domains::all().flat_map(|domain| [(domain.id, false), (domain.id, true)]);
+    let domains =
+        keys.filter_map(|key| Some((key.0, key.1, change_of(readings.domains.get(&key)?))));
+    Changes {
+        pace,
         is_by_interval: readings.intervals > 0,
-        has_enough_readings: readings.count >= history::MIN_READINGS,
+        stacks: stacks.collect(),
+        domains: domains.collect(),
         readings: readings.log.readings.clone(),
-        ..found
     }
 }
 

@@ -369,6 +369,8 @@ impl HookBlocks {
     ) {
         let Some(old) = self.take(self.resolve(id)) else { return self.miss(id, false) };
         self.count_block(domain, &old, false);
+        sites::with_stats(old.site, |stats| stats.resized(Weight::whole(old.size)));
+        sites::with_stats(new.site, |stats| stats.reallocated(Weight::whole(new.size)));
         let block = HookBlock { address: old.address, flags: old.flags, label: old.label, ..new };
         self.count_block(domain, &block, true);
         self.totals.reallocs += 1;

@@ -34,12 +34,7 @@ impl Histogram {
     }
 
     /// `None` if nothing was counted.
-    pub fn to_report(
-        &self,
-        extremes: &Extremes,
-        total_bytes: u64,
-        total_blocks: u64,
-    ) -> Option<Sizes> {
+    pub fn to_report(&self, extremes: &Extremes, total_bytes: u64) -> Option<Sizes> {
         let buckets =
             self.0.iter().zip(0..).filter(|(count, _)| count.get() > 0).map(|(count, bits)| {
                 let to_bytes = u64::MAX.checked_shr(u64::BITS - bits).unwrap_or(0);
@@ -47,8 +42,12 @@ impl Histogram {
                 SizeBucket { from_bytes: to_bytes - to_bytes / 2, to_bytes, blocks }
             });
         let (least_bytes, greatest_bytes) = extremes.get()?;
-        let mean_bytes = total_bytes.checked_div(total_blocks)?;
-        Some(Sizes { least_bytes, greatest_bytes, mean_bytes, histogram: buckets.collect() })
+        // The pieces of a mapping count as blocks of the domain, but not here.
+        let histogram: Vec<_> = buckets.collect();
+        let mean = total_bytes.checked_div(histogram.iter().map(|it| it.blocks).sum())?;
+        // Other threads may be counting while these are read.
+        let mean_bytes = mean.clamp(least_bytes, greatest_bytes);
+        Some(Sizes { least_bytes, greatest_bytes, mean_bytes, histogram })
     }
 }
 

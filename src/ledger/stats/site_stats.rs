@@ -60,6 +60,10 @@ zeroable! {
         /// The live bytes and blocks when `epoch` began.
         saved_bytes: Count,
         saved_blocks: Count,
+        /// Blocks that were made by resizing another; then those that were resized, and their bytes.
+        reallocs: Count,
+        resized_blocks: Count,
+        resized_bytes: Count,
     }
 }
 
@@ -72,6 +76,8 @@ pub struct SiteTotals {
     pub freed_blocks: i64,
     pub long_lived_blocks: i64,
     pub lifetime_ms: i64,
+    pub reallocs: i64,
+    pub resized: Weight,
 }
 
 impl SiteTotals {
@@ -116,6 +122,19 @@ impl SiteStats {
         }
     }
 
+    /// Notes that a block which has been counted as allocated was made by resizing another.
+    #[inline(always)]
+    pub fn reallocated(&self, weight: Weight) {
+        self.reallocs.add(weight.blocks);
+    }
+
+    /// Notes that a block which has been counted as freed was resized.
+    #[inline(always)]
+    pub fn resized(&self, weight: Weight) {
+        self.resized_blocks.add(weight.blocks);
+        self.resized_bytes.add(weight.bytes);
+    }
+
     #[inline]
     pub fn read(&self, epoch: i64) -> SiteTotals {
         let pair =
@@ -132,6 +151,8 @@ impl SiteStats {
             freed_blocks: self.freed_blocks.get(),
             long_lived_blocks: self.long_lived_blocks.get(),
             lifetime_ms: self.lifetime_ms.get(),
+            reallocs: self.reallocs.get(),
+            resized: pair(&self.resized_bytes, &self.resized_blocks),
         }
     }
 
@@ -153,6 +174,9 @@ impl SiteStats {
         self.freed_blocks.add(other.freed_blocks.wrapping_mul(sign));
         self.long_lived_blocks.add(other.long_lived_blocks.wrapping_mul(sign));
         self.lifetime_ms.add(other.lifetime_ms.wrapping_mul(sign));
+        self.reallocs.add(other.reallocs.wrapping_mul(sign));
+        self.resized_blocks.add(other.resized.blocks.wrapping_mul(sign));
+        self.resized_bytes.add(other.resized.bytes.wrapping_mul(sign));
     }
 
     #[inline]
@@ -163,5 +187,8 @@ impl SiteStats {
             [total_bytes, total_blocks, freed_blocks, long_lived_blocks, &self.lifetime_ms];
         live.into_iter().for_each(|count| count.set(0));
         totals.into_iter().for_each(|count| count.set(0));
+        [&self.reallocs, &self.resized_blocks, &self.resized_bytes]
+            .into_iter()
+            .for_each(|count| count.set(0));
     }
 }

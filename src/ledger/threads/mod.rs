@@ -365,6 +365,13 @@ pub fn names() -> Vec<NameTotals> {
     names
 }
 
+/// Where the stacks of ended threads were. Some have been unmapped or used again since.
+#[cfg(linux_sys)]
+pub fn ended_stacks() -> Vec<Range<usize>> {
+    let _registry = REGISTRY.lock();
+    crate::stack::exited::EXITED.lock().0.values().map(|it| it.addresses.clone()).collect()
+}
+
 pub fn reset_names() {
     let mut registry = REGISTRY.lock();
     registry.names.iter_mut().for_each(|row| (row.bytes, row.blocks) = (0, 0));

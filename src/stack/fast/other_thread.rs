@@ -3,28 +3,37 @@
 use super::rule::Rule;
 use super::{Registers, tables};
 use crate::{modules, sys};
+use std::ops::Range;
 
-/// Calls `visit` with each frame's return address and the address at which the frame ends,
+/// Calls `visit` with each frame's return address and its addresses on the stack,
 /// innermost first. `start` is a return address, a stack pointer and a frame pointer.
 ///
 /// Before glibc 2.35 only permanent modules can be found without a lock, so the walk ends at any other.
 pub fn each_frame(
     [pc, sp, fp]: [usize; 3],
     mut read: impl FnMut(usize) -> Option<usize>,
-    mut visit: impl FnMut(usize, usize),
+    mut visit: impl FnMut(usize, Range<usize>),
 ) {
     const MAX_FRAMES: usize = 4096;
+    const MAX_SIGNAL_FRAME_BYTES: usize = 16 << 10;
+    const SAVED_REGISTER_BYTES: usize = 256;
     let mut frame = Registers { pc, sp, fp };
     for _ in 0..MAX_FRAMES {
         let Some(caller) = step(frame, &mut read).or_else(|| guess(frame, &mut read)) else {
             return;
         };
-        visit(frame.pc, caller.sp);
+        // The frames that a signal interrupted may lie on another stack. Their registers are saved on this one.
+        let is_near = caller.sp.wrapping_sub(frame.sp) < MAX_SIGNAL_FRAME_BYTES;
+        let is_elsewhere = !is_near && rule_of(frame) == Some(Rule::Signal);
+        visit(
+            frame.pc,
+            frame.sp..if is_elsewhere { frame.sp + SAVED_REGISTER_BYTES } else { caller.sp },
+        );
         frame = caller;
     }
 }
 
-fn step(frame: Registers, read: &mut dyn FnMut(usize) -> Option<usize>) -> Option<Registers> {
+fn rule_of(frame: Registers) -> Option<Rule> {
     let call = frame.pc.wrapping_sub(1);
     let permanent = modules::permanent_at(call).map(|module| module.unwind_tables);
     let tables @ 1.. = permanent.or_else(|| Some(sys::find_module(call, false)?.unwind_tables))?
@@ -32,9 +41,12 @@ fn step(frame: Registers, read: &mut dyn FnMut(usize) -> Option<usize>) -> Optio
         return None;
     };
     // SAFETY: the module is loaded, and a program does not close one that a thread has a frame in.
-    let rule = unsafe { tables::rule_at(tables, call) };
-    // The frames that a signal interrupted may lie on another stack.
-    rule.step(frame, read).filter(|caller| caller.sp > frame.sp && rule != Rule::Signal)
+    Some(unsafe { tables::rule_at(tables, call) })
+}
+
+fn step(frame: Registers, read: &mut dyn FnMut(usize) -> Option<usize>) -> Option<Registers> {
+    let rule = rule_of(frame)?;
+    rule.step(frame, read).filter(|caller| caller.sp > frame.sp || rule == Rule::Signal)
 }
 
 /// For code that has no rule, as musl's and a linker's stubs have none: the nearest word above

@@ -73,6 +73,8 @@ impl Merger {
         }
         self.add_sites(&mut report);
         self.add_notes(&mut report, &name);
+        self.mark_members(&mut report);
+        self.convert_rates(&mut report, &name);
         for mut domain in take(&mut report.domains) {
             // These describe one process's view, and several processes may share one device.
             (domain.driver, domain.fragmentation) = (None, None);
@@ -101,12 +103,15 @@ impl Merger {
         self.add_holders(&mut report);
 
         let merged = &mut self.merged;
-        merged.step_interval_ns = merged.step_interval_ns.or(report.step_interval_ns);
+        if self.growth.rows.is_empty() && self.domain_growth.rows.is_empty() {
+            merged.step_interval_ns = merged.step_interval_ns.or(report.step_interval_ns);
+        }
         let is_first = merged.members.is_empty();
         if report.members.is_empty() {
             let mut member = Member::default();
             (member.label, member.pid, member.total) =
                 (Some(name), report.process.pid, report.total);
+            member.leaked_bytes = report.leaks.leaked_bytes();
             report.members.push(member);
         }
         merged.members.append(&mut report.members);
@@ -119,6 +124,50 @@ impl Merger {
         } else {
             rows::process(&mut merged.process, report.process);
             rows::leaks(&mut merged.leaks, report.leaks);
+        }
+    }
+
+    /// Gives each leak and growth the numbers that its processes will have in the merged report.
+    fn mark_members(&self, report: &mut Report) {
+        let (first, is_single) = (self.merged.members.len() as u32, report.members.is_empty());
+        let leaks = report
+            .leaks
+            .groups
+            .iter_mut()
+            .filter(|it| it.class.may_be_leak())
+            .map(|it| &mut it.members);
+        let growth = report.growth.iter_mut().map(|it| &mut it.members);
+        for members in
+            leaks.chain(growth).chain(report.domain_growth.iter_mut().map(|it| &mut it.members))
+        {
+            if is_single {
+                *members = vec![0];
+            }
+            members.iter_mut().for_each(|member| *member = member.saturating_add(first));
+        }
+    }
+
+    /// Rates can be added only if they are for the same interval, which is that of the first report that grows.
+    fn convert_rates(&mut self, report: &mut Report, name: &str) {
+        if report.growth.is_empty() && report.domain_growth.is_empty() {
+            return;
+        }
+        if self.growth.rows.is_empty() && self.domain_growth.rows.is_empty() {
+            self.merged.step_interval_ns = report.step_interval_ns;
+        }
+        match (self.merged.step_interval_ns, report.step_interval_ns) {
+            (None, None) => {}
+            (Some(merged), Some(own)) => {
+                let sites = report.growth.iter_mut().map(|it| (&mut it.bytes_per_step, &mut it.steps));
+                let whole = report.domain_growth.iter_mut().map(|it| (&mut it.bytes_per_step, &mut it.steps));
+                let factor = merged as f64 / own as f64;
+                for (rate, steps) in sites.chain(whole) {
+                    (*rate, *steps) = ((*rate as f64 * factor).round() as u64, (*steps as f64 / factor).round() as u64);
+                }
+            }
+            _ => self.merged.notes.push(format!(
+                "the growth of {name} is in the sum, though some of the reports count steps and others intervals"
+            )),
         }
     }
 

@@ -100,7 +100,7 @@ pub fn site(into: &mut Site, from: Site) {
     let life = |it: &Site| (it.mean_lifetime_ns, it.total_blocks.saturating_sub(it.current_blocks));
     into.mean_lifetime_ns = mean([life(into), life(&from)]);
     add!(into, from: current_bytes current_blocks at_peak_bytes at_peak_blocks);
-    add!(into, from: total_bytes total_blocks short_lived_blocks);
+    add!(into, from: total_bytes total_blocks short_lived_blocks reallocs resized_blocks resized_bytes);
     into.estimated |= from.estimated;
     into.cut |= from.cut;
 }
@@ -128,16 +128,21 @@ pub fn thread(into: &mut ThreadFigures, from: ThreadFigures) {
 pub fn leak(into: &mut Leak, from: Leak) {
     add!(into, from: bytes blocks retained_bytes);
     into.cycle |= from.cycle;
+    into.members.extend(from.members);
 }
 
 pub fn growth(into: &mut Growth, from: Growth) {
     add!(into, from: bytes_per_step current_bytes);
     highest!(into, from: steps);
+    into.until_ns = into.until_ns.zip(from.until_ns).map(|(one, other)| one.max(other));
+    into.members.extend(from.members);
 }
 
 pub fn domain_growth(into: &mut DomainGrowth, from: DomainGrowth) {
     add!(into, from: bytes_per_step current_bytes);
     highest!(into, from: steps);
+    into.until_ns = into.until_ns.zip(from.until_ns).map(|(one, other)| one.max(other));
+    into.members.extend(from.members);
 }
 
 fn append_holds(into: &mut Vec<Held>, mut from: Vec<Held>) {
@@ -186,7 +191,7 @@ pub fn leaks(into: &mut Leaks, from: Leaks) {
 }
 
 pub fn process(into: &mut Process, from: Process) {
-    add!(into, from: resident_bytes allocator_reserved_bytes tracker_bytes);
+    add!(into, from: resident_bytes ended_stack_bytes allocator_reserved_bytes tracker_bytes);
     into.resident.retain_mut(|own| {
         let other = from.resident.iter().find(|it| it.part == own.part);
         other.inspect(|other| own.bytes.add(other.bytes)).is_some()

@@ -5,36 +5,54 @@
 
 use super::findings::PageFindings;
 use super::retained::{self, Retained};
+use super::rows::List;
+use crate::findings::Findings;
+use crate::findings::peaks::Peak;
+use crate::findings::usage::FAILURE_HOLDERS;
 use crate::format::export::stacks::{self, Numbering};
-use crate::format::names;
-use crate::format::text::{self, domains, failure, groups};
+use crate::format::text::{self, domains, failure};
+use crate::format::{names, words};
 use crate::report::{
-    Block, DomainFigures, Leaks, Member, Moment, Origin, Process, Report, ScopeFigures, Site,
-    SiteRole, ThreadFigures, Timeline, Usage,
+    Block, DomainFigures, Leaks, Member, Origin, Process, Report, ScopeFigures, Site,
+    ThreadFigures, Timeline, Usage, lines,
 };
 use serde::Serialize;
 
 /// (function, source location, origin). The first two are indices into the string table.
 type FrameRow = (usize, usize, Origin);
 
-/// ([domain, scope, type, label, crate], stack, positions in it of the lead and of a dependency,
-/// [bytes live, at peak and in all; blocks in all and short-lived], mean lifetime, estimated, cut).
-/// The five names are indices into the string table.
-type SiteRow = ([usize; 5], Vec<usize>, usize, Option<usize>, [u64; 5], Option<u64>, bool, bool);
+/// ([domain, scope, type, label], stack, positions in it of the lead and of a dependency,
+/// [bytes live, at peak, in all and leaked; blocks in all and short-lived], mean lifetime, estimated, cut).
+/// The four names are indices into the string table.
+type SiteRow = ([usize; 4], Vec<usize>, usize, Option<usize>, [u64; 6], Option<u64>, bool, bool);
+
+/// A row with its peak in the summary's words.
+#[derive(Serialize)]
+struct WithPeak<T> {
+    #[serde(flatten)]
+    row: T,
+    peak: Option<String>,
+}
+
+impl<T> WithPeak<T> {
+    fn new(row: T, peak: Option<Peak>) -> Self {
+        Self { row, peak: peak.map(words::peak) }
+    }
+}
 
 #[derive(Serialize)]
 pub(super) struct Data<'a> {
     subject: String,
     process: &'a Process,
-    members: &'a [Member],
+    members: Vec<WithPeak<&'a Member>>,
     notes: &'a [String],
     domains: Vec<DomainData<'a>>,
-    total: Option<Usage>,
-    leaks: &'a Leaks,
+    total: Option<WithPeak<Usage>>,
+    /// Without its groups, which `findings` has by line.
+    leaks: Leaks,
     findings: PageFindings<'a>,
     retained: Vec<Retained>,
-    roots_moment: Option<Moment>,
-    scopes: &'a [ScopeFigures],
+    scopes: Vec<WithPeak<&'a ScopeFigures>>,
     threads: &'a [ThreadFigures],
     blocks: &'a [Block],
     timeline: &'a Timeline,
@@ -47,8 +65,10 @@ pub(super) struct Data<'a> {
 struct DomainData<'a> {
     #[serde(flatten)]
     figures: &'a DomainFigures,
+    peak: String,
     remarks: Vec<String>,
     answers: Option<[(&'static str, String); 5]>,
+    held_at_failure: Option<List>,
 }
 
 impl<'a> Data<'a> {
@@ -63,24 +83,39 @@ impl<'a> Data<'a> {
             .collect();
         let indices: Vec<_> = (0..frames.len()).collect();
 
-        let counted = stacks::counted_heap(report);
-        let sites = report.sites.iter().chain(&counted).map(|site| {
+        let (found, counted) = (Findings::new(report), stacks::counted_heap(report));
+        let mut leaked = vec![0_u64; report.sites.len() + 1];
+        for group in report
+            .leaks
+            .groups
+            .iter()
+            .filter(|it| it.class.is_leak() && found.site(it.site).is_some())
+        {
+            leaked[group.site as usize] = leaked[group.site as usize].saturating_add(group.bytes);
+        }
+        let sites = report.sites.iter().chain(&counted).zip(leaked).map(|(site, leaked)| {
             let mut stack = stacks::mapped(site, &indices);
-            let position = |frame| report.stack(site).position(|it| Some(it) == frame);
-            let lead = position(names::lead(report, site)).unwrap_or(0);
-            let inside = position(names::inside_dependency(report, site));
+            let position = |frame: Option<&_>| {
+                report.stack(site).position(|it| frame.is_some_and(|frame| std::ptr::eq(frame, it)))
+            };
+            let lead = position(lines::lead(report, site)).unwrap_or(0);
+            let inside = position(lines::inside_dependency(report, site));
             if stack.is_empty() {
                 stack.push(frames.len());
                 frames.push((strings.of(names::stand_in(site.role)), nothing, Origin::Unknown));
             }
             let &Site { current_bytes, at_peak_bytes, total_bytes, total_blocks, .. } = site;
-            let figures =
-                [current_bytes, at_peak_bytes, total_bytes, total_blocks, site.short_lived_blocks];
-            let type_name = site.type_name.as_ref().map(|_| groups::type_of(report, site));
-            // Segments belong to no crate: the blocks inside them do.
-            let owner = (site.role != SiteRole::Segments).then(|| groups::crate_of(report, site));
+            let figures = [
+                current_bytes,
+                at_peak_bytes,
+                total_bytes,
+                leaked,
+                total_blocks,
+                site.short_lived_blocks,
+            ];
+            let type_name = site.type_name.as_ref().map(|_| names::contents(site));
             let (scope, label) = (site.scope.as_ref(), site.label.as_ref());
-            let texts = [Some(&site.domain), scope, type_name.as_ref(), label, owner.as_ref()];
+            let texts = [Some(&site.domain), scope, type_name.as_ref(), label];
             let texts = texts.map(|text| text.map_or(nothing, |text| strings.of(text.as_str())));
             let life =
                 if site.total_blocks > site.current_blocks { site.mean_lifetime_ns } else { None };
@@ -91,23 +126,33 @@ impl<'a> Data<'a> {
         let domain = |figures: &'a DomainFigures| DomainData {
             figures,
             remarks: domains::facts(figures).into_iter().chain(domains::misuse(figures)).collect(),
+            peak: words::peak(Peak::of_domain(report, figures)),
             answers: figures
                 .first_failure
                 .as_ref()
-                .map(|it| failure::questions(report, figures, it)),
+                .map(|it| failure::questions(&found, figures, it)),
+            held_at_failure: (figures.first_failure.as_ref())
+                .map(|it| List::new(&found, &found.at_failure(it), FAILURE_HOLDERS, 0)),
         };
         Self {
             subject: text::subject(report),
             process: &report.process,
-            members: &report.members,
+            members: report
+                .members
+                .iter()
+                .map(|it| WithPeak::new(it, it.total.map(Peak::of_usage)))
+                .collect(),
             notes: &report.notes,
             domains: report.domains.iter().map(domain).collect(),
-            total: report.total,
-            leaks: &report.leaks,
-            findings: PageFindings::new(report),
+            total: report.total.map(|it| WithPeak::new(it, Peak::of_total(report))),
+            leaks: Leaks { groups: Vec::new(), ..report.leaks.clone() },
+            findings: PageFindings::new(&found),
             retained: retained::tree(report, &mut strings),
-            roots_moment: report.roots_moment,
-            scopes: &report.scopes,
+            scopes: report
+                .scopes
+                .iter()
+                .map(|it| WithPeak::new(it, Peak::of_scope(report, it)))
+                .collect(),
             threads: &report.threads,
             blocks: &report.blocks,
             timeline: &report.timeline,

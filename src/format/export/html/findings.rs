@@ -1,25 +1,45 @@
-//! What a report has found, in the summary's words.
+//! A report's findings as the page gets them, in the summary's rows and words.
 
-use crate::format::names;
-use crate::format::text::headline;
-use crate::format::text::{growth, holders, resident};
-use crate::report::topics::{self, Topic};
-use crate::report::{Growth, Report};
+use super::rows::{ChurnRow, Line, List, lead_index, site_index};
+use crate::findings::topics::{self, Topic};
+use crate::findings::usage::Grouping;
+use crate::findings::{self, Findings};
+use crate::format::text::{churn, footer, growth, headline, resident};
+use crate::format::words::bytes;
+use crate::format::{holders, names, rows};
 use serde::Serialize;
 use std::cmp::Reverse;
+use std::collections::BTreeSet;
 
-/// Finding a site's holder reads all the roots, so it is done only for the fastest growers.
-const MAX_HELD_SITES: usize = 200;
+/// The rest of the holders are only in the flame graph, and the rest of the churn is added up.
+const MAX_KEEPERS: usize = 50;
+const MAX_CHURN_ROWS: usize = 1000;
+const LINKS: usize = 4;
 
 #[derive(Serialize)]
 pub(super) struct PageFindings<'a> {
-    /// Worst first.
+    /// Largest first.
     headlines: Vec<Headline>,
     /// If the verdict is clean, what has to be said after "no leaks".
     all_clear: Option<String>,
+    estimates: Option<String>,
+    domains_by_trouble: Vec<&'a str>,
+    leaks: Vec<Class>,
     growth_rate: String,
-    growing_sites: Vec<GrowingSite<'a>>,
-    growing_domains: Vec<GrowingDomain<'a>>,
+    growing_lines: List,
+    growing_domains: Vec<String>,
+    growth_advice: Option<&'static str>,
+    holders: Option<Holders>,
+    /// Every line, by its bytes at the peak.
+    lines: List,
+    crates: Vec<Group>,
+    types: Vec<Group>,
+    churn_overall: String,
+    churn: Vec<ChurnRow>,
+    /// How many lines `churn` leaves out.
+    more_churn: usize,
+    /// For each domain that has readings by line.
+    bands: Vec<(&'a str, Vec<Band>)>,
     /// (name, bytes, estimated), largest first.
     resident_parts: Vec<(&'static str, u64, bool)>,
     resident_advice: Option<String>,
@@ -33,49 +53,144 @@ struct Headline {
 }
 
 #[derive(Serialize)]
-struct GrowingSite<'a> {
-    #[serde(flatten)]
-    figures: &'a Growth,
-    held_by: Option<String>,
+struct Class {
+    title: &'static str,
+    rest: String,
+    list: List,
 }
 
 #[derive(Serialize)]
-struct GrowingDomain<'a> {
-    domain: &'a str,
-    bytes_per_step: u64,
-    sentence: String,
+struct Holders {
+    moment: String,
+    keepers: Vec<Keeper>,
+    unheld_bytes: u64,
+    why_unheld: &'static str,
+}
+
+#[derive(Serialize)]
+struct Keeper {
+    title: String,
+    bytes: u64,
+    /// (contents, the frame that made them, tags)
+    links: Vec<(String, Option<usize>, Vec<String>)>,
+}
+
+/// A crate or a type, with its sites.
+type Group = (String, Vec<usize>);
+
+#[derive(Serialize)]
+struct Band {
+    line: Option<Line>,
+    bytes: Vec<u64>,
+    at_peak_bytes: u64,
+    estimated: bool,
 }
 
 impl<'a> PageFindings<'a> {
-    pub(super) fn new(report: &'a Report) -> Self {
-        let topics = topics::of(report);
+    pub(super) fn new(found: &Findings<'a>) -> Self {
+        let (report, topics) = (found.report, topics::of(found.report));
         let headlines = topics.iter().map(|&topic| {
             let (title, rest) = headline::words(report, topic);
             Headline { topic, title, rest }
         });
-        let sites = report.growth.iter().enumerate().map(|(rank, figures)| {
-            let site =
-                if rank < MAX_HELD_SITES { report.sites.get(figures.site as usize) } else { None };
-            GrowingSite { figures, held_by: site.and_then(|site| holders::held_by(report, site)) }
+        let leaks = found.leaks().into_iter().map(|it| {
+            let (title, meaning) = rows::class(it.class);
+            let list = List::new(found, &it.listing, it.limit, it.callers);
+            Class { title, rest: format!("{} {meaning}", bytes(it.bytes)), list }
         });
-        let domains = report.domain_growth.iter().map(|it| GrowingDomain {
-            domain: &it.domain,
-            bytes_per_step: it.bytes_per_step,
-            sentence: growth::of_domain(report, it),
-        });
+        let groups = |by| {
+            let indices =
+                |sites: Vec<_>| sites.into_iter().filter_map(|it| site_index(report, it)).collect();
+            found.groups(by).into_iter().map(|it| (it.name, indices(it.sites))).collect()
+        };
         let mut resident_parts: Vec<_> = (report.process.resident.iter())
             .filter(|it| it.bytes > 0)
             .map(|it| (resident::name(it.part), it.bytes, it.estimated))
             .collect();
         resident_parts.sort_by_cached_key(|&(_, bytes, _)| Reverse(bytes));
+        let all_churn = found.churn();
+        let churn = most_churn(found, &all_churn);
         Self {
             headlines: headlines.collect(),
             all_clear: headline::all_clear(report, &topics),
+            estimates: footer::estimates(report),
+            domains_by_trouble: topics::domains_by_trouble(report),
+            leaks: leaks.collect(),
             growth_rate: names::rate(report),
-            growing_sites: sites.collect(),
-            growing_domains: domains.collect(),
+            growing_lines: List::new(found, &found.growth(), growth::LINES, 0),
+            growing_domains: report
+                .domain_growth
+                .iter()
+                .map(|it| growth::of_domain(report, it))
+                .collect(),
+            growth_advice: growth::advice(found),
+            holders: holders(found),
+            lines: List::new(found, &found.at_peak(|_| true), 0, 0),
+            crates: groups(Grouping::Crate),
+            types: groups(Grouping::Type),
+            churn_overall: churn::overall(report, &all_churn),
+            more_churn: all_churn.len() - churn.len(),
+            churn,
+            bands: bands(found),
             resident_parts,
             resident_advice: resident::advice(report),
         }
     }
+}
+
+/// The rows with the most allocations, and those with the most bytes, in the order of `all`.
+fn most_churn<'a>(found: &Findings<'a>, all: &[findings::churn::Churn<'a>]) -> Vec<ChurnRow> {
+    let mut by_bytes: Vec<_> = (0..all.len()).collect();
+    by_bytes.sort_by_cached_key(|&index| Reverse(all[index].bytes));
+    let kept: BTreeSet<_> =
+        by_bytes.into_iter().zip(0..MAX_CHURN_ROWS).flat_map(<[usize; 2]>::from).collect();
+    kept.into_iter().map(|index| ChurnRow::new(found.report, &all[index])).collect()
+}
+
+fn holders(found: &Findings) -> Option<Holders> {
+    let report = found.report;
+    let keepers = findings::holders::keepers(report).into_iter().take(MAX_KEEPERS).map(|keeper| {
+        let links = found.telling_links(&keeper, LINKS).into_iter();
+        let links = links.map(|it| {
+            (
+                holders::counted_contents(&it),
+                lead_index(report, it.site),
+                holders::tags(&keeper, &it),
+            )
+        });
+        Keeper {
+            title: holders::title(report, &keeper),
+            bytes: keeper.retained_bytes,
+            links: links.collect(),
+        }
+    });
+    Some(Holders {
+        moment: holders::moment(report)?,
+        keepers: keepers.collect(),
+        unheld_bytes: findings::holders::unheld_bytes(report),
+        why_unheld: holders::UNHELD,
+    })
+}
+
+fn bands<'a>(found: &Findings<'a>) -> Vec<(&'a str, Vec<Band>)> {
+    /// Each domain's bands take a pass over all the sites.
+    const MAX_DOMAINS: usize = 32;
+    let report = found.report;
+    let rows = report.timeline.readings.iter().flat_map(|it| &it.sites);
+    let read: BTreeSet<_> = rows.filter(|it| it.site.is_some()).map(|it| &*it.domain).collect();
+    let domains = topics::domains_by_trouble(report)
+        .into_iter()
+        .filter(|it| read.contains(it))
+        .take(MAX_DOMAINS);
+    let of_domain = |domain| {
+        let bands = found.bands(domain);
+        // The rest is what the lines leave of the domain, so it is no surer than they are.
+        let estimated = bands.iter().flat_map(|it| &it.row).any(|row| row.estimated);
+        let bands = bands.into_iter().map(|it| {
+            let line = it.row.map(|row| Line::new(report, &row, 0));
+            Band { line, bytes: it.bytes, at_peak_bytes: it.at_peak_bytes, estimated }
+        });
+        (domain, bands.collect::<Vec<_>>())
+    };
+    domains.map(of_domain).filter(|(_, bands)| !bands.is_empty()).collect()
 }

@@ -3,6 +3,7 @@
 mod data;
 mod findings;
 mod retained;
+mod rows;
 
 use crate::report::Report;
 use std::io::{self, Write};
@@ -18,7 +19,7 @@ const SCRIPTS: &[&str] = &[
     include_str!("script/table.js"),
     include_str!("script/stacks.js"),
     include_str!("script/naming.js"),
-    include_str!("script/focus.js"),
+    include_str!("script/lines.js"),
     include_str!("script/overview.js"),
     include_str!("script/growth.js"),
     include_str!("script/resident.js"),
@@ -31,6 +32,7 @@ const SCRIPTS: &[&str] = &[
     include_str!("script/calls.js"),
     include_str!("script/holders.js"),
     include_str!("script/sites.js"),
+    include_str!("script/churn.js"),
     include_str!("script/listings.js"),
     include_str!("script/pools.js"),
     include_str!("script/main.js"),

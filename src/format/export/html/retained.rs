@@ -1,8 +1,9 @@
 //! The tree of retained bytes: each keeper, and under it the blocks that only it keeps alive.
 
+use crate::findings::holders::{keepers, parent_of, site_of};
 use crate::format::export::stacks::Numbering;
 use crate::format::holders;
-use crate::format::words::sum;
+use crate::order::sum;
 use crate::report::Report;
 use serde::Serialize;
 use std::collections::HashMap;
@@ -23,14 +24,14 @@ pub(super) struct Retained {
 pub(super) fn tree(report: &Report, strings: &mut Numbering<String>) -> Vec<Retained> {
     let mut rows = Vec::new();
     let mut merged = HashMap::new();
-    for keeper in holders::keepers(report) {
-        let (top, text) = (rows.len(), strings.of(keeper.title.as_str()));
+    for keeper in keepers(report) {
+        let (top, text) = (rows.len(), strings.of(holders::title(report, &keeper).as_str()));
         let bytes = keeper.retained_bytes;
         rows.push(Retained { parent: None, text, site: None, blocks: 0, bytes });
         let mut row_of = Vec::with_capacity(keeper.holds.len());
         for (index, held) in keeper.holds.iter().enumerate() {
-            let parent = holders::parent_of(index, held).map_or(top, |parent| row_of[parent]);
-            let site = holders::site_of(report, held);
+            let parent = parent_of(index, held).map_or(top, |parent| row_of[parent]);
+            let site = site_of(report, held);
             let text = site.map_or("(unknown site)".into(), |site| holders::describe(report, site));
             let text = strings.of(text.as_str());
             let key = (parent, text, site.map(|site| (&site.domain, &site.label)));

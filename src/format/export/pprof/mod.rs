@@ -4,8 +4,9 @@ mod proto;
 
 use super::stacks::{self, Numbering};
 use crate::format::names;
-use crate::format::words::{printable, sum};
+use crate::format::words::printable;
 use crate::order::grouped;
+use crate::order::sum;
 use crate::report::{Frame, Key, Origin, Report, Site, SiteRole};
 use std::collections::{HashMap, HashSet};
 use std::io::{self, Write};

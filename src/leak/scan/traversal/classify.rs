@@ -103,7 +103,7 @@ impl Walk<'_> {
         }
         let class = if own.class == Lost { Indirect } else { own.class };
         let (root_site, first_token) = (self.blocks.site_of(leader), self.blocks.nodes.len());
-        let (counts, mut in_cycle) = (std::mem::take(&mut self.counts), false);
+        let (counts, mut closer) = (std::mem::take(&mut self.counts), None);
         self.set(leader, own);
         self.counts = counts;
         let mut fits = self.push(leader).is_some();
@@ -131,9 +131,12 @@ impl Walk<'_> {
                         near = index;
                         fits &= walk.hold(index, held);
                         // An interior pointer from a block to itself is not an ownership cycle.
-                        in_cycle |= index == leader
+                        if index == leader
                             && hit.address() < hit.block.end
-                            && (index != node || hit.address() == hit.block.start);
+                            && (index != node || hit.address() == hit.block.start)
+                        {
+                            closer = Some(held.holder_site);
+                        }
                     }
                     _ => {}
                 }
@@ -146,7 +149,8 @@ impl Walk<'_> {
                 reader.each_word_in(mappings, addresses, |_, word| visit(self, word))?;
             }
         }
-        self.set(leader, Classification { in_cycle, ..own });
+        let (in_cycle, holder_site) = (closer.is_some(), closer.unwrap_or(own.holder_site));
+        self.set(leader, Classification { in_cycle, holder_site, ..own });
         if fits { Ok(true) } else { Err(Halt::NoMemory) }
     }
 

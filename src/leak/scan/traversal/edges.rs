@@ -97,11 +97,12 @@ impl Edges {
         let contexts = stopped.threads().flatten().map(|context| (Some(context), None));
         for (context, known) in contexts.chain(known.map(|known| (None, Some(known)))) {
             let innermost = context.map_or(known, |context| innermost_frame(&context, reader));
-            let Some((mut start, registers)) = innermost else { continue };
-            let thread = start;
+            let Some((thread, registers)) = innermost else { continue };
+            // The innermost frame also has the registers, which were saved below it.
+            let mut lowest = Some(thread);
             let read = |address: usize| reader.word(address, address.saturating_add(4096));
-            other_thread::each_frame(registers, read, |return_address, end| {
-                let addresses = std::mem::replace(&mut start, end)..end;
+            other_thread::each_frame(registers, read, |return_address, own| {
+                let addresses = lowest.take().unwrap_or(own.start)..own.end;
                 let frame = StackFrame { addresses, return_address, thread };
                 self.is_whole &= self.graph.frames.push(frame).is_some();
             });

@@ -1,52 +1,28 @@
-// One domain's readings, stacked by its largest sites.
+// One domain's readings, stacked by line.
 
 import { corners, nearest } from "./curves.js";
 import { fill, html, svg } from "./dom.js";
-import { siteCell, tagsOf, tellApart } from "./naming.js";
+import { lineCell } from "./lines.js";
 import { bytes, duration, marked } from "./words.js";
 
-const MAX_BANDS = 7;
-
-/** The bytes in each reading of the sites that ever held the most, then of all the others.
- * @param {Reading[]} readings @param {string} domain @param {Site[]} sites */
-function bandsOf(readings, domain, sites) {
-  const rows = readings.flatMap((reading, at) =>
-    reading.sites
-      .filter((it) => it.domain === domain)
-      .map((it) => ({ at, size: it.bytes, site: sites[it.site ?? -1] })),
-  );
-  /** @type {Map<Site, number>} */
-  const highest = new Map();
-  for (const { site, size } of rows) {
-    if (site && size > (highest.get(site) ?? 0)) highest.set(site, size);
-  }
-  const named = [...highest]
-    .sort((a, b) => b[1] - a[1])
-    .slice(0, MAX_BANDS)
-    .map(([site]) => site);
-  const bands = [...named, undefined].map((site, rank) => ({
-    site,
-    colour: `series-${site ? rank : "rest"}`,
-    sizes: readings.map(() => 0),
-    estimated: false,
-  }));
-  for (const { at, size, site } of rows) {
-    const band = bands[named.includes(site) ? named.indexOf(site) : named.length];
-    band.sizes[at] += size;
-    band.estimated ||= site?.estimated;
-  }
-  // The rest is what the sites leave of the domain, so it is no surer than they are.
-  bands[named.length].estimated = bands.some((it) => it.estimated);
+/** The lane, and a legend that gives each band's bytes at the reading or the peak last pointed at.
+ * @param {Data} data @param {Findings["bands"][number]} stacked @param {Catalogue} catalogue */
+export function stackedLane(data, [domain, ranked], catalogue) {
+  const order = [...data.timeline.readings.keys()];
+  order.sort((a, b) => data.timeline.readings[a].at_ns - data.timeline.readings[b].at_ns);
+  const readings = order.map((at) => data.timeline.readings[at]);
+  const peakAt = data.domains.find((it) => it.name === domain)?.peak_at_ns;
+  const listed = ranked
+    .map((it, rank) => ({
+      ...it,
+      sizes: order.map((at) => it.bytes[at]),
+      colour: `series-${it.line ? rank : "rest"}`,
+    }))
+    .filter((it) => it.at_peak_bytes > 0 || it.sizes.some(Boolean));
   // Steady bands go at the bottom, where they do not take the slope of those that grow.
-  const floor = (/** @type {(typeof bands)[number]} */ it) =>
-    it.site ? it.sizes.reduce((a, b) => Math.min(a, b)) : -1;
-  return bands.filter((band) => band.sizes.some(Boolean)).sort((a, b) => floor(b) - floor(a));
-}
-
-/** The lane, and a legend that gives each band's bytes at the reading last pointed at.
- * @param {Reading[]} readings @param {string} domain @param {Site[]} sites */
-export function stackedLane(readings, domain, sites) {
-  const bands = bandsOf(readings, domain, sites);
+  const floor = (/** @type {(typeof listed)[number]} */ it) =>
+    it.line ? Math.min(...it.sizes) : -1;
+  const bands = listed.filter((it) => it.sizes.some(Boolean)).sort((a, b) => floor(b) - floor(a));
   /** @type {import("./curves.js").Samples[]} The lower edge of each band, then the top. */
   const edges = [readings.map((it) => [it.at_ns, 0])];
   for (const [rank, band] of bands.entries()) {
@@ -55,15 +31,12 @@ export function stackedLane(readings, domain, sites) {
   const top = edges[bands.length];
   const fullest = top.reduce((best, [, size], at) => (size > top[best][1] ? at : best), 0);
 
-  const extras = { anyScope: true };
-  const hints = tellApart(
-    bands.map((it) => it.site),
-    (site) => tagsOf(site, extras),
-  );
-  const cells = bands.map(() => html("span", { class: "number" }));
+  const cells = listed.map(() => html("span", { class: "number" }));
   const title = html("h3");
-  const entries = bands.map(({ site, colour }, rank) => {
-    const name = html("div", {}, site ? siteCell(site, hints, extras) : "other sites");
+  const entries = listed.map(({ line, colour }, rank) => {
+    const name = line
+      ? lineCell(line, catalogue, { title: "At peak", write: bytes })
+      : html("div", {}, "other lines");
     return html(
       "div",
       { class: "legend" },
@@ -72,16 +45,24 @@ export function stackedLane(readings, domain, sites) {
       name,
     );
   });
-  const showReading = (/** @type {number} */ at) => {
-    fill(title, [`${domain} by site, as read after ${duration(readings[at].at_ns)}`]);
-    for (const [rank, band] of bands.entries())
-      fill(cells[rank], [marked(bytes(band.sizes[at]), band.estimated)]);
+  /** @param {string} when @param {number[]} sizes */
+  const show = (when, sizes) => {
+    fill(title, [
+      `${domain} by line, ${when}: ${marked(bytes(sizes.reduce((a, b) => a + b, 0)), listed[0]?.estimated)}`,
+    ]);
+    for (const [rank, band] of listed.entries())
+      fill(cells[rank], [marked(bytes(sizes[rank]), band.estimated)]);
   };
+  const showReading = (/** @type {number} */ at) =>
+    show(
+      `as read after ${duration(readings[at].at_ns)}`,
+      listed.map((it) => it.sizes[at]),
+    );
   showReading(fullest);
 
   /** @type {Lane} */
   const lane = {
-    name: `${domain} by site`,
+    name: `${domain} by line`,
     caption: `highest reading ${bytes(top[fullest][1])}`,
     colour: "",
     height: 130,
@@ -96,7 +77,12 @@ export function stackedLane(readings, domain, sites) {
         return svg("polygon", { class: `band ${colour}`, points: points.join(" ") });
       }),
     read(ns) {
-      showReading(nearest(top, ns, Infinity));
+      if (ns === peakAt)
+        show(
+          "at its peak",
+          listed.map((it) => it.at_peak_bytes),
+        );
+      else showReading(nearest(top, ns, Infinity));
       return undefined;
     },
   };

@@ -2,7 +2,7 @@
 
 type Maybe = number | null;
 type CodeOrigin = "user" | "library" | "runtime" | "unknown";
-type Measure = "peak" | "live" | "total" | "leaked";
+type Measure = "peak" | "live" | "total" | "count" | "leaked";
 
 interface Usage {
   current_bytes: number;
@@ -31,12 +31,12 @@ interface Domain extends Usage {
   kind: string;
   parent: string | null;
   from_gauges: boolean;
+  peak: string;
   peak_at_ns: Maybe;
   total_bytes: number;
   total_blocks: number;
   failures: number;
   estimated_bytes: number;
-  ever_estimated: boolean;
   reserved_bytes: Maybe;
   peak_reserved_bytes: Maybe;
   requested_bytes: Maybe;
@@ -46,7 +46,6 @@ interface Domain extends Usage {
     at_ns: number;
     size_bytes: number;
     fragmentation: Fragmentation | null;
-    holders: { site: number; bytes: number; blocks: number; label: string | null }[];
   } | null;
   sizes: {
     least_bytes: number;
@@ -56,34 +55,72 @@ interface Domain extends Usage {
   } | null;
   remarks: string[];
   answers: [question: string, answer: string][] | null;
+  held_at_failure: List | null;
 }
 
-interface Leak {
-  class: string;
-  site: number;
+/** A row of findings. Numbers are indices of frames and sites. */
+interface Line {
+  lead: Maybe;
+  stand_in?: string;
+  context: [how: string, frame: number][];
+  tags: string[];
+  warning?: string;
+  remark?: string;
+  sites: [site: number, part: number][];
+}
+
+interface Listed extends Line {
   bytes: number;
-  blocks: number;
-  retained_bytes: number;
-  cycle: boolean;
-  held_by: Maybe;
-  label: string | null;
-  reason: string | null;
+  blocks: Maybe;
+  grown_bytes?: number;
+  estimated: boolean;
 }
 
-type Topic = "out_of_memory" | "leaks" | "growth" | "untracked" | "incomplete";
+interface List {
+  rows: Listed[];
+  shown: number;
+}
+
+interface ChurnRow extends Line {
+  blocks: number;
+  bytes: number;
+  temporary_blocks: Maybe;
+  temporary: string | null;
+  reallocs: Maybe;
+  end_bytes: Maybe;
+  estimated: boolean;
+}
+
+interface Keeper {
+  title: string;
+  bytes: number;
+  links: [contents: string, frame: Maybe, tags: string[]][];
+}
+
+type Group = [name: string, sites: number[]];
+type Topic = "out_of_memory" | "leaks" | "growth" | "untracked" | "resident" | "incomplete";
 
 interface Findings {
   headlines: { topic: Topic; title: string; rest: string }[];
   all_clear: string | null;
+  estimates: string | null;
+  domains_by_trouble: string[];
+  leaks: { title: string; rest: string; list: List }[];
   growth_rate: string;
-  growing_sites: {
-    site: number;
-    bytes_per_step: number;
-    current_bytes: number;
-    spans_scopes: boolean;
-    held_by: string | null;
-  }[];
-  growing_domains: { domain: string; bytes_per_step: number; sentence: string }[];
+  growing_lines: List;
+  growing_domains: string[];
+  growth_advice: string | null;
+  holders: { moment: string; keepers: Keeper[]; unheld_bytes: number; why_unheld: string } | null;
+  lines: List;
+  crates: Group[];
+  types: Group[];
+  churn_overall: string;
+  churn: ChurnRow[];
+  more_churn: number;
+  bands: [
+    domain: string,
+    { line: Line | null; bytes: number[]; at_peak_bytes: number; estimated: boolean }[],
+  ][];
   resident_parts: [name: string, bytes: number, estimated: boolean][];
   resident_advice: string | null;
 }
@@ -91,7 +128,6 @@ interface Findings {
 interface Reading {
   at_ns: number;
   resident_bytes: Maybe;
-  sites: { domain: string; site: Maybe; bytes: number }[];
 }
 
 interface Series {
@@ -105,6 +141,8 @@ interface Data {
   subject: string;
   process: {
     program: string | null;
+    mode: string;
+    at_exit: boolean;
     shim_installed: boolean;
     elapsed_ns: number;
     resident_bytes: Maybe;
@@ -112,10 +150,16 @@ interface Data {
     allocator_reserved_bytes: Maybe;
     tracker_bytes: Maybe;
   };
-  members: { label: string | null; pid: Maybe; total: Usage | null }[];
+  members: {
+    label: string | null;
+    pid: Maybe;
+    total: Usage | null;
+    peak: string | null;
+    leaked_bytes: Maybe;
+  }[];
   notes: string[];
   domains: Domain[];
-  total: Usage | null;
+  total: (Usage & { peak: string }) | null;
   leaks: {
     status: string;
     reason: string | null;
@@ -127,12 +171,10 @@ interface Data {
     suppressed_bytes: number;
     unjudged_bytes: number;
     unstopped_threads: number;
-    groups: Leak[];
     suppressions: { pattern: string; bytes: number; blocks: number }[];
   };
   findings: Findings;
   retained: { parent: Maybe; text: number; site: Maybe; blocks: number; bytes: number }[];
-  roots_moment: { at_ns: number; live_bytes: number } | null;
   scopes: {
     path: string;
     domain: string;
@@ -142,7 +184,7 @@ interface Data {
     total_blocks: number;
     current_bytes: Maybe;
     peak_bytes: Maybe;
-    peak_error_bytes: Maybe;
+    peak: string | null;
     estimated: boolean;
   }[];
   threads: {
@@ -162,6 +204,7 @@ interface Data {
     age_ns: number;
   }[];
   timeline: {
+    since_ns: number;
     series: Series[];
     gauges: Series[];
     readings: Reading[];
@@ -173,11 +216,18 @@ interface Data {
   strings: string[];
   frames: [name: number, place: number, origin: CodeOrigin][];
   sites: [
-    texts: [domain: number, scope: number, type: number, label: number, crate: number],
+    texts: [domain: number, scope: number, type: number, label: number],
     stack: number[],
     lead: number,
     inside: Maybe,
-    figures: [live: number, peak: number, total: number, count: number, shortLived: number],
+    figures: [
+      live: number,
+      peak: number,
+      total: number,
+      leaked: number,
+      count: number,
+      shortLived: number,
+    ],
     lifetime: Maybe,
     estimated: boolean,
     cut: boolean,
@@ -190,23 +240,27 @@ interface Frame {
   origin: CodeOrigin;
 }
 
-/** A row of `Data.sites`, unpacked. The four measures are in bytes. */
+/** A row of `Data.sites`, unpacked. Each measure but `count` is in bytes. */
 interface Site extends Record<Measure, number> {
   domain: string;
   scope: string;
   type: string;
   label: string;
-  crate: string;
   /** Innermost first. */
   stack: Frame[];
   lead: Frame;
   /** Where a dependency that `lead` called made the allocation. */
   inside: Frame | undefined;
-  count: number;
   lifetime: Maybe;
   shortLived: number;
   estimated: boolean;
   cut: boolean;
+}
+
+/** What rows refer to by index. */
+interface Catalogue {
+  sites: Site[];
+  frames: Frame[];
 }
 
 type Child = Node | string | null | undefined | false;
@@ -228,7 +282,8 @@ interface FlameNode {
   frame: Frame;
   /** Its description, if that is more than its frame. */
   about?: string;
-  bytes: number;
+  /** Bytes, or allocations. */
+  weight: number;
   estimated: boolean;
   depth: number;
   parent?: FlameNode;

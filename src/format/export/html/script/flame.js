@@ -31,15 +31,18 @@ function boxLabel({ name, place }, size, pixels) {
 
 /**
  * @param {string} searchLabel
- * @param {(matches: (frame: Frame) => boolean, query: string) => { bytes: number, estimated: boolean }[]} find
+ * @param {(matches: (frame: Frame) => boolean, query: string) => { weight: number, estimated: boolean }[]} find
  * The parts of the tree that match a search, none inside another.
+ * @param {(node: FlameNode, matches: (frame: Frame) => boolean, query: string) => boolean} leadsTo
+ * Whether there is a match below a node.
  */
-export function flameGraph(searchLabel, find) {
+export function flameGraph(searchLabel, find, leadsTo) {
   /** @type {FlameNode} */
   let root;
   /** @type {FlameNode} */
   let zoomed;
   let query = "";
+  let write = bytes;
   /** @type {Map<FlameNode, HTMLElement>} In the order drawn: within a row, from the left. */
   const drawn = new Map();
   const graph = html("div", {
@@ -47,21 +50,26 @@ export function flameGraph(searchLabel, find) {
     role: "group",
     "aria-label": `Flame graph. ${FLAME_HELP}`,
   });
+  const scroller = html("div", { class: "deep" }, graph);
   const readout = html("p", { class: "readout", role: "status" });
   const reset = button("Reset zoom", () => zoom(root));
   const search = searchBox(searchLabel, (text) => {
-    query = text;
+    // A box's label ends in its figure, which is no part of its name.
+    [query] = text.split(" · ");
     draw();
+    const first = graph.querySelector(".match, .has-match");
+    scroller.scrollTop = first instanceof HTMLElement ? first.offsetTop - 2 * FLAME_ROW : 0;
   });
 
   /** @param {number} count @param {boolean} estimated */
   const share = (count, estimated) =>
-    `${marked(bytes(count), estimated)} (${percent(count, root.bytes)})`;
+    `${marked(write(count), estimated)} (${percent(count, root.weight)})`;
 
   /** @param {FlameNode} node */
   function zoom(node) {
     zoomed = node;
     draw();
+    scroller.scrollTop = Math.max(0, node.depth - 2) * FLAME_ROW;
     drawn.get(node)?.focus();
   }
 
@@ -76,12 +84,12 @@ export function flameGraph(searchLabel, find) {
       // In a report from a file, children may claim more than their parent has.
       const whole = Math.max(
         1,
-        node.bytes,
-        node.children.reduce((sum, it) => sum + it.bytes, 0),
+        node.weight,
+        node.children.reduce((sum, it) => sum + it.weight, 0),
       );
       let left = start;
       for (const child of node.children) {
-        const width = (room * child.bytes) / whole;
+        const width = (room * child.weight) / whole;
         if (width * pixels < LEAST_PIXELS) break;
         queue.push([child, left, width]);
         left += width;
@@ -89,29 +97,38 @@ export function flameGraph(searchLabel, find) {
     }
     const rows = queue[queue.length - 1][0].depth + 1;
     for (let outer = zoomed.parent; outer; outer = outer.parent) queue.unshift([outer, 0, 1]);
+    const shown = new Set(queue.map(([node]) => node));
+    const isMatch = (/** @type {FlameNode} */ it) =>
+      matches(it.frame) || mentions(it.about ?? "", query);
+    // A match that is too narrow to draw is marked on the nearest box that is drawn.
+    const hasNarrowMatch = (/** @type {FlameNode} */ node) =>
+      node.depth >= zoomed.depth &&
+      node.children.some((it) => !shown.has(it) && (isMatch(it) || leadsTo(it, matches, query)));
     for (const [node, left, width] of queue) {
-      const match = query !== "" && (matches(node.frame) || mentions(node.about ?? "", query));
-      drawn.set(node, box(node, left, width, pixels, match));
+      const mark = query && (isMatch(node) ? "match" : hasNarrowMatch(node) ? "has-match" : "");
+      drawn.set(node, box(node, left, width, pixels, mark));
     }
     fill(graph, [...drawn.values()]);
     graph.style.height = `${rows * FLAME_ROW}px`;
     reset.disabled = zoomed === root;
     const found = query ? find(matches, query) : [];
     const matched = share(
-      found.reduce((sum, it) => sum + it.bytes, 0),
+      found.reduce((sum, it) => sum + it.weight, 0),
       found.some((it) => it.estimated),
     );
-    const idle = root.bytes === 0 ? "Nothing in this domain by this measure." : FLAME_HELP;
-    fill(readout, [query ? `Matching frames hold ${matched}` : idle]);
+    const idle = root.weight === 0 ? "Nothing in this domain by this measure." : FLAME_HELP;
+    const narrow =
+      graph.querySelector(".has-match") && ". Underlined boxes lead to matches too narrow to draw.";
+    fill(readout, query ? [`Matching frames hold ${matched}`, narrow] : [idle]);
   }
 
-  /** @param {FlameNode} node @param {number} left @param {number} width @param {number} pixels @param {boolean} match */
-  function box(node, left, width, pixels, match) {
+  /** @param {FlameNode} node @param {number} left @param {number} width @param {number} pixels @param {string} mark */
+  function box(node, left, width, pixels, mark) {
     const { name, place, origin } = node.frame;
-    const about = `${share(node.bytes, node.estimated)} ${node.about ?? `${name} ${place}`}`;
-    const label = boxLabel(node.frame, marked(bytes(node.bytes), node.estimated), width * pixels);
+    const about = `${share(node.weight, node.estimated)} ${node.about ?? `${name} ${place}`}`;
+    const label = boxLabel(node.frame, marked(write(node.weight), node.estimated), width * pixels);
     const element = button(label, () => zoom(node), {
-      class: `${match ? "match" : origin} ${node.depth < zoomed.depth ? "outer" : ""}`,
+      class: `${origin} ${mark} ${node.depth < zoomed.depth ? "outer" : ""}`,
       style: `left:${left * 100}%;width:${width * 100}%;top:${node.depth * FLAME_ROW}px;--hue:${hue(name)}`,
       title: about,
       "aria-label": about,
@@ -141,10 +158,12 @@ export function flameGraph(searchLabel, find) {
   onWidth(graph, draw);
   return {
     controls: [search, reset],
-    body: [html("div", { class: "deep" }, graph), readout],
-    /** @param {FlameNode} tree */
-    show(tree) {
+    body: [scroller, readout],
+    /** @param {FlameNode} tree @param {(weight: number) => string} writeWeight */
+    show(tree, writeWeight) {
       root = zoomed = tree;
+      write = writeWeight;
+      scroller.scrollTop = 0;
       if (graph.isConnected) draw();
     },
   };

@@ -1,44 +1,27 @@
-// The domains and sites that keep growing.
+// The domains and lines that keep growing.
 
 import { html, section } from "./dom.js";
-import { siteColumn } from "./naming.js";
-import { figures, names, notableRows, table } from "./table.js";
+import { lineColumns, listTable } from "./lines.js";
+import { figures } from "./table.js";
 import { bytes } from "./words.js";
 
-/** @param {Data} data @param {Site[]} sites */
-export function growthSection({ findings, roots_moment }, sites) {
+/** @param {Data} data @param {Catalogue} catalogue */
+export function growthSection({ findings }, catalogue) {
   const overall = findings.headlines.find((it) => it.topic === "growth");
   if (!overall) return null;
-  const estimated = (/** @type {{ site: number }} */ it) => sites[it.site]?.estimated;
-  const growing = table(
-    findings.growing_sites,
-    [
-      siteColumn(
-        "Site",
-        (it) => sites[it.site],
-        (it) => ({ anyScope: it.spans_scopes, remark: it.held_by }),
-      ),
-      names("Domain", (it) => sites[it.site]?.domain ?? ""),
-      figures(
-        "Grows by",
-        (it) => it.bytes_per_step,
-        (rise) => `${bytes(rise)} ${findings.growth_rate}`,
-        estimated,
-      ),
-      figures("Up to", (it) => it.current_bytes, bytes, estimated),
-    ],
-    undefined,
-    notableRows(findings.growing_sites.map((it) => it.bytes_per_step)),
-  );
-  const advice = "To see what holds it, run in full mode with MEMLEDGER_HOLDERS=on.";
+  const estimated = (/** @type {Listed} */ it) => it.estimated;
+  const write = (/** @type {number} */ rise) => `${bytes(rise)} ${findings.growth_rate}`;
+  const growing = listTable(findings.growing_lines, [
+    ...lineColumns(catalogue, { title: "Grows by", write }),
+    figures("Grows by", (it) => it.bytes, write, estimated),
+    figures("Up to", (it) => it.grown_bytes ?? null, bytes, estimated),
+  ]);
   return section(
     "Growth",
     [],
     html("p", { class: "faint" }, `${overall.title} ${overall.rest}.`),
-    findings.growing_domains.map((it) => html("p", {}, it.sentence)),
-    findings.growing_sites.length > 0 && [
-      growing,
-      !roots_moment && html("p", { class: "faint" }, advice),
-    ],
+    findings.growing_domains.map((sentence) => html("p", {}, sentence)),
+    findings.growing_lines.rows.length > 0 && growing,
+    findings.growth_advice && html("p", { class: "faint" }, findings.growth_advice),
   );
 }

@@ -1,9 +1,14 @@
-// The flame graph of retained bytes: each root, and under it the blocks that only it keeps alive.
+// What holds the memory: the summary's rows, and a flame graph of retained bytes. That has
+// each root, and under it the blocks that only it keeps alive.
 
 import { html, section } from "./dom.js";
 import { flameGraph } from "./flame.js";
+import { badges, frameLine } from "./naming.js";
 import { mentions } from "./stacks.js";
-import { bytes, counted, duration, number } from "./words.js";
+import { figures, table } from "./table.js";
+import { bytes, counted, number } from "./words.js";
+
+const FIRST_KEEPERS = 4;
 
 /** @param {string} text @param {number} blocks @param {Site | undefined} site
  * @returns {{ frame: Frame, about?: string }} */
@@ -23,7 +28,7 @@ function holderTree({ retained, strings }, sites) {
   /** @type {FlameNode} */
   const root = {
     ...heldNames("all holders", 0, undefined),
-    bytes: 0,
+    weight: 0,
     estimated: false,
     depth: 0,
     children: [],
@@ -35,7 +40,7 @@ function holderTree({ retained, strings }, sites) {
     const names = heldNames(strings[row.text], row.blocks, sites[row.site ?? -1]);
     const node = {
       ...names,
-      bytes: row.bytes,
+      weight: row.bytes,
       estimated: false,
       depth: parent.depth + 1,
       parent,
@@ -43,28 +48,61 @@ function holderTree({ retained, strings }, sites) {
     };
     nodes.push(node);
     parent.children.push(node);
-    if (parent === root) root.bytes += row.bytes;
+    if (parent === root) root.weight += row.bytes;
   }
-  for (const node of nodes) node.children.sort((a, b) => b.bytes - a.bytes);
+  for (const node of nodes) node.children.sort((a, b) => b.weight - a.weight);
   return root;
 }
 
-/** @param {Data} data @param {Site[]} sites */
-export function holderSection(data, sites) {
-  if (data.retained.length === 0) return null;
+/** The nodes from `top` down that match, none inside another.
+ * @param {FlameNode} top @param {(frame: Frame) => boolean} matches @param {string} query */
+function matchingHolders(top, matches, query) {
+  const [queue, found] = [[top], /** @type {FlameNode[]} */ ([])];
+  for (const node of queue) {
+    if (matches(node.frame) || mentions(node.about ?? "", query)) found.push(node);
+    else for (const child of node.children) queue.push(child);
+  }
+  return found;
+}
+
+/** @param {Keeper} keeper @param {Frame[]} frames */
+function keeperCell({ title, links }, frames) {
+  const lines = links.map(([contents, made, tags]) =>
+    html(
+      "p",
+      { class: "hint" },
+      `through ${contents}`,
+      made !== null && [" made by ", frameLine(frames[made])],
+      badges(tags),
+    ),
+  );
+  return html("div", {}, html("code", {}, title), lines);
+}
+
+/** @param {Data} data @param {Catalogue} catalogue */
+export function holderSection(data, { sites, frames }) {
+  const { holders } = data.findings;
+  if (!holders || holders.keepers.length === 0) return null;
   const root = holderTree(data, sites);
-  const graph = flameGraph("Search holders", (matches, query) => {
-    const [queue, found] = [[root], /** @type {FlameNode[]} */ ([])];
-    for (const node of queue) {
-      if (matches(node.frame) || mentions(node.about ?? "", query)) found.push(node);
-      else for (const child of node.children) queue.push(child);
-    }
-    return found;
-  });
-  graph.show(root);
-  const moment = data.roots_moment;
-  const when =
-    moment && `What kept ${bytes(moment.live_bytes)} alive, after ${duration(moment.at_ns)}. `;
-  const how = "Each box is as wide as the memory that only it keeps alive.";
-  return section("Holders", graph.controls, html("p", { class: "faint" }, when, how), graph.body);
+  const graph = flameGraph(
+    "Search holders",
+    (matches, query) => matchingHolders(root, matches, query),
+    (node, matches, query) => matchingHolders(node, matches, query).length > 0,
+  );
+  graph.show(root, bytes);
+  /** @type {Column<Keeper>[]} */
+  const columns = [
+    { title: "Holder", wide: true, show: (it) => keeperCell(it, frames) },
+    figures("Keeps alive", (it) => it.bytes, bytes),
+  ];
+  return section(
+    "Holders",
+    graph.controls,
+    html("p", { class: "faint" }, `This is ${holders.moment}.`),
+    table(holders.keepers, columns, undefined, FIRST_KEEPERS),
+    holders.unheld_bytes > 0 &&
+      html("p", { class: "faint" }, `${bytes(holders.unheld_bytes)} ${holders.why_unheld}.`),
+    html("p", { class: "faint" }, "Each box is as wide as the memory that only it keeps alive."),
+    graph.body,
+  );
 }

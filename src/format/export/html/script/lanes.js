@@ -2,9 +2,10 @@
 
 import { corners, nearest, stairs, useNear } from "./curves.js";
 import { svg } from "./dom.js";
-import { bytes, bytesWithin, duration, instant, marked } from "./words.js";
+import { bytes, duration, instant } from "./words.js";
 
 const LANE = 52;
+const SAME_FAILURE_NS = 1e9;
 export const SPAN_ROW = 17;
 export const SPAN_DEPTHS = 5;
 
@@ -19,9 +20,15 @@ export function clipped(text, pixels) {
  * @param {Data} data @param {string} name @param {Domain["first_failure"] | undefined} explained
  * @param {View} view @param {number} top @param {number} base */
 function failureLines(data, name, explained, { x, from, to, width }, top, base) {
-  const others = data.timeline.failures.filter(
-    (it) => it.domain === name && it.at_ns !== explained?.at_ns,
-  );
+  const others = data.timeline.failures.filter((it) => it.domain === name);
+  if (explained) {
+    // The log has that failure too, with a reading of the clock of its own.
+    const gap = (/** @type {{ at_ns: number }} */ it) => Math.abs(it.at_ns - explained.at_ns);
+    const [twin] = others
+      .filter((it) => it.size_bytes === explained.size_bytes)
+      .sort((a, b) => gap(a) - gap(b));
+    if (twin && gap(twin) < SAME_FAILURE_NS) others.splice(others.indexOf(twin), 1);
+  }
   return [...others, explained].flatMap((failure) => {
     if (!failure || failure.at_ns < from || failure.at_ns > to) return [];
     const [at, text] = [x(failure.at_ns), `${bytes(failure.size_bytes)} failed`];
@@ -47,8 +54,7 @@ function domainLane(data, name, index) {
   );
   const domain = tracked && data.domains.find((it) => it.name === name);
   const greatest = domain?.peak_bytes ?? tracked?.greatest_bytes ?? 0;
-  const estimated = domain && (domain.ever_estimated || domain.estimated_bytes > 0);
-  const peak = marked(bytesWithin(greatest, domain?.peak_error_bytes ?? 0), estimated);
+  const peak = domain?.peak ?? bytes(greatest);
   const peakAt =
     domain?.peak_at_ns ??
     tracked?.points.find((it) => it.greatest_bytes === tracked.greatest_bytes)?.start_ns;

@@ -1,54 +1,28 @@
 // The sections that are tables: leaks, scopes, sizes, threads and processes.
 
 import { html, searchBox, section } from "./dom.js";
-import { frameLine, siteColumn } from "./naming.js";
-import { LEAK_CLASSES, mentions } from "./stacks.js";
-import { figures, names, notableRows, table } from "./table.js";
-import { bytes, bytesWithin, duration, lifetime, number } from "./words.js";
+import { blockTable } from "./lines.js";
+import { siteColumn } from "./naming.js";
+import { mentions } from "./stacks.js";
+import { figures, names, table } from "./table.js";
+import { bytes, duration, lifetime, number } from "./words.js";
 
 /** @param {{ estimated: boolean }} row */
 const isEstimate = (row) => row.estimated;
 
-/** @param {Data} data @param {Site[]} sites */
-export function leakSection({ leaks }, sites) {
-  const listed = [...LEAK_CLASSES, "possibly_lost"];
-  const groups = leaks.groups.filter((group) => listed.includes(group.class));
-  if (groups.length === 0 && leaks.suppressions.length === 0) return null;
-  /** @param {Leak} group */
-  const extras = (group) => {
-    const holder = sites[group.held_by ?? -1];
-    return {
-      label: group.label,
-      tag: group.cycle && "in a cycle",
-      remark: group.reason
-        ? html("span", {}, group.reason)
-        : holder && html("span", {}, "held by a block from ", frameLine(holder.lead)),
-    };
-  };
-  const leaked = table(
-    groups,
-    [
-      siteColumn("Made at", (it) => sites[it.site], extras),
-      names("Class", (it) => it.class.replace("_", " ")),
-      names("Domain", (it) => sites[it.site]?.domain ?? ""),
-      figures("Bytes", (it) => it.bytes, bytes),
-      figures("Blocks", (it) => it.blocks, number),
-      figures("Keeps alive", (it) => it.retained_bytes || null, bytes),
-    ],
-    undefined,
-    notableRows(groups.map((it) => it.bytes + it.retained_bytes)),
-  );
+/** @param {Data} data @param {Catalogue} catalogue */
+export function leakSection({ leaks, findings }, catalogue) {
+  if (findings.leaks.length === 0 && leaks.suppressions.length === 0) return null;
+  const classes = findings.leaks.flatMap(({ title, rest, list }) => [
+    html("h3", {}, `${title} ${rest}`),
+    list.rows.length > 0 && blockTable(list, catalogue, "Bytes"),
+  ]);
   const suppressed = table(leaks.suppressions, [
     names("Suppression", (it) => `leak:${it.pattern}`),
     figures("Bytes hidden", (it) => it.bytes, bytes),
     figures("Blocks hidden", (it) => it.blocks, number),
   ]);
-  return section(
-    "Leaks",
-    [],
-    groups.length > 0 && leaked,
-    leaks.suppressions.length > 0 && suppressed,
-  );
+  return section("Leaks", [], classes, leaks.suppressions.length > 0 && suppressed);
 }
 
 /** @param {Data} data */
@@ -62,8 +36,7 @@ export function scopeSection({ scopes, members }) {
     figures(
       peak,
       (it) => it.peak_bytes,
-      (count, it) => bytesWithin(count, it.peak_error_bytes),
-      isEstimate,
+      (_, it) => it.peak ?? "",
     ),
     figures("Live", (it) => it.current_bytes, bytes, isEstimate),
     figures("Allocated", (it) => it.total_bytes, bytes),
@@ -95,7 +68,7 @@ function histogram({ name, sizes }) {
 }
 
 /** @param {Data} data @param {Site[]} sites */
-export function sizeSection({ domains, blocks }, sites) {
+export function sizeSection({ domains, blocks, process }, sites) {
   const histograms = domains.flatMap(histogram);
   if (histograms.length === 0 && blocks.length === 0) return null;
   const largest = table(
@@ -117,7 +90,12 @@ export function sizeSection({ domains, blocks }, sites) {
     "Sizes",
     [],
     histograms,
-    blocks.length > 0 && [html("h3", {}, "Largest live blocks"), largest],
+    blocks.length > 0 && [
+      html("h3", {}, "Largest live blocks"),
+      process.mode === "sampled" &&
+        html("p", { class: "faint" }, "Of the heap, only blocks that were sampled are known."),
+      largest,
+    ],
   );
 }
 
@@ -150,10 +128,11 @@ export function memberSection({ members }) {
       figures(
         "Peak",
         (it) => it.total?.peak_bytes ?? null,
-        (peak, it) => bytesWithin(peak, it.total?.peak_error_bytes ?? 0),
+        (_, it) => it.peak ?? "",
       ),
+      figures("Leaked", (it) => it.leaked_bytes, bytes),
     ],
-    "Peak",
+    members.some((it) => it.leaked_bytes) ? "Leaked" : "Peak",
   );
   return section("Processes", [], each);
 }

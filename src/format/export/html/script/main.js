@@ -2,6 +2,7 @@
 
 import { fill, html } from "./dom.js";
 import { callSection } from "./calls.js";
+import { churnSection } from "./churn.js";
 import { growthSection } from "./growth.js";
 import { holderSection } from "./holders.js";
 import {
@@ -15,7 +16,7 @@ import { overview } from "./overview.js";
 import { failureSection, poolSection } from "./pools.js";
 import { residentSection } from "./resident.js";
 import { siteSection } from "./sites.js";
-import { unpackSites } from "./stacks.js";
+import { unpack } from "./stacks.js";
 import { timeline } from "./timeline.js";
 import { printable } from "./words.js";
 
@@ -29,25 +30,29 @@ function pageElement(id) {
 function showReport() {
   /** @type {Data} */
   const data = JSON.parse(pageElement("data").textContent);
-  const sites = unpackSites(data);
+  const catalogue = unpack(data);
+  const { sites } = catalogue;
+  const resident = residentSection(data);
   /** @type {Map<Topic, HTMLElement | null>} */
   const topics = new Map([
-    ["out_of_memory", failureSection(data, sites)],
-    ["leaks", leakSection(data, sites)],
-    ["growth", growthSection(data, sites)],
-    ["untracked", residentSection(data)],
+    ["out_of_memory", failureSection(data, catalogue)],
+    ["leaks", leakSection(data, catalogue)],
+    ["growth", growthSection(data, catalogue)],
+    ["untracked", resident],
+    ["resident", resident],
   ]);
   const found = data.findings.headlines.map((it) => topics.get(it.topic));
   const sections = [
-    overview(data, sites),
-    memberSection(data),
-    timeline(data, sites),
+    overview(data),
     ...found,
-    holderSection(data, sites),
+    memberSection(data),
+    timeline(data, catalogue),
+    holderSection(data, catalogue),
+    siteSection(data, catalogue),
+    churnSection(data, catalogue),
     callSection(data, sites),
-    siteSection(sites),
     scopeSection(data),
-    ...[...topics.values()].filter((it) => !found.includes(it)),
+    ...[...new Set(topics.values())].filter((it) => !found.includes(it)),
     poolSection(data, sites),
     sizeSection(data, sites),
     threadSection(data),

@@ -10,10 +10,7 @@ const NAME_ROOM = 48;
  * @typedef {Map<Site, { frames: Frame[], ordinal?: string }>} Hints
  * @typedef {object} Extras What a row adds to its site.
  * @property {string | null} [label] Replaces the site's.
- * @property {boolean} [anyScope] Whether the row stands for the stack in every scope.
- * @property {string | false} [tag]
  * @property {Frame} [reveal] A frame to show without opening the stack.
- * @property {Child} [remark]
  */
 
 /** A `file:line` that a click copies, or selects where there is no clipboard.
@@ -51,10 +48,22 @@ export function frameText(frame) {
 }
 
 /** @param {Site} site @param {Extras} extras */
-export function tagsOf(site, { label, anyScope, tag } = {}) {
+export function tagsOf(site, { label } = {}) {
   const named = label || site.label;
-  const scope = !anyScope && site.scope && `scope ${site.scope}`;
-  return [site.type, named && `"${named}"`, scope, tag].flatMap((it) => it || []);
+  return [site.type, named && `"${named}"`, site.scope && `scope ${site.scope}`].flatMap(
+    (it) => it || [],
+  );
+}
+
+/** @param {(string | undefined)[]} tags */
+export function badges(tags) {
+  return tags.flatMap((tag) => (tag ? [" ", html("span", { class: "tag" }, tag)] : []));
+}
+
+/** @param {Site} site */
+export function wholeStack(site) {
+  const lines = framesOf(site, true).map((frame) => html("li", {}, frameLine(frame, 200)));
+  return html("ol", { class: "stack" }, lines);
 }
 
 /** The frames that its row does not show yet, most telling first: the user's callers, then the way
@@ -104,15 +113,9 @@ export function tellApart(listed, tags = tagsOf) {
 export function siteCell(site, hints, extras = {}) {
   if (!site) return "(unknown site)";
   const hint = hints.get(site);
-  const tags = [...tagsOf(site, extras), hint?.ordinal].flatMap((tag) =>
-    tag ? [" ", html("span", { class: "tag" }, tag)] : [],
-  );
+  const tags = badges([...tagsOf(site, extras), hint?.ordinal]);
   const details = html("details", {}, html("summary", {}, frameLine(site.lead), tags));
-  const open = () => {
-    const lines = framesOf(site, true).map((frame) => html("li", {}, frameLine(frame, 200)));
-    details.append(html("ol", { class: "stack" }, lines));
-  };
-  details.addEventListener("toggle", open, { once: true });
+  details.addEventListener("toggle", () => details.append(wholeStack(site)), { once: true });
 
   const wanted = [site.inside, extras.reveal, ...(hint?.frames ?? [])];
   const lines = [...new Set(site.stack)].map((frame) => {
@@ -121,8 +124,7 @@ export function siteCell(site, hints, extras = {}) {
     const how = frame === site.inside ? "in " : isInner ? "through " : "called by ";
     return html("p", { class: "hint" }, how, frameLine(frame));
   });
-  const remark = extras.remark && html("p", { class: "hint remark" }, extras.remark);
-  return html("div", {}, details, lines, remark);
+  return html("div", {}, details, lines);
 }
 
 /**

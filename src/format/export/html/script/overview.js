@@ -1,8 +1,8 @@
-// The top of the page: the worst finding, the others, and the table of domains.
+// The top of the page: the largest finding, the others, and the table of domains.
 
 import { html } from "./dom.js";
 import { figures, names, table } from "./table.js";
-import { bytes, bytesWithin, counted, marked, number } from "./words.js";
+import { bytes, counted, number } from "./words.js";
 
 /** @type {Record<Topic, string>} */
 const TONES = {
@@ -10,10 +10,11 @@ const TONES = {
   leaks: "bad",
   growth: "warn",
   untracked: "warn",
+  resident: "warn",
   incomplete: "warn",
 };
 
-/** The findings, worst first, then the leak verdict if it is not among them.
+/** The findings, largest first, then the leak verdict if it is not among them.
  * @param {Data} data @returns {{ tone: string, title: string, rest: string }[]} */
 function statements({ findings: { headlines, all_clear }, leaks }) {
   const found = headlines.map((it) => ({ ...it, tone: TONES[it.topic] }));
@@ -33,29 +34,31 @@ function statements({ findings: { headlines, all_clear }, leaks }) {
 
 /** @param {Data} data */
 function verdict(data) {
-  const { leaks, process, total, domains, members } = data;
+  const { leaks, process, total, members } = data;
   const peak = members.length > 0 ? "highest peak" : "peak";
-  /** @type {[string, Maybe | undefined, boolean?][]} */
+  const size = (/** @type {Maybe} */ count) => (count ? bytes(count) : null);
   const sizes = [
-    [
-      `${peak} tracked`,
-      total && total.peak_error_bytes <= total.peak_bytes ? total.peak_bytes : null,
-      domains.some((it) => it.ever_estimated || it.estimated_bytes > 0),
-    ],
-    [`${peak} resident`, process.peak_resident_bytes],
-    ["lost", leaks.lost_bytes],
-    ["indirectly lost", leaks.indirect_bytes],
-    ["unfreed", leaks.unfreed_bytes],
-    ["possibly lost", leaks.possibly_lost_bytes],
-    ["suppressed", leaks.suppressed_bytes],
-    ["unjudged", leaks.unjudged_bytes],
-    ["reachable", leaks.reachable_bytes],
+    [`${peak} tracked`, total?.peak_bytes ? total.peak : null],
+    [`${peak} resident`, size(process.peak_resident_bytes)],
+    ["lost", size(leaks.lost_bytes), "nothing points to it"],
+    ["indirectly lost", size(leaks.indirect_bytes), "only lost blocks point to it"],
+    ["unfreed", size(leaks.unfreed_bytes), "given to a hook and never freed"],
+    ["possibly lost", size(leaks.possibly_lost_bytes), "the evidence is weak either way"],
+    ["suppressed", size(leaks.suppressed_bytes), "leaks that a setting hides"],
+    ["unjudged", size(leaks.unjudged_bytes), "live, and may or may not be leaked"],
+    ["reachable", size(leaks.reachable_bytes), "the program can still get to it: no leak"],
   ];
-  const tiles = sizes.map(([name, count, estimated]) => {
-    if (!count) return null;
-    const figure = html("strong", {}, marked(bytes(count), estimated));
-    return html("div", {}, figure, html("span", { class: "faint" }, name));
-  });
+  const tiles = sizes.map(
+    ([name, figure, meaning]) =>
+      figure &&
+      html(
+        "div",
+        {},
+        html("strong", {}, figure),
+        name,
+        meaning && html("small", { class: "faint" }, meaning),
+      ),
+  );
   const lines = statements(data).map(({ tone, title, rest }, rank) =>
     html(rank === 0 ? "h1" : "p", {}, html("strong", { class: tone }, title), rest && ` ${rest}`),
   );
@@ -76,7 +79,9 @@ function domainTable({ domains, total, members }) {
     if (domain.parent === null) return [domain];
     /** @type {(kind: string, now: Maybe, peak: Maybe) => (Partial<Domain> & { name: string })[]} */
     const part = (kind, now, peak) =>
-      now === null ? [] : [{ name: "", kind, current_bytes: now, peak_bytes: peak ?? undefined }];
+      now === null
+        ? []
+        : [{ name: "", kind, current_bytes: now, peak: peak === null ? "" : bytes(peak) }];
     return [
       { ...domain, kind: "in use" },
       ...part("reserved", domain.reserved_bytes, domain.peak_reserved_bytes),
@@ -88,7 +93,6 @@ function domainTable({ domains, total, members }) {
       name: "total",
       ...total,
       estimated_bytes: domains.find((it) => it.estimated_bytes)?.estimated_bytes,
-      ever_estimated: domains.some((it) => it.ever_estimated),
     });
   }
   const estimated = (/** @type {Partial<Domain>} */ row) => Boolean(row.estimated_bytes);
@@ -97,12 +101,7 @@ function domainTable({ domains, total, members }) {
     { title: "Domain", show: (row) => html("strong", {}, row.name) },
     names("Kind", (row) => row.kind ?? ""),
     figures("Live", (row) => row.current_bytes ?? null, bytes, estimated),
-    figures(
-      members.length > 0 ? "Highest peak" : "Peak",
-      (row) => row.peak_bytes ?? null,
-      (peak, row) => bytesWithin(peak, row.peak_error_bytes ?? null),
-      (row) => estimated(row) || Boolean(row.ever_estimated),
-    ),
+    { title: members.length > 0 ? "Highest peak" : "Peak", numeric: true, show: (row) => row.peak },
     figures("Allocated", (row) => row.total_bytes ?? null, bytes),
     figures("Allocations", (row) => row.total_blocks ?? null, number),
   ];
@@ -115,8 +114,8 @@ function domainTable({ domains, total, members }) {
   );
 }
 
-/** @param {Data} data @param {Site[]} sites */
-export function overview(data, sites) {
+/** @param {Data} data */
+export function overview(data) {
   const { leaks, process } = data;
   const warnings = [
     leaks.unstopped_threads > 0 &&
@@ -136,7 +135,7 @@ export function overview(data, sites) {
       domain.remarks.map((remark) => `${domain.name}: ${remark}`),
     ),
     known.length > 0 && `Memory: ${known.join(", ")}`,
-    sites.some((site) => site.estimated) && "~ marks an estimate from sampling.",
+    data.findings.estimates,
   ];
   return html(
     "section",

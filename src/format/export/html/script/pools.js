@@ -1,9 +1,9 @@
 // Running out of memory, and how the blocks of a pool lie in its segments.
 
 import { html, section } from "./dom.js";
-import { siteCell, siteColumn, tellApart } from "./naming.js";
-import { figures, names, table } from "./table.js";
-import { bytes, counted, duration, number, percent } from "./words.js";
+import { blockTable } from "./lines.js";
+import { siteCell, tellApart } from "./naming.js";
+import { bytes, counted, duration, percent } from "./words.js";
 
 const COLOURS = 4;
 
@@ -70,45 +70,38 @@ function segmentBars(spare, sites) {
   ];
 }
 
-/** @param {Data} data @param {Site[]} sites */
-export function failureSection({ domains }, sites) {
-  const parts = domains.flatMap(({ name, first_failure: failure, answers }) => {
-    if (!failure || !answers) return [];
-    const estimated = (/** @type {{ site: number }} */ it) => sites[it.site]?.estimated;
-    const holders = table(failure.holders, [
-      siteColumn(
-        "Site",
-        (it) => sites[it.site],
-        (it) => ({ label: it.label }),
-      ),
-      names("Domain", (it) => sites[it.site]?.domain ?? ""),
-      figures("Held", (it) => it.bytes, bytes, estimated),
-      figures("Blocks", (it) => it.blocks, number, estimated),
-    ]);
-    const evidence = [
-      null,
-      failure.holders.length > 0 && holders,
-      segmentBars(failure.fragmentation, sites),
-    ];
-    const entries = answers.flatMap(([question, answer], index) => [
-      html("dt", {}, question),
-      html("dd", {}, html("p", {}, answer), evidence[index]),
-    ]);
-    return [
-      html("h3", { class: "bad" }, `${name}, after ${duration(failure.at_ns)}`),
-      html("dl", {}, entries),
-    ];
-  });
+/** @param {Data} data @param {Catalogue} catalogue */
+export function failureSection({ domains }, catalogue) {
+  const parts = domains.flatMap(
+    ({ name, first_failure: failure, answers, held_at_failure: held }) => {
+      if (!failure || !answers || !held) return [];
+      const evidence = [
+        null,
+        held.rows.length > 0 && blockTable(held, catalogue, "Held"),
+        segmentBars(failure.fragmentation, catalogue.sites),
+      ];
+      const entries = answers.flatMap(([question, answer], index) => [
+        html("dt", {}, question),
+        html("dd", {}, html("p", {}, answer), evidence[index]),
+      ]);
+      return [
+        html("h3", { class: "bad" }, `${name}, after ${duration(failure.at_ns)}`),
+        html("dl", {}, entries),
+      ];
+    },
+  );
   return parts.length > 0 ? section("Out of memory", [], parts) : null;
 }
 
 /** @param {Data} data @param {Site[]} sites */
-export function poolSection({ domains }, sites) {
+export function poolSection({ domains, process }, sites) {
   const parts = domains.flatMap(({ name, fragmentation: spare }) => {
     if (!spare || spare.segment_count === 0) return [];
     const free = `${bytes(spare.free_bytes)} free in ${counted(spare.segment_count, "segment")}`;
     const title = `${name}: ${free}, largest gap ${bytes(spare.largest_gap_bytes)}`;
     return [html("h3", {}, title), ...segmentBars(spare, sites)];
   });
-  return parts.length > 0 ? section("Pools", [], parts) : null;
+  const moment = `${process.at_exit ? "at exit, " : ""}after ${duration(process.elapsed_ns)}`;
+  const when = html("p", { class: "faint" }, `As they stood when this report was made: ${moment}.`);
+  return parts.length > 0 ? section("Pools", [], when, parts) : null;
 }

@@ -1,22 +1,44 @@
-// All memory in one table: by call stack, or added up by line, type or crate.
+// All memory in one table: by line, as the summary has it, or by stack, type or crate.
 
 import { fill, html, searchBox, section, switches } from "./dom.js";
-import { frameLine, frameText, siteColumn, tagsOf } from "./naming.js";
+import { lineColumns, sitesOf } from "./lines.js";
+import { siteColumn, tagsOf } from "./naming.js";
 import { frameMatcher, framesOf, mentions } from "./stacks.js";
 import { figures, names, table } from "./table.js";
 import { bytes, lifetime, number } from "./words.js";
 
-/** @returns {Column<Site>[]} */
+/** @typedef {Pick<Site, "peak" | "live" | "total" | "count" | "shortLived" | "estimated">} Sums */
+
+/** @returns {Column<Sums>[]} */
 function siteFigures() {
-  const estimated = (/** @type {Site} */ it) => it.estimated;
+  const estimated = (/** @type {Sums} */ it) => it.estimated;
   return [
-    names("Domain", (it) => it.domain),
     figures("At peak", (it) => it.peak, bytes, estimated),
     figures("Live", (it) => it.live, bytes, estimated),
     figures("Allocated", (it) => it.total, bytes, estimated),
     figures("Allocations", (it) => it.count, number, estimated),
-    figures("Short-lived", (it) => it.shortLived, number, estimated),
+    figures("Temporary", (it) => it.shortLived, number, estimated),
   ];
+}
+
+/** @param {Site[]} sites @returns {Sums} */
+function sumsOf(sites) {
+  const sums = { peak: 0, live: 0, total: 0, count: 0, shortLived: 0 };
+  for (const figure of /** @type {const} */ (["peak", "live", "total", "count", "shortLived"])) {
+    for (const site of sites) sums[figure] += site[figure];
+  }
+  return { ...sums, estimated: sites.some((it) => it.estimated) };
+}
+
+/** Whether a site's own row shows `query`, and else the frame of its stack that does.
+ * @param {string} query In lower case. */
+function siteMatcher(query) {
+  const matches = frameMatcher(query);
+  return {
+    isPlain: (/** @type {Site} */ it) =>
+      matches(it.lead) || mentions([it.domain, ...tagsOf(it)].join(" "), query),
+    folded: (/** @type {Site} */ it) => framesOf(it, false).find(matches),
+  };
 }
 
 /** A table, and a function that filters it. A row that matches by a folded frame shows that frame.
@@ -33,58 +55,74 @@ function byStack(sites) {
   const life = figures("Mean life", (/** @type {Site} */ it) => it.lifetime, lifetime);
   const listing = table(
     sites,
-    [{ ...name, key: (it) => it.lead.name }, ...siteFigures(), life],
+    [
+      { ...name, key: (it) => it.lead.name },
+      names("Domain", (/** @type {Site} */ it) => it.domain),
+      ...siteFigures(),
+      life,
+    ],
     "At peak",
   );
   const filter = (/** @type {string} */ query) => {
-    const matches = frameMatcher(query);
-    const isPlain = (/** @type {Site} */ it) =>
-      matches(it.lead) || mentions([it.domain, ...tagsOf(it)].join(" "), query);
-    reveal = (it) => (isPlain(it) ? undefined : framesOf(it, false).find(matches));
+    const { isPlain, folded } = siteMatcher(query);
+    reveal = (it) => (isPlain(it) ? undefined : folded(it));
     listing.keep((it) => isPlain(it) || reveal(it) !== undefined);
   };
   return { listing, filter };
 }
 
-/** The same, with one row for the sites of a domain that have one name.
- * @param {Site[]} sites @param {string} title @param {(site: Site) => string} nameOf
- * @param {(site: Site) => Child} show */
-function byName(sites, title, nameOf, show = (it) => html("code", {}, nameOf(it))) {
-  const groups = Map.groupBy(sites, (it) => `${nameOf(it)}\n${it.domain}`);
-  const rows = [...groups.values()].map(([first, ...rest]) => {
-    const row = { ...first, estimated: first.estimated || rest.some((it) => it.estimated) };
-    for (const figure of /** @type {const} */ (["peak", "live", "total", "count", "shortLived"])) {
-      for (const site of rest) row[figure] += site[figure];
-    }
-    return row;
-  });
-  const listing = table(
-    rows,
-    [{ title, wide: true, key: nameOf, show }, ...siteFigures()],
-    "At peak",
+/** The same, by line. @param {List} list @param {Catalogue} catalogue */
+function byLine(list, catalogue) {
+  const rows = list.rows.map((it) => ({ ...it, ...sumsOf(sitesOf(it, catalogue)) }));
+  /** @type {Map<Line, Frame | undefined>} */
+  let revealed = new Map();
+  /** @type {Column<(typeof rows)[number]>[]} */
+  const named = lineColumns(catalogue, { title: "At peak", write: bytes }, (it) =>
+    revealed.get(it),
   );
-  const filter = (/** @type {string} */ query) =>
-    listing.keep((it) => mentions(`${nameOf(it)} ${it.domain}`, query));
+  const listing = table(rows, [...named, ...siteFigures()], "At peak");
+  const filter = (/** @type {string} */ query) => {
+    const { isPlain, folded } = siteMatcher(query);
+    revealed = new Map();
+    for (const row of rows) {
+      const sites = sitesOf(row, catalogue);
+      const inner = sites.some(isPlain) ? null : sites.find(folded);
+      if (inner !== undefined) revealed.set(row, inner ? folded(inner) : undefined);
+    }
+    listing.keep((it) => revealed.has(it));
+  };
   return { listing, filter };
 }
 
-/** @param {Site[]} sites */
-export function siteSection(sites) {
-  if (sites.length === 0) return null;
-  const blocks = sites.filter((it) => it.crate);
+/** The same, by crate or by type. @param {Group[]} groups @param {string} title @param {Site[]} sites */
+function byGroup(groups, title, sites) {
+  const rows = groups.map(([name, indices]) => {
+    const own = indices.map((index) => sites[index]);
+    return { name, domain: own[0].domain, ...sumsOf(own) };
+  });
+  /** @type {Column<(typeof rows)[number]>[]} */
+  const named = [
+    { title, wide: true, key: (it) => it.name, show: (it) => html("code", {}, it.name) },
+    names("Domain", (it) => it.domain),
+  ];
+  const listing = table(rows, [...named, ...siteFigures()], "At peak");
+  const filter = (/** @type {string} */ query) =>
+    listing.keep((it) => mentions(`${it.name} ${it.domain}`, query));
+  return { listing, filter };
+}
+
+/** @param {Data} data @param {Catalogue} catalogue */
+export function siteSection({ findings }, catalogue) {
+  const { sites } = catalogue;
+  if (findings.lines.rows.length === 0) return null;
   const views = {
+    "By line": () => byLine(findings.lines, catalogue),
     "By stack": () => byStack(sites),
-    "By line": () =>
-      byName(
-        sites,
-        "Line",
-        (it) => frameText(it.lead),
-        (it) => frameLine(it.lead),
-      ),
-    "By type": () => byName(blocks, "Type", (it) => it.type || "(unknown)"),
-    "By crate": () => byName(blocks, "Crate", (it) => it.crate),
+    "By type": () => byGroup(findings.types, "Type", sites),
+    "By crate": () => byGroup(findings.crates, "Crate", sites),
   };
-  let view = byStack(sites);
+  /** @type {{ listing: HTMLElement, filter: (query: string) => void }} */
+  let view = views["By line"]();
   let query = "";
   const holder = html("div", {}, view.listing);
   const grouping = switches(Object.keys(views), (index) => {

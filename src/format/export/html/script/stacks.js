@@ -1,12 +1,12 @@
 // Call sites and their frames, unpacked from the data.
 
-export const LEAK_CLASSES = ["lost", "indirect", "unfreed"];
+import { shortened } from "./words.js";
 
 /** @type {Frame} */
 export const CUT = { name: "(outer frames cut off)", place: "", origin: "unknown" };
 
-/** @param {Data} data @returns {Site[]} */
-export function unpackSites({ strings, frames, sites, leaks }) {
+/** @param {Data} data @returns {Catalogue} */
+export function unpack({ strings, frames, sites }) {
   const named = frames.map(([name, place, origin]) => ({
     name: strings[name],
     place: strings[place],
@@ -14,20 +14,29 @@ export function unpackSites({ strings, frames, sites, leaks }) {
   }));
   const unpacked = sites.map((row) => {
     const [texts, indices, lead, inside, figures, lifetime, estimated, cut] = row;
-    const [domain, scope, type, label, crate] = texts.map((index) => strings[index]);
-    const [live, peak, total, count, shortLived] = figures;
+    const [domain, scope, type, label] = texts.map((index) => strings[index]);
+    const [live, peak, total, leaked, count, shortLived] = figures;
     const stack = indices.map((index) => named[index]);
     return {
-      ...{ domain, scope, type, label, crate },
-      ...{ stack, lead: stack[lead], inside: stack[inside ?? -1], cut },
-      ...{ live, peak, total, leaked: 0, count, shortLived, lifetime, estimated },
+      domain,
+      scope,
+      type,
+      label,
+      stack,
+      lead: stack[lead],
+      inside: stack[inside ?? -1],
+      cut,
+      live,
+      peak,
+      total,
+      leaked,
+      count,
+      shortLived,
+      lifetime,
+      estimated,
     };
   });
-  for (const group of leaks.groups) {
-    const site = unpacked[group.site];
-    if (site && LEAK_CLASSES.includes(group.class)) site.leaked += group.bytes;
-  }
-  return unpacked;
+  return { sites: unpacked, frames: named };
 }
 
 /** The site's frames, innermost first. The runtime's stay if there are no others.
@@ -38,15 +47,31 @@ export function framesOf(site, withRuntime) {
   return site.cut ? [...frames, CUT] : frames;
 }
 
-/** Whether `text` has `query` in it. A line number must match whole: `a.rs:1` is not `a.rs:12`.
+/** Whether `text` has `query` in it. A line number must match whole: `rs:1` is not `a.rs:12`.
  * @param {string} text @param {string} query In lower case. */
 export function mentions(text, query) {
   const lower = text.toLowerCase();
-  if (!/\.\w+:\d+$/.test(query)) return lower.includes(query);
+  if (!/:\d+$/.test(query)) return lower.includes(query);
   return lower
     .split(query)
     .slice(1)
     .some((rest) => !/^\d/.test(rest));
+}
+
+/** Whether a frame is what `query` names, as the summary, a table or a flame graph writes it. Those may leave
+ * out modules and generic arguments, and put "at" before the place.
+ * @param {Frame} frame @param {string} query In lower case. */
+function isNamedBy({ name, place }, query) {
+  if (mentions(`${name} ${place}`, query)) return true;
+  const words = query
+    .replace(/<…>|\(…\)|…| at (?=\S)|[<>]/g, " ")
+    .split(" ")
+    .filter(Boolean);
+  return (
+    words.length > 0 &&
+    words.join(" ") !== "at" &&
+    words.every((it) => mentions(`${name} ${place}`, it) || mentions(shortened(name, 0), it))
+  );
 }
 
 /** A test of whether a frame mentions `query`. Sites share frames, so answers are kept.
@@ -55,7 +80,7 @@ export function frameMatcher(query) {
   /** @type {Map<Frame, boolean>} */
   const known = new Map();
   return (/** @type {Frame} */ frame) => {
-    const found = known.get(frame) ?? mentions(`${frame.name} ${frame.place}`, query);
+    const found = known.get(frame) ?? isNamedBy(frame, query);
     known.set(frame, found);
     return found;
   };

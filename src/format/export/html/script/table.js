@@ -1,10 +1,9 @@
 // Sortable tables that draw only their first rows, so that their length costs nothing.
 
-import { button, fill, html } from "./dom.js";
+import { button, html } from "./dom.js";
 import { marked, number } from "./words.js";
 
 const FIRST_ROWS = 15;
-const FEW_ROWS = 4;
 const MORE_ROWS = 100;
 
 /**
@@ -33,15 +32,9 @@ export function names(title, name) {
   return { title, key: name, show: name };
 }
 
-/** How many rows of a ranked list to show at first, so that crumbs do not take the screen.
- * @param {number[]} weights */
-export function notableRows(weights) {
-  const last = weights.slice(0, FEW_ROWS * 2).findLastIndex((it) => it >= weights[0] / 200);
-  return Math.max(FEW_ROWS, last + 1);
-}
-
 /**
- * A table, whose `keep` hides the rows that fail a test and leaves the order as it is.
+ * A table, whose `keep` hides the rows that fail a test and leaves the order as it is. A row is drawn once
+ * for each filter, so sorting and showing more leave its stacks open.
  * @template Row
  * @param {Row[]} rows
  * @param {Column<Row>[]} columns
@@ -61,8 +54,13 @@ export function table(rows, columns, sortedBy, firstRows = FIRST_ROWS) {
     const title = column.key ? button(column.title, () => sort(index)) : column.title;
     return html("th", { scope: "col", ...style(column) }, title);
   });
-  const more = button("", () => draw(limit + MORE_ROWS), { class: "more" });
+  const more = button("", showMore, { class: "more" });
   const none = html("p", { class: "faint" }, "Nothing matches.");
+
+  /** @type {Map<Row, HTMLElement>} */
+  const drawn = new Map();
+  /** @type {Map<number, (number | string)[]>} Each column's key for each row. */
+  const keys = new Map();
 
   /** @param {number} count */
   function draw(count) {
@@ -72,13 +70,30 @@ export function table(rows, columns, sortedBy, firstRows = FIRST_ROWS) {
     for (const column of columns) column.prepare?.(shown);
     const cells = (/** @type {Row} */ row) =>
       columns.map((it) => html("td", { ...style(it), "data-title": it.title }, it.show(row)));
-    fill(
-      body,
-      shown.map((row) => html("tr", {}, cells(row))),
-    );
+    const elements = shown.map((row) => {
+      const element = drawn.get(row) ?? html("tr", {}, cells(row));
+      drawn.set(row, element);
+      return element;
+    });
+    // Rows that keep their place are left alone, and so keep the focus and their layout.
+    const same = elements.findIndex((it, at) => it !== body.children[at]);
+    const first = same < 0 ? elements.length : same;
+    while (body.children.length > first) body.lastElementChild?.remove();
+    body.append(...elements.slice(first));
     none.hidden = kept.length > 0;
     more.hidden = limit >= kept.length;
     more.textContent = `Show more (${number(kept.length - limit)} left)`;
+  }
+
+  function showMore() {
+    const first = body.children.length;
+    draw(limit + MORE_ROWS);
+    // A button that has gone cannot keep the focus, so the first new row takes it.
+    const row = body.children[first];
+    if (more.hidden && row instanceof HTMLElement) {
+      row.tabIndex = -1;
+      row.focus({ preventScroll: true });
+    }
   }
 
   /** @param {number} index */
@@ -89,20 +104,24 @@ export function table(rows, columns, sortedBy, firstRows = FIRST_ROWS) {
     const sign = (was ? was === "ascending" : numeric) ? -1 : 1;
     for (const head of heads) head.ariaSort = null;
     heads[index].ariaSort = sign < 0 ? "descending" : "ascending";
-    const keyed = rows.map((row) => ({ row, by: key(row) }));
-    keyed.sort((a, b) => sign * (Number(a.by > b.by) - Number(a.by < b.by)));
-    sorted = keyed.map((it) => it.row);
+    const by = keys.get(index) ?? rows.map(key);
+    keys.set(index, by);
+    const order = [...rows.keys()].sort(
+      (a, b) => sign * (Number(by[a] > by[b]) - Number(by[a] < by[b])),
+    );
+    sorted = order.map((at) => rows[at]);
     draw(limit);
   }
 
   if (sortedBy) sort(columns.findIndex((column) => column.title === sortedBy));
   else draw(limit);
   const element = html("table", {}, html("thead", {}, html("tr", {}, heads)), body);
-  const kind = columns[0].wide ? "scroll cards" : "scroll";
+  const kind = columns[0].wide ? "scroll cards" : "scroll narrow-cards";
   return Object.assign(html("div", { class: kind }, element, none, more), {
     /** @param {(row: Row) => boolean} test */
     keep(test) {
       isKept = test;
+      drawn.clear();
       draw(firstRows);
     },
   });

@@ -2,7 +2,6 @@
 
 import { stackedLane } from "./bands.js";
 import { button, choice, fill, html, onWidth, section, svg } from "./dom.js";
-import { troubled } from "./focus.js";
 import {
   clipped,
   domainLanes,
@@ -21,7 +20,7 @@ const SNAP_PIXELS = 5;
 const LEAST_VIEW_NS = 100;
 const MAX_SCOPES_READ = 3;
 const TIMELINE_HELP =
-  "Point to read, drag to zoom. Arrows move the cursor, P goes to the next peak or failure, + and - zoom.";
+  "Point to read, click to pin the cursor, drag to zoom. Arrows move the cursor, P goes to the next peak or failure, + and - zoom.";
 
 /** Draws `lane` from `top` down. Its caption takes further rows if the chart is narrow.
  * @param {Lane} lane @param {number} top @param {View} view */
@@ -49,32 +48,23 @@ function placed(lane, top, view) {
   return { group, bottom: base + 4 };
 }
 
-/** @param {Data} data @param {Site[]} sites */
-export function timeline(data, sites) {
-  const { spans, marks, series, gauges, dropped_spans } = data.timeline;
+/** @param {Data} data @param {Catalogue} catalogue */
+export function timeline(data, catalogue) {
+  const { spans, marks, series, gauges, dropped_spans, since_ns } = data.timeline;
   const readings = data.timeline.readings.toSorted((a, b) => a.at_ns - b.at_ns);
   const plain = [...domainLanes(data), residentLane(readings) ?? []].flat();
-  const stackable = [
-    ...new Set(
-      readings.flatMap((it) =>
-        it.sites.flatMap((row) => (sites[row.site ?? -1] ? row.domain : [])),
-      ),
-    ),
-  ];
+  const stackable = data.findings.bands;
   if (plain.length === 0 && stackable.length === 0) return null;
   const end = [...series, ...gauges].reduce(
     (ns, it) => Math.max(ns, it.points.at(-1)?.end_ns ?? 0),
     Math.max(data.process.elapsed_ns, readings.at(-1)?.at_ns ?? 0, 1),
   );
   const depths = spans.reduce((most, span) => Math.max(most, spanDepth(span.path) + 1), 0);
-  const worst =
-    plain[
-      troubled(
-        plain.map((it) => it.name),
-        data,
-        sites,
-      )
-    ];
+  const worst = data.findings.domains_by_trouble
+    .map((name) => plain.find((it) => it.name === name))
+    .find(Boolean);
+  // Nothing is known of the time before a reset.
+  const start = since_ns < end ? since_ns : 0;
   const landmarks = [...new Set([worst, ...plain].flatMap((it) => it?.landmarks ?? []))].filter(
     (ns) => ns <= end,
   );
@@ -87,9 +77,10 @@ export function timeline(data, sites) {
   const chart = svg("svg", { class: "timeline", tabindex: 0, ...about });
   const cursor = svg("rect", { class: "cursor", height: "100%" });
   const legend = html("div", { class: "bands" });
-  const reset = button("Reset zoom", () => zoom(0, end));
+  const reset = button("Reset zoom", () => zoom(start, end));
   let lanes = plain;
-  let [from, to, now] = [0, end, 0];
+  let [from, to, now] = [start, end, start];
+  let isPinned = false;
   /** @type {Maybe} */
   let dragged = null;
   let width = 1;
@@ -103,19 +94,19 @@ export function timeline(data, sites) {
 
   /** @param {number} index */
   function stack(index) {
-    const stacked = stackedLane(readings, stackable[index], sites);
+    const stacked = stackedLane(data, stackable[index], catalogue);
     lanes = [...plain, stacked.lane];
     fill(legend, stacked.legend);
   }
 
-  /** Shows `length` of the run, from as near to `start` as fits.
-   * @param {number} start @param {number} length */
-  function zoom(start, length) {
-    const shown = Math.min(Math.max(length, LEAST_VIEW_NS, end / 1e12), end);
-    from = Math.min(Math.max(start, 0), end - shown);
+  /** Shows `length` of the run, from as near to `first` as fits.
+   * @param {number} first @param {number} length */
+  function zoom(first, length) {
+    const shown = Math.min(Math.max(length, LEAST_VIEW_NS, end / 1e12), end - start);
+    from = Math.min(Math.max(first, start), end - shown);
     to = from + shown;
     width = Math.max(chart.clientWidth, 1);
-    reset.disabled = shown === end;
+    reset.disabled = shown === end - start;
     const view = { from, to, width, x };
     let bottom = marks.length > 0 ? CAPTION_ROW : 0;
     const groups = lanes.map((lane) => {
@@ -149,10 +140,23 @@ export function timeline(data, sites) {
     const scope =
       open.length > 0 ? `, in scope ${open.slice(0, MAX_SCOPES_READ).join(", ")}${more}` : "";
     const uses = lanes.flatMap((lane) => lane.read(now, 1.5 * pixel()) ?? []);
-    fill(readout, [`After ${instant(now, 10 * pixel())}${scope}: ${uses.join(", ")}`]);
+    fill(readout, [
+      `After ${instant(now, 10 * pixel())}${scope}: ${uses.join(", ")}`,
+      isPinned && " (pinned: click to release)",
+    ]);
+  }
+
+  /** Where the pointer is, or a peak or a failure that it is near. @param {PointerEvent} event */
+  function snapped(event) {
+    const ns = timeOf(event);
+    const near = landmarks.filter(
+      (it) => it === within(it) && Math.abs(it - ns) <= SNAP_PIXELS * pixel(),
+    );
+    return near.sort((a, b) => Math.abs(a - ns) - Math.abs(b - ns))[0] ?? ns;
   }
 
   function nextLandmark() {
+    isPinned = true;
     pointAt(landmarks[(landmarks.indexOf(now) + 1) % landmarks.length] ?? now);
   }
 
@@ -161,17 +165,18 @@ export function timeline(data, sites) {
     chart.setPointerCapture(event.pointerId);
   });
   chart.addEventListener("pointermove", (event) => {
-    const ns = timeOf(event);
-    const near = landmarks.filter(
-      (it) => it === within(it) && Math.abs(it - ns) <= SNAP_PIXELS * pixel(),
-    );
-    pointAt(near.sort((a, b) => Math.abs(a - ns) - Math.abs(b - ns))[0] ?? ns);
+    if (!isPinned || dragged !== null) pointAt(snapped(event));
   });
   chart.addEventListener("pointerup", (event) => {
-    const [start, stop] = [dragged ?? timeOf(event), timeOf(event)].sort((a, b) => a - b);
+    const [left, right] = [dragged ?? timeOf(event), timeOf(event)].sort((a, b) => a - b);
     dragged = null;
-    if (x(stop) - x(start) > SNAP_PIXELS) zoom(start, stop - start);
-    else if (event.pointerType === "touch") pointAt(start);
+    if (x(right) - x(left) > SNAP_PIXELS) {
+      isPinned = false;
+      zoom(left, right - left);
+    } else {
+      isPinned = !isPinned || event.pointerType === "touch";
+      pointAt(snapped(event));
+    }
   });
   chart.addEventListener("pointercancel", () => {
     dragged = null;
@@ -181,13 +186,13 @@ export function timeline(data, sites) {
     const action = {
       arrowleft: () => pointAt(within(now) - stride),
       arrowright: () => pointAt(within(now) + stride),
-      home: () => pointAt(0),
+      home: () => pointAt(start),
       end: () => pointAt(end),
       p: nextLandmark,
       "+": () => magnify(2),
       "=": () => magnify(2),
       "-": () => magnify(0.5),
-      escape: () => zoom(0, end),
+      escape: () => zoom(start, end),
     }[event.key.toLowerCase()];
     if (!action || event.ctrlKey || event.metaKey || event.altKey) return;
     event.preventDefault();
@@ -196,16 +201,13 @@ export function timeline(data, sites) {
 
   const stacking = choice(
     "Stacked domain",
-    stackable.map((name) => `${name} by site`),
+    stackable.map(([name]) => `${name} by line`),
     (index) => {
       stack(index);
       zoom(from, to - from);
     },
   );
-  if (stackable.length > 0) {
-    stacking.selectedIndex = troubled(stackable, data, sites);
-    stack(stacking.selectedIndex);
-  }
+  if (stackable.length > 0) stack(0);
   const controls = [
     stackable.length > 1 && stacking,
     landmarks.length > 0 && button("Next peak", nextLandmark),

@@ -3,13 +3,13 @@
 
 import { framesOf } from "./stacks.js";
 
-/** @typedef {{ frames: Frame[], bytes: number, estimated: boolean }} Path Innermost frame first. */
+/** @typedef {{ frames: Frame[], weight: number, estimated: boolean }} Path The frame nearest to the root is last. */
 
 export class Branch {
   /** @type {Path[]} */
   paths = [];
   depth = 0;
-  bytes = 0;
+  weight = 0;
   estimated = false;
   /** @type {Branch[] | undefined} */
   #children;
@@ -21,14 +21,15 @@ export class Branch {
     if (parent) this.depth = parent.depth + 1;
   }
 
-  /** @param {string} domain @param {Site[]} sites @param {Measure} measure @param {boolean} withRuntime */
-  static root(domain, sites, measure, withRuntime) {
+  /** @param {string} domain @param {Site[]} sites @param {Measure} measure
+   * @param {{ withRuntime: boolean, isInverted: boolean }} how An inverted tree goes from the callee up. */
+  static root(domain, sites, measure, { withRuntime, isInverted }) {
     const root = new Branch({ name: domain, place: "", origin: "unknown" });
     for (const site of sites) {
       if (site.domain !== domain || site[measure] === 0) continue;
       root.#add({
-        frames: framesOf(site, withRuntime),
-        bytes: site[measure],
+        frames: isInverted ? framesOf(site, withRuntime).toReversed() : framesOf(site, withRuntime),
+        weight: site[measure],
         estimated: site.estimated,
       });
     }
@@ -38,8 +39,15 @@ export class Branch {
   /** @param {Path} path */
   #add(path) {
     this.paths.push(path);
-    this.bytes += path.bytes;
+    this.weight += path.weight;
     this.estimated ||= path.estimated;
+  }
+
+  /** Whether a frame below this one passes the test. @param {(frame: Frame) => boolean} matches */
+  leadsTo(matches) {
+    return this.paths.some(({ frames }) =>
+      frames.some((it, at) => at < frames.length - this.depth && matches(it)),
+    );
   }
 
   /** The lines that this one leads to, widest first. */
@@ -55,7 +63,7 @@ export class Branch {
       byLine.set(line, child);
       child.#add(path);
     }
-    this.#children = [...byLine.values()].sort((a, b) => b.bytes - a.bytes);
+    this.#children = [...byLine.values()].sort((a, b) => b.weight - a.weight);
     return this.#children;
   }
 }

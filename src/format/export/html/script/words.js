@@ -25,12 +25,6 @@ export function bytes(count) {
   return `${TENTHS.format(count / 1024 ** power)} ${"KMGTPE"[power - 1]}iB`;
 }
 
-/** @param {number} count @param {Maybe} error */
-export function bytesWithin(count, error) {
-  if (error && error > count) return `0 B to ${bytes(count + error)}`;
-  return error ? `${bytes(count)} ±${bytes(error)}` : bytes(count);
-}
-
 /** @param {number} count */
 export function number(count) {
   return WHOLE.format(count);
@@ -70,6 +64,7 @@ export function lifetime(ns) {
 export function shortened(name, room) {
   let rest = name;
   for (const dispensable of [
+    /(?<=\()[^()]+(?=\)( const)?$)/,
     /(::|(?<=[\w}]))<(?:->|[^<>])*(?<!-)>/g,
     /\b\w+::(?=\w)/,
     /^<[^<>]*>::/,

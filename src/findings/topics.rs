@@ -1,0 +1,82 @@
+//! The kinds of finding that a report has, largest first.
+
+use super::growth;
+use crate::report::{LeakStatus, MALLOC, MMAP, Part, Report};
+use std::cmp::Reverse;
+
+#[derive(Clone, Copy, PartialEq, Eq, Debug, serde::Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Topic {
+    OutOfMemory,
+    Leaks,
+    Growth,
+    /// Most of the resident size is memory in use that no domain counts.
+    Untracked,
+    /// Most of it is freed memory that the allocator keeps, or threads' stacks.
+    Resident,
+    Incomplete,
+}
+
+/// Running out of memory comes first, and an incomplete check last. The rest are ranked by their bytes.
+pub fn of(report: &Report) -> Vec<Topic> {
+    let leaks = &report.leaks;
+    let has_failed = report.domains.iter().any(|domain| domain.first_failure.is_some());
+    let has_leaks =
+        leaks.suspect_bytes() > 0 || leaks.groups.iter().any(|it| it.class.may_be_leak());
+    let resident = report.process.largest_other_part().and_then(|largest| match largest.part {
+        _ if is_untracked(report) => Some((Topic::Untracked, largest.bytes)),
+        Part::AllocatorFree | Part::Stacks => Some((Topic::Resident, largest.bytes)),
+        _ => None,
+    });
+    let found = [
+        has_failed.then_some((Topic::OutOfMemory, u64::MAX)),
+        has_leaks.then(|| (Topic::Leaks, leaks.suspect_bytes())),
+        growth::total(report).map(|total| (Topic::Growth, total.current_bytes)),
+        resident,
+        (leaks.status == LeakStatus::Partial).then_some((Topic::Incomplete, 0)),
+    ];
+    let mut found: Vec<_> = found.into_iter().flatten().collect();
+    found.sort_by_cached_key(|&(_, bytes)| Reverse(bytes));
+    found.into_iter().map(|(topic, _)| topic).collect()
+}
+
+/// Whether there is no finding but, at most, memory that no line of the program holds.
+pub fn are_harmless(topics: &[Topic]) -> bool {
+    topics.iter().all(|&topic| topic == Topic::Resident)
+}
+
+/// Whether the largest part of the resident size is memory in use that no domain counts.
+pub fn is_untracked(report: &Report) -> bool {
+    report.process.largest_other_part().is_some_and(|largest| match largest.part {
+        Part::Malloc => report.domain(MALLOC).is_none(),
+        Part::Mappings | Part::Other => report.domain(MMAP).is_none(),
+        _ => false,
+    })
+}
+
+/// The report's domains, the most troubled first: by failure, by the bytes that leak or grow if those
+/// are at least a hundredth of the highest peak, and then by peak.
+#[cfg(feature = "formats")]
+pub fn domains_by_trouble(report: &Report) -> Vec<&str> {
+    let mut troubled = std::collections::HashMap::<&str, u64>::new();
+    let domain_of = |site: u32| Some(&*report.sites.get(site as usize)?.domain);
+    let leaks = report.leaks.groups.iter().filter(|it| it.class.may_be_leak());
+    let leaks = leaks.map(|it| (domain_of(it.site), it.bytes));
+    let sites = report.growth.iter().map(|it| (domain_of(it.site), it.current_bytes));
+    let whole = report.domain_growth.iter().map(|it| (Some(&*it.domain), it.current_bytes));
+    for (domain, bytes) in leaks.chain(sites).chain(whole) {
+        let sum = troubled.entry(domain.unwrap_or_default()).or_default();
+        *sum = sum.saturating_add(bytes);
+    }
+    let least = report.domains.iter().map(|it| it.peak_bytes / 100).max().unwrap_or(0);
+    let mut domains: Vec<_> = report.domains.iter().collect();
+    domains.sort_by_cached_key(|it| {
+        let failed_at = it.first_failure.as_ref().map(|failure| Reverse(failure.at_ns));
+        Reverse((
+            failed_at,
+            troubled.get(&*it.name).filter(|&&bytes| bytes >= least),
+            it.peak_bytes,
+        ))
+    });
+    domains.into_iter().map(|it| &*it.name).collect()
+}
