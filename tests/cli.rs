@@ -235,6 +235,57 @@ fn check_holds_peaks_and_growth_to_the_byte() {
     );
 }
 
+#[test]
+fn check_gates_on_churn_and_names_the_lines_that_rose() {
+    let mut busier = from_json(&heap_of(100));
+    (busier.sites[7].total_blocks, busier.domains[0].total_blocks) = (11, 110);
+    // Its peak is no concern of this gate.
+    busier.domains[0].peak_bytes *= 2;
+    let desk = Desk::with(&[("a.json", &from_json(&heap_of(100))), ("b.json", &busier)]);
+    desk.run("check b.json --baseline a.json --max-churn 10%", 0);
+    desk.run("check a.json --baseline b.json --max-churn 0%", 0);
+    desk.run("check b.json --baseline a.json --max-churn 10% --max-growth 0", 1);
+    assert_says(
+        &desk.run("check b.json --baseline a.json --max-churn 9.9%", 1),
+        &[
+            "+10 app::f7 at src/main.rs:17",
+            "FAIL the allocations of \"heap\" rose by 10.0% from 100 to 110",
+        ],
+    );
+    assert_says(&desk.run("check b.json --baseline a.json --max-churn 5", 2), &["a percentage"]);
+    assert_says(&desk.run("report b.json --churn", 0), &["Most allocations: 11 8.0 KiB app::f7"]);
+}
+
+#[test]
+fn merge_names_the_process_that_leaked() {
+    let desk = Desk::with(&[("clean.json", &from_json(&heap_of(2))), ("leaky.json", &trainer())]);
+    let merged = desk.report("merge clean.json leaky.json");
+    let leaked: Vec<_> = merged.members.iter().map(|it| it.leaked_bytes).collect();
+    assert_eq!(leaked, [Some(0), trainer().leaks.leaked_bytes()]);
+    let name = merged.members[1].label.as_ref().unwrap();
+    assert_says(&merged.to_string(), &[&format!("in {name}")]);
+    assert!(!merged.to_string().contains("in clean.json"));
+}
+
+/// A command that waits for its input stands for the program.
+#[test]
+#[cfg(target_os = "linux")]
+fn watch_ends_when_the_program_is_killed() {
+    let desk = Desk::with(&[]);
+    let mut program = desk.command("report -").stdin(Stdio::piped()).spawn().unwrap();
+    let mut report = trainer();
+    let process = &mut report.process;
+    (process.at_exit, process.pid, process.program) =
+        (false, Some(program.id()), Some("memledger".into()));
+    report.save(desk.0.path().join("run.json")).unwrap();
+    let mut watch = desk.command("watch run.json");
+    let mut watching = watch.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    std::io::Read::read_exact(watching.stdout.as_mut().unwrap(), &mut [0]).unwrap();
+    program.kill().and_then(|()| program.wait()).unwrap();
+    let said = String::from_utf8(watching.wait_with_output().unwrap().stderr).unwrap();
+    assert_says(&said, &["has ended without a report at exit"]);
+}
+
 proptest! {
     #![proptest_config(fixtures::seeded(32))]
 
@@ -244,7 +295,7 @@ proptest! {
         desk.write("a.json", &a);
         desk.write("b.json", &b);
         prop_assert!(!desk.report("merge a.json b.json a.json").members.is_empty());
-        for line in ["diff a.json b.json --function a", "check a.json --baseline b.json --max-growth 5%"] {
+        for line in ["diff a.json b.json --function a", "check a.json --baseline b.json --max-growth 5% --max-churn 5%"] {
             prop_assert!(matches!(desk.command(line).output().unwrap().status.code(), Some(0..=2)));
         }
     }

@@ -1,7 +1,8 @@
 //! The kinds of finding that a report has, largest first.
 
 use super::growth;
-use crate::report::{LeakStatus, MALLOC, MMAP, Part, Report};
+use crate::order::sum;
+use crate::report::{HEAP, LeakStatus, MALLOC, MMAP, Part, Report};
 use std::cmp::Reverse;
 
 #[derive(Clone, Copy, PartialEq, Eq, Debug, serde::Serialize)]
@@ -25,6 +26,9 @@ pub fn of(report: &Report) -> Vec<Topic> {
         leaks.suspect_bytes() > 0 || leaks.groups.iter().any(|it| it.class.may_be_leak());
     let resident = report.process.largest_other_part().and_then(|largest| match largest.part {
         _ if is_untracked(report) => Some((Topic::Untracked, largest.bytes)),
+        Part::AllocatorFree if live_near_the_exit(report) >= largest.bytes / 2 => {
+            Some((Topic::Resident, 0))
+        }
         Part::AllocatorFree | Part::Stacks => Some((Topic::Resident, largest.bytes)),
         _ => None,
     });
@@ -38,6 +42,22 @@ pub fn of(report: &Report) -> Vec<Topic> {
     let mut found: Vec<_> = found.into_iter().flatten().collect();
     found.sort_by_cached_key(|&(_, bytes)| Reverse(bytes));
     found.into_iter().map(|(topic, _)| topic).collect()
+}
+
+/// What the heaps held at the last step, or else with a tenth of the run to go. Memory that was freed
+/// after that was freed on the way out, and it does not matter that the allocator keeps it.
+fn live_near_the_exit(report: &Report) -> u64 {
+    let (timeline, is_heap) = (&report.timeline, |name: &str| [HEAP, MALLOC].contains(&name));
+    if !report.process.at_exit {
+        return 0;
+    }
+    if let Some(last) = timeline.readings.last() {
+        return sum(last.sites.iter().filter(|it| is_heap(&it.domain)).map(|it| it.bytes));
+    }
+    let moment = report.process.elapsed_ns / 10 * 9;
+    let heaps = timeline.series.iter().filter(|it| is_heap(&it.domain));
+    let points = heaps.filter_map(|it| it.points.iter().rfind(|point| point.start_ns <= moment));
+    sum(points.map(|it| if it.end_ns < moment { it.last_bytes } else { it.greatest_bytes }))
 }
 
 /// Whether there is no finding but, at most, memory that no line of the program holds.

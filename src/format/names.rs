@@ -4,6 +4,8 @@ use super::words::{duration, width};
 use crate::report::{Frame, Origin, Report, Site, SiteRole, lines, paths};
 use std::borrow::Cow;
 
+const NESTED_CLOSURE: &str = "::{{closure}}::{{closure}}";
+
 /// The function's name, or else the module and offset that `addr2line` would take.
 pub(super) fn function<'a>(report: &Report, frame: &'a Frame) -> Cow<'a, str> {
     if let Some(name) = frame.function.as_deref().filter(|name| !name.is_empty()) {
@@ -60,18 +62,22 @@ fn without_parameters(name: &str) -> Option<String> {
     (!["", "…"].contains(&&inside[start + 1..])).then(|| format!("{}(…)", &inside[..start]))
 }
 
-/// Shortens `name` to `width` characters by dropping a C++ function's parameters, then generic
-/// arguments, then outer modules.
+/// Shortens `name` to `width` characters by dropping a C++ function's parameters or all but one of nested
+/// closures, then generic arguments, then outer modules.
 pub(super) fn shorten(name: &str, width: usize) -> Cow<'_, str> {
     if name.chars().count() <= width {
         return name.into();
     }
-    if let Some(brief) = without_parameters(name) {
-        return shorten(&brief, width).into_owned().into();
+    let mut brief = without_parameters(name).unwrap_or_else(|| name.into());
+    while brief.contains(NESTED_CLOSURE) {
+        brief = brief.replace(NESTED_CLOSURE, "::{{closure}}");
+    }
+    if brief.chars().count() <= width {
+        return brief.into();
     }
     let mut short = String::new();
     let (mut depth, mut previous) = (0_usize, ' ');
-    for c in name.chars() {
+    for c in brief.chars() {
         match c {
             '<' if depth > 0 => depth += 1,
             // Any other `<` opens `<Type as Trait>`, which is the name itself.
@@ -132,6 +138,10 @@ mod tests {
         assert_eq!(shorten(name, 40), "<app::Map<…> as app::Fill<…>>::fill");
         assert_eq!(shorten(name, 30), "<Map<…> as Fill<…>>::fill");
         assert_eq!(shorten("app::storage::Cache::fill", 18), "…::Cache::fill");
+        assert_eq!(
+            shorten(&format!("app::run{}", "::{{closure}}".repeat(3)), 30),
+            "app::run::{{closure}}"
+        );
         assert_eq!(
             shorten("db::Table<int>::Get(void (*)(int), char) const", 30),
             "db::Table<int>::Get(…)"

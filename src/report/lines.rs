@@ -112,7 +112,8 @@ pub fn inside_dependency<'a>(report: &'a Report, site: &'a Site) -> Option<&'a F
 }
 
 /// The lead frame, and then its callers in the same body of code. An interpreter's frames between two of
-/// the user's are left out, and a line that a closure shares with its function comes once.
+/// the user's are left out, as are the lead function's calls of itself, and a line that a closure shares with
+/// its function comes once.
 pub fn lead_and_callers<'a>(report: &'a Report, site: &'a Site) -> impl Iterator<Item = &'a Frame> {
     let lead = lead(report, site);
     let ending = |frame: &'a Frame| frame.file.as_deref().map(|file| file.ends_with(".rs"));
@@ -120,6 +121,7 @@ pub fn lead_and_callers<'a>(report: &'a Report, site: &'a Site) -> impl Iterator
         lead.is_some_and(|lead| {
             (frame.origin, frame.module, ending(frame)) == (lead.origin, lead.module, ending(lead))
                 && lead.origin != Origin::Runtime
+                && (lead.function.is_none() || frame.function != lead.function)
         })
     };
     let from_lead =
@@ -249,6 +251,7 @@ mod tests {
         let [a, b]: [&[&str]; 2] = [&["alloc@gpu.rs", "a@a.rs"], &["alloc@gpu.rs", "b@b.rs"]];
         assert_eq!(numbers(&[a, b]), [0, 1]);
         assert_eq!(numbers(&[a, b, &["c@c.rs"]]), [0, 0, 1]);
+        assert_eq!(numbers(&[a, &["alloc@gpu.rs", "alloc@again.rs", "a@a.rs"]]), [0, 0]);
         assert_eq!(
             numbers(&[&["f@f.rs", "call@vm.c", "a@a.rs"], &["f@f.rs", "pcall@do.c", "a@a.rs"]]),
             [0, 0]

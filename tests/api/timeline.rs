@@ -22,11 +22,11 @@ pub fn the_timeline_is_weighted_by_time() {
 
     let series = series(&report, "gpu");
     let levels: Vec<_> = series.points.iter().map(|point| point.last_bytes).collect();
-    assert_eq!(levels[..2], [5000, 1000]);
+    assert_eq!(levels[..3], [1000, 5000, 1000]);
     assert_eq!((series.least_bytes, series.greatest_bytes, series.error_bytes), (1000, 5000, 0));
     // A sleep may run over, so the share of time at 5,000 is only bounded: about three quarters.
     let share = (series.mean_bytes - 1000.0) / 4000.0;
-    let [up, down] = [0, 1].map(|index| series.points[index].start_ns as f64);
+    let [up, down] = [1, 2].map(|index| series.points[index].start_ns as f64);
     let end = report.process.elapsed_ns as f64;
     assert!(((down - up) / end..=(down - up) / (down - up + 1e8)).contains(&share), "{series:?}");
     let variance = 4000.0 * 4000.0 * share * (1.0 - share);

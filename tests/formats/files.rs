@@ -176,6 +176,9 @@ fn other_input_is_refused_with_its_cause() {
     }
     let endless = Report::read(std::io::repeat(0)).unwrap_err();
     assert_says(&endless.to_string(), &["not a memledger JSON report"]);
+    let other_json = std::io::Read::chain(&b"{\"rows\": \""[..], std::io::repeat(b'x'));
+    let endless = Report::read(other_json).unwrap_err();
+    assert_says(&endless.to_string(), &["not a memledger JSON report", "its first MiB"]);
 }
 
 #[test]

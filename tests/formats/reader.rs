@@ -14,7 +14,9 @@ proptest! {
     fn forged_figures_and_names_round_trip_and_render(json in forgeries()) {
         let report = Report::read(json.as_bytes()).unwrap();
         prop_assert_eq!(&Report::read(&written(&report, Format::Json)[..]).unwrap(), &report);
-        let mut lines = [format!("{report:#}"), report.diff(&trainer()).to_string()].concat();
+        let show = memledger::Show::new().reachable(true).churn(true).crates(true).types(true);
+        let diff = report.diff(&trainer());
+        let mut lines = [report.summary(show), diff.to_string(), diff.churn_summary()].concat();
         if cfg!(feature = "formats") {
             for format in [Format::Folded, Format::Csv, Format::EventsCsv] {
                 lines += &fixtures::text(&report, format);

@@ -37,10 +37,14 @@ pub fn past_the_limit_the_smallest_sites_are_added_up() {
     let (whole, cut) = (run("0").succeeded().report(), run("100").succeeded().report());
     assert!(whole.sites.len() > PATHS && whole.notes.is_empty(), "{:?}", whole.notes);
     // The 100 largest blocks keep their sites too.
-    assert!((100..=201).contains(&cut.sites.len()), "{}", cut.sites.len());
-    let left_out = whole.sites.len() - (cut.sites.len() - 1);
+    let (lines, stacks): (Vec<_>, Vec<_>) =
+        cut.sites.iter().partition(|site| site.role == SiteRole::Overflow);
+    assert!((100..=200).contains(&stacks.len()), "{}", stacks.len());
+    let left_out = whole.sites.len() - stacks.len();
     assert_says(&cut.notes[0], &[&format!("the {left_out} smallest"), "MEMLEDGER_MAX_SITES=0"]);
-    assert_eq!(cut.sites.iter().filter(|site| site.role == SiteRole::Overflow).count(), 1);
+    // All but a few of those are of one line.
+    let most = lines.iter().map(|site| site.current_blocks).max().unwrap();
+    assert!(lines.len() < 30 && most >= (PATHS as u64 - 200) / 8, "{lines:#?}");
 
     let live = cut.sites.iter().map(|site| site.current_bytes);
     assert_eq!(live.clone().sum::<u64>(), cut.domain("heap").unwrap().current_bytes);

@@ -44,26 +44,31 @@ pub fn buffers_that_come_and_go_are_not_growth() {
     assert!(report.to_string().contains("Leak check: no leaks\n"));
 }
 
-#[inline(never)]
-fn through(path: usize, digits: u32, gpu: Domain) -> memledger::Token {
-    black_box(match (digits, path % 2) {
-        (0, _) => gpu.track(MIB),
-        (_, 0) => black_box(through(path / 2, digits - 1, gpu)),
-        _ => (black_box(path), through(path / 2, digits - 1, gpu)).1,
-    })
+/// Twenty functions that each take 1 MiB, and so twenty lines.
+fn layers() -> [fn(Domain) -> memledger::Token; 20] {
+    macro_rules! functions {
+        ($($name:ident)*) => {[$({
+            #[inline(never)]
+            fn $name(gpu: Domain) -> memledger::Token {
+                black_box((gpu.track(MIB), stringify!($name))).0
+            }
+            $name
+        }),*]};
+    }
+    functions!(a b c d e f g h i j k l m n o p q r s t)
 }
 
 pub fn a_domain_can_grow_where_no_site_does() {
     let (gpu, mut kept) = (Domain::new("gpu", Kind::Device), Vec::with_capacity(32));
-    for path in 0..32 {
-        kept.push(through(path, 5, gpu));
+    for layer in layers() {
+        kept.push(layer(gpu));
         memledger::step();
     }
     let report = memledger::snapshot();
     assert!(report.growth.is_empty(), "{report}");
     assert_says(
         &report.to_string(),
-        &["gpu grows by 1.0 MiB a step, to 32.0 MiB, and no single site"],
+        &["gpu grows by 1.0 MiB a step, to 20.0 MiB, and no single line"],
     );
 }
 
@@ -104,7 +109,7 @@ pub fn gauges_alone_give_a_timeline_a_peak_and_growth() {
 
 pub fn readings_stay_few_and_add_up() {
     let gpu = Domain::new("gpu", Kind::Device);
-    let _weights: Vec<_> = (0..16).map(|path| through(path, 4, gpu)).collect();
+    let _weights = layers().map(|layer| layer(gpu));
     (0..1000).for_each(|_| memledger::step());
     let readings = memledger::snapshot().timeline.readings;
     assert!((64..=128).contains(&readings.len()) && readings.is_sorted_by_key(|it| it.at_ns));
@@ -113,7 +118,7 @@ pub fn readings_stay_few_and_add_up() {
             reading.sites.iter().filter(|it| it.domain == "gpu").map(|it| it.bytes / MIB).collect();
         assert_eq!(
             (on_gpu, reading.resident_bytes.is_some()),
-            (vec![1, 1, 1, 1, 1, 1, 1, 1, 8], true)
+            ([&[1; 16][..], &[4]].concat(), true)
         );
     }
 }

@@ -16,7 +16,7 @@ const MIB: u64 = 1 << 20;
 
 #[cfg(leak_scan)]
 support::main! {
-    programs: [trains, peaks_without_steps, waits_with_a_cache, fills_a_device, grows_without_steps, keeps_resident, passes_the_limit],
+    programs: [trains, peaks_without_steps, waits_with_a_cache, fills_a_device, grows_without_steps, keeps_resident, frees_a_burst, collects_handles, passes_the_limit, serves_until_killed],
     tests: [
         a_local_is_named_as_it_stood_near_the_peak,
         a_program_without_steps_is_watched_for_its_peak,
@@ -25,6 +25,9 @@ support::main! {
         a_device_that_fills_under_numbered_scopes_is_a_leak_and_has_a_holder,
         intervals_stand_for_steps,
         #[cfg(glibc)] the_resident_size_is_split_by_cause,
+        #[cfg(glibc)] kept_memory_outranks_a_small_leak_unless_it_was_freed_on_the_way_out,
+        #[cfg(glibc)] stacks_that_were_never_joined_are_the_headline,
+        #[cfg(glibc)] a_local_keeps_its_name_under_a_signal_handler,
         the_note_at_the_limit_has_names_and_the_files_are_written,
     ],
     isolated: [

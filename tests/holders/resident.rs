@@ -1,4 +1,5 @@
 use crate::MIB;
+use crate::support::started::eventually;
 use crate::support::{assert_says, program};
 use memledger::report::Part;
 use std::hint::black_box;
@@ -45,8 +46,8 @@ pub fn keeps_resident() {
 pub fn the_resident_size_is_split_by_cause() {
     for (part, first_line, advice) in [
         (Part::Heap, "Leak check: no leaks", None),
-        (Part::AllocatorFree, "Leak check: no leaks", Some("try `malloc_trim(0)`")),
-        (Part::Stacks, "Leak check: no leaks", Some("Try fewer threads")),
+        (Part::AllocatorFree, "Resident size:", Some("try `malloc_trim(0)`")),
+        (Part::Stacks, "Resident size:", Some("Try fewer threads")),
         (
             Part::Malloc,
             "Not tracked:",
@@ -66,6 +67,53 @@ pub fn the_resident_size_is_split_by_cause() {
         assert!(run.stderr.lines().nth(2).unwrap().starts_with(first_line), "{}", run.stderr);
         assert_says(&run.stderr, advice.as_slice());
         assert_eq!(run.stderr.contains("resident is"), advice.is_some());
+    }
+}
+
+/// It loses a little, and frees 64 MiB before its last step or, if `LATE` is set, after it.
+pub fn frees_a_burst() {
+    std::thread::spawn(|| std::mem::forget(black_box(vec![1u8; 100]))).join().unwrap();
+    let mut burst: Vec<_> = (0..BYTES / 4096).map(|_| black_box(vec![1u8; 4096])).collect();
+    memledger::keep_forever(vec![1u8; 4096]);
+    if std::env::var_os("LATE").is_none() {
+        burst.clear();
+    }
+    (0..10).for_each(|_| memledger::step());
+}
+
+#[cfg_attr(not(glibc), expect(dead_code, reason = "other allocators give the memory back"))]
+pub fn kept_memory_outranks_a_small_leak_unless_it_was_freed_on_the_way_out() {
+    for (variable, first_line) in [("EARLY", "Resident size: ~6"), ("LATE", "Leaked 100 B")] {
+        let run = program("frees_a_burst").env(variable, "1").run().succeeded();
+        assert!(run.stderr.lines().nth(2).unwrap().starts_with(first_line), "{}", run.stderr);
+    }
+}
+
+/// Eight threads each write 8 MiB of their stacks and end. Their handles are joined only if `JOINS` is set.
+pub fn collects_handles() {
+    let fill = || {
+        let mut buffer = std::mem::MaybeUninit::<[u8; BYTES / 8]>::uninit();
+        // SAFETY: it writes the one array.
+        unsafe { black_box(buffer.as_mut_ptr()).write_bytes(1, 1) };
+    };
+    let spawn = |_| std::thread::Builder::new().stack_size(BYTES).spawn(fill).unwrap();
+    let mut handles: Vec<_> = (0..8).map(spawn).collect();
+    if std::env::var_os("JOINS").is_some() {
+        handles.drain(..).for_each(|handle| handle.join().unwrap());
+    }
+    eventually(|| (std::fs::read_dir("/proc/self/task").unwrap().count() == 1).then_some(()));
+    memledger::keep_forever(handles);
+}
+
+#[cfg_attr(not(glibc), expect(dead_code, reason = "the sizes are those of glibc's stacks"))]
+pub fn stacks_that_were_never_joined_are_the_headline() {
+    for (variable, is_kept) in [("KEEPS", true), ("JOINS", false)] {
+        let run = program("collects_handles").env(variable, "1").run().succeeded();
+        let ended = run.report().process.ended_stack_bytes.unwrap();
+        assert!(if is_kept { 64 * MIB..65 * MIB } else { 0..MIB }.contains(&ended), "{ended}");
+        let first_line = run.stderr.lines().nth(2).unwrap();
+        assert_eq!(first_line.starts_with("Resident size: ~64"), is_kept, "{}", run.stderr);
+        assert_eq!(run.stderr.contains("join them"), is_kept);
     }
 }
 

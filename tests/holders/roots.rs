@@ -233,3 +233,20 @@ pub fn a_dump_has_holders_and_a_verdict_only_if_asked() {
         assert!(!report.process.resident.is_empty());
     }
 }
+
+#[inline(never)]
+pub fn serves_until_killed() {
+    let mut sessions = vec![1u8; 5_000_000];
+    black_box(&mut sessions);
+    println!("ready");
+    std::thread::sleep(Duration::from_secs(170));
+    black_box(&mut sessions);
+}
+
+#[cfg_attr(not(glibc), expect(dead_code, reason = "musl's signal frames have no unwind rules"))]
+pub fn a_local_keeps_its_name_under_a_signal_handler() {
+    let settings = &[("MEMLEDGER_HOLDERS", "on"), ("MEMLEDGER_REPORT_ON_KILL", "on")];
+    let mut started = program("serves_until_killed").envs(settings).start();
+    started.signal(libc::SIGTERM);
+    assert_eq!(root(&started.wait().report(), "serves_until_killed").retained_bytes, 5_000_000);
+}

@@ -114,6 +114,7 @@ impl Watch {
             };
             let run = |it: &Report| (it.process.pid, it.process.started_unix_ms);
             first.take_if(|first| run(first) != run(&report));
+            writer = Writer::of(&report);
             let start = if io::stdout().is_terminal() { CLEAR_SCREEN } else { "" };
             match writeln!(io::stdout(), "{start}{}", report.status(first.as_ref())) {
                 Err(error) if error.kind() == ErrorKind::BrokenPipe => return Ok(()),
@@ -123,7 +124,6 @@ impl Watch {
             if report.process.at_exit || self.count.is_some_and(|count| shown >= count.get()) {
                 return Ok(());
             }
-            writer = Writer::of(&report);
             first.get_or_insert(report);
         }
     }

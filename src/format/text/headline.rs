@@ -19,9 +19,7 @@ pub(in crate::format) fn words(report: &Report, topic: Topic) -> (String, String
         }
         Topic::Leaks => leaked(leaks),
         Topic::Growth => growth::overall(report).unwrap_or_default(),
-        Topic::Resident => {
-            (resident::title(report).into(), resident::advice(report).unwrap_or_default())
-        }
+        Topic::Resident => ("Resident size:".into(), resident::advice(report).unwrap_or_default()),
         Topic::Untracked => ("Not tracked:".into(), resident::advice(report).unwrap_or_default()),
         Topic::Incomplete => {
             ("Leak check incomplete:".into(), leaks.reason.clone().unwrap_or_default())

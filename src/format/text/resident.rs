@@ -29,11 +29,6 @@ pub(super) fn parts(report: &Report) -> Option<String> {
     Some(parts.collect::<Vec<_>>().join(", ")).filter(|text| !text.is_empty())
 }
 
-pub(super) fn title(report: &Report) -> &'static str {
-    let is_stacks = report.process.largest_other_part().is_some_and(|it| it.part == Part::Stacks);
-    if is_stacks { "Threads' stacks:" } else { "Freed but kept:" }
-}
-
 /// What most of the resident size is, and what to try.
 pub(in crate::format) fn advice(report: &Report) -> Option<String> {
     const CAPTURE: &str = "To see who allocates it, write `memledger::install!(capture = all)`.";
