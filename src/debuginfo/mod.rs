@@ -57,34 +57,44 @@ pub struct Names {
 /// The cache stops growing at about 4 MiB.
 const MAX_CACHED_FUNCTIONS: usize = 14_000;
 
-/// By module and offset, with the number of functions in it.
-type Cache = (Map<(u64, usize), Functions>, usize);
+struct Cache {
+    /// By module and offset.
+    functions: Map<(u64, usize), Functions>,
+    count: usize,
+    /// Each report repeats why a module's names are not whole.
+    unread: Map<u64, String>,
+}
 
 /// It is only ever tried, so a forked child that inherits it locked goes without.
-static CACHE: SpinLock<Cache> = SpinLock::new((hash::new_map(), 0));
+static CACHE: SpinLock<Cache> =
+    SpinLock::new(Cache { functions: hash::new_map(), count: 0, unread: hash::new_map() });
 
 /// The functions at each offset from the module's load address, or why there are none.
 pub fn functions_at(module: &LoadedModule, offsets: &[usize]) -> Result<Names, String> {
     let key = |offset: &usize| (module.identity, *offset);
     let cache = CACHE.try_lock();
-    let known: Vec<_> = offsets.iter().map(|it| cache.as_ref()?.0.get(&key(it)).cloned()).collect();
+    let known: Vec<_> =
+        offsets.iter().map(|it| cache.as_ref()?.functions.get(&key(it)).cloned()).collect();
+    let was_unread = cache.as_ref().and_then(|it| it.unread.get(&module.identity).cloned());
     drop(cache);
     let missing = offsets.iter().zip(&known).filter(|(_, known)| known.is_none());
     let missing: Vec<_> = missing.map(|(&offset, _)| offset).collect();
     let Names { functions, unread } =
         if missing.is_empty() { Names::default() } else { read_functions(module, &missing)? };
     let mut read = missing.iter().zip(functions);
-    // Names that are not whole are read again, so that each report says why.
-    let mut cache = if unread.is_none() { CACHE.try_lock() } else { None };
+    let mut cache = CACHE.try_lock();
+    if let (Some(cache), Some(why)) = (&mut cache, &unread) {
+        cache.unread.insert(module.identity, why.clone());
+    }
     let mut next_read = || {
         let (offset, functions) = read.next()?;
-        if let Some((map, count)) = cache.as_deref_mut().filter(|it| it.1 < MAX_CACHED_FUNCTIONS) {
-            *count += functions.len();
-            map.insert(key(offset), functions.clone());
+        if let Some(cache) = cache.as_deref_mut().filter(|it| it.count < MAX_CACHED_FUNCTIONS) {
+            cache.count += functions.len();
+            cache.functions.insert(key(offset), functions.clone());
         }
         Some(functions)
     };
     let functions =
         known.into_iter().map(|known| known.or_else(&mut next_read).unwrap_or_default());
-    Ok(Names { functions: functions.collect(), unread })
+    Ok(Names { functions: functions.collect(), unread: unread.or(was_unread) })
 }

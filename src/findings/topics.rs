@@ -18,14 +18,17 @@ pub enum Topic {
     Incomplete,
 }
 
-/// Running out of memory comes first, and an incomplete check last. The rest are ranked by their bytes.
+/// Running out of memory comes first, and the rest are ranked by their bytes. An incomplete check has none,
+/// and comes before only what is harmless.
 pub fn of(report: &Report) -> Vec<Topic> {
     let leaks = &report.leaks;
     let has_failed = report.domains.iter().any(|domain| domain.first_failure.is_some());
     let has_leaks =
         leaks.suspect_bytes() > 0 || leaks.groups.iter().any(|it| it.class.may_be_leak());
+    let is_partial = leaks.status == LeakStatus::Partial;
     let resident = report.process.largest_other_part().and_then(|largest| match largest.part {
         _ if is_untracked(report) => Some((Topic::Untracked, largest.bytes)),
+        Part::AllocatorFree | Part::Stacks if is_partial => Some((Topic::Resident, 0)),
         Part::AllocatorFree if live_near_the_exit(report) >= largest.bytes / 2 => {
             Some((Topic::Resident, 0))
         }
@@ -36,8 +39,8 @@ pub fn of(report: &Report) -> Vec<Topic> {
         has_failed.then_some((Topic::OutOfMemory, u64::MAX)),
         has_leaks.then(|| (Topic::Leaks, leaks.suspect_bytes())),
         growth::total(report).map(|total| (Topic::Growth, total.current_bytes)),
+        is_partial.then_some((Topic::Incomplete, 0)),
         resident,
-        (leaks.status == LeakStatus::Partial).then_some((Topic::Incomplete, 0)),
     ];
     let mut found: Vec<_> = found.into_iter().flatten().collect();
     found.sort_by_cached_key(|&(_, bytes)| Reverse(bytes));

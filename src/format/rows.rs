@@ -38,7 +38,7 @@ pub(super) fn members(report: &Report, members: &[u32]) -> Option<String> {
         count @ 2.. if count == report.members.len() => {
             format!("in all {} processes", number(count as u64))
         }
-        ..=NAMED => format!("in {}", names.join(" and ")),
+        1..=NAMED => format!("in {}", names.join(" and ")),
         count => format!(
             "in {} and {}",
             names[..NAMED - 1].join(", "),

@@ -26,7 +26,7 @@ pub(crate) fn bytes(count: u64) -> String {
 
 /// `~1.5 MiB` for an estimate.
 pub(super) fn marked(figure: String, estimated: bool) -> String {
-    if estimated { format!("~{figure}") } else { figure }
+    if estimated { format!("~{}", figure.trim_start_matches(['<', '>'])) } else { figure }
 }
 
 /// `1.5 MiB ±64.0 KiB`, or a range if the peak cannot lie that far off to both sides.

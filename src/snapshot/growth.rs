@@ -6,7 +6,9 @@
 use super::domains::name_of;
 use crate::config;
 use crate::hash::Map;
-use crate::ledger::growth::{Changes, History, MIN_READINGS, StackChange, StepReading, Trend};
+use crate::ledger::growth::{
+    Change, Changes, History, MIN_NOISY_READINGS, MIN_READINGS, StackChange, StepReading, Trend,
+};
 use crate::ledger::ids::SiteId;
 use crate::order::{grouped, sum};
 use crate::report::lines::Lines;
@@ -93,6 +95,15 @@ fn trend_of(changes: &Changes, line: &Line, last_bytes: u64) -> Option<Trend> {
     history.trend(count, pace.idle_since.is_some())
 }
 
+/// Whether the log has enough of the readings in which the program was at work to deny that a line grows.
+/// It is thinned out as the run goes on.
+fn can_deny_growth(changes: &Changes) -> bool {
+    let (pace, readings) = (changes.pace, changes.readings.iter());
+    let busy = pace.idle_since.unwrap_or(pace.last);
+    let logged = readings.filter(|it| (pace.first_ns..busy.at_ns).contains(&it.at_ns)).count();
+    logged as u64 + 1 >= busy.count.min(MIN_NOISY_READINGS)
+}
+
 /// The rows for one line's stacks, each of which comes with its index in the report.
 fn of_line(
     changes: &Changes,
@@ -102,20 +113,22 @@ fn of_line(
     let (mut whole, mut left) = (None, u64::MAX);
     if let (Some(line), 2..) = (line, stacks.len()) {
         whole = trend_of(changes, line, sum(stacks.iter().map(|it| it.1.change.last_bytes)));
-        let gains = stacks.iter().map(|it| it.1.change.gained_bytes);
         match whole {
-            Some(_) => left = clamp_to_u64(gains.fold(0, i64::saturating_add)),
-            None if stacks.len() > FEW_STACKS => return Vec::new(),
+            Some(trend) => {
+                let gains = stacks.iter().map(|it| it.1.change.gained_bytes(trend));
+                left = clamp_to_u64(gains.fold(0, i64::saturating_add));
+            }
+            None if stacks.len() > FEW_STACKS && can_deny_growth(changes) => return Vec::new(),
             None => {}
         }
     }
+    let gain = |it: &Change| whole.or(it.trend).map_or(0, |trend| it.gained_bytes(trend));
     // What some stacks have lost is taken from those that gained without growing steadily.
-    stacks.sort_by_key(|(index, it)| {
-        (it.change.trend.is_none(), Reverse(it.change.gained_bytes), *index)
-    });
+    stacks
+        .sort_by_key(|(index, it)| (it.change.trend.is_none(), Reverse(gain(&it.change)), *index));
     let (mut rows, mut exact_rate) = (Vec::new(), 0.0_f64);
     for (site, &StackChange { change, spans_scopes, .. }) in stacks {
-        let gained = clamp_to_u64(change.gained_bytes).min(left);
+        let gained = clamp_to_u64(gain(&change)).min(left);
         let (Some(trend), 1..) = (whole.or(change.trend), gained) else { continue };
         // The running sum is rounded, so that the rows' rates add up to the line's.
         let (steps, before) = (changes.pace.steps(trend), exact_rate.ceil());
@@ -139,7 +152,7 @@ fn of_domains(changes: &Changes, report: &Report) -> Vec<DomainGrowth> {
     for &(id, from_gauges, change) in &changes.domains {
         let Some(trend) = change.trend else { continue };
         let (domain, gained, steps) =
-            (name_of(id), clamp_to_u64(change.gained_bytes), changes.pace.steps(trend));
+            (name_of(id), clamp_to_u64(change.gained_bytes(trend)), changes.pace.steps(trend));
         let sites =
             report.growth.iter().filter(|it| report.sites[it.site as usize].domain == domain);
         // The growth of the tracked bytes explains a gauge's.

@@ -75,7 +75,8 @@ pub fn a_recursive_line_is_one_row_in_every_list() {
     );
     assert!(report.domain_growth.is_empty());
     let last = &report.timeline.readings.last().unwrap().sites;
-    assert_eq!([last[0].bytes, last[1].bytes], [920 * 4096, 1 << 20]);
+    // `keep_forever` also boxes the vector itself.
+    assert_eq!([last[0].bytes, last[1].bytes], [920 * 4096, (1 << 20) + 24]);
 }
 
 pub fn lines_keep_their_figures_past_the_limit_on_sites() {

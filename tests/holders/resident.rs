@@ -89,15 +89,12 @@ pub fn kept_memory_outranks_a_small_leak_unless_it_was_freed_on_the_way_out() {
     }
 }
 
-/// Eight threads each write 8 MiB of their stacks and end. Their handles are joined only if `JOINS` is set.
+const THREADS: u64 = 2500;
+
+/// Its threads each write 32 KiB of their stacks and end. Their handles are joined only if `JOINS` is set.
 pub fn collects_handles() {
-    let fill = || {
-        let mut buffer = std::mem::MaybeUninit::<[u8; BYTES / 8]>::uninit();
-        // SAFETY: it writes the one array.
-        unsafe { black_box(buffer.as_mut_ptr()).write_bytes(1, 1) };
-    };
-    let spawn = |_| std::thread::Builder::new().stack_size(BYTES).spawn(fill).unwrap();
-    let mut handles: Vec<_> = (0..8).map(spawn).collect();
+    let spawn = |_| std::thread::spawn(|| _ = black_box(&mut [1u8; 32 << 10]));
+    let mut handles: Vec<_> = (0..THREADS).map(spawn).collect();
     if std::env::var_os("JOINS").is_some() {
         handles.drain(..).for_each(|handle| handle.join().unwrap());
     }
@@ -110,9 +107,11 @@ pub fn stacks_that_were_never_joined_are_the_headline() {
     for (variable, is_kept) in [("KEEPS", true), ("JOINS", false)] {
         let run = program("collects_handles").env(variable, "1").run().succeeded();
         let ended = run.report().process.ended_stack_bytes.unwrap();
-        assert!(if is_kept { 64 * MIB..65 * MIB } else { 0..MIB }.contains(&ended), "{ended}");
+        // glibc gives back all of an ended thread's stack but its top and the 16 KiB below that.
+        let expected = if is_kept { THREADS << 14..THREADS << 16 } else { 0..2 * MIB };
+        assert!(expected.contains(&ended), "{ended}");
         let first_line = run.stderr.lines().nth(2).unwrap();
-        assert_eq!(first_line.starts_with("Resident size: ~64"), is_kept, "{}", run.stderr);
+        assert_eq!(first_line.starts_with("Resident size:"), is_kept, "{}", run.stderr);
         assert_eq!(run.stderr.contains("join them"), is_kept);
     }
 }

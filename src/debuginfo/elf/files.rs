@@ -56,6 +56,8 @@ impl Stash {
             bytes.try_reserve_exact(packed.uncompressed_size as usize).ok()?;
             bytes.resize(packed.uncompressed_size as usize, 0);
             let length = if packed.format == CompressionFormat::Zstandard {
+                // The decoder panics if it cannot have its window, which may be as large as the section.
+                sys::has_room_for(bytes.len().saturating_mul(2)).then_some(())?;
                 ruzstd::decoding::FrameDecoder::new().decode_all(packed.data, &mut bytes).ok()?
             } else {
                 let input = std::iter::once(packed.data);
@@ -91,22 +93,27 @@ impl Stash {
         Err(first_cause.unwrap_or_default())
     }
 
+    /// The name and the checksum of DWARF 5's common file, which follow a version and a flag.
+    fn supplement<'a>(&'a self, file: &Elf<'a>) -> Option<(&'a [u8], &'a [u8])> {
+        let section = self.section(file, ".debug_sup").get(3..)?;
+        Some(section.split_at(section.iter().position(|&byte| byte == 0)?))
+    }
+
     /// The file into which `dwz` has moved what several files' debug info has in common. `path` is `file`'s.
     pub fn open_common_file<'a>(&'a self, file: &Elf<'a>, path: &Path) -> Option<Elf<'a>> {
-        // DWARF 5 has a section for this: a version, a flag, and the name.
-        let standard = self
-            .section(file, ".debug_sup")
-            .get(3..)
-            .and_then(|it| it.split(|&byte| byte == 0).next());
+        let standard = self.supplement(file);
         let link = file.gnu_debugaltlink().ok().flatten();
         let (name, id) =
-            link.map(|(name, id)| (name, Some(id))).or(standard.map(|name| (name, None)))?;
+            link.map(|(name, id)| (name, Some(id))).or(standard.map(|(name, _)| (name, None)))?;
         let name = Path::new(OsStr::from_bytes(name));
         // A relative name starts from where the file really is, and not from a link to it.
         let beside = path.canonicalize().unwrap_or(path.into()).with_file_name("").join(name);
         let mut files =
             [beside].into_iter().chain(id.and_then(path_by_id)).filter_map(|it| self.open(&it));
-        let found = files.find(|found| id.is_none() || found.build_id().ok().flatten() == id);
+        let found = files.find(|found| match id {
+            Some(_) => found.build_id().ok().flatten() == id,
+            None => self.supplement(found).map(|it| it.1) == standard.map(|it| it.1),
+        });
         if found.is_none() {
             self.note_unread(|| {
                 format!(

@@ -51,7 +51,20 @@ fn demangle(name: &str) -> Option<String> {
 /// Rust's legacy names are valid C++ names too, so try this second.
 fn demangle_cpp(name: &str) -> Option<String> {
     let symbol = cpp_demangle::Symbol::new(name.starts_with("_Z").then_some(name)?).ok()?;
-    symbol.demangle_with_options(&cpp_demangle::DemangleOptions::new().no_return_type()).ok()
+    let (mut text, options) = (ShortText::default(), cpp_demangle::DemangleOptions::new());
+    symbol.structured_demangle(&mut text, &options.no_return_type()).ok().map(|()| text.0)
+}
+
+/// Text that refuses to get long. A C++ symbol can refer to its own parts, and so stand for gigabytes.
+#[derive(Default)]
+struct ShortText(String);
+
+impl std::fmt::Write for ShortText {
+    fn write_str(&mut self, more: &str) -> std::fmt::Result {
+        const MAX_BYTES: usize = 16 << 10;
+        self.0.push_str(more);
+        if self.0.len() > MAX_BYTES { Err(std::fmt::Error) } else { Ok(()) }
+    }
 }
 
 /// `offsets` are sorted.
@@ -132,4 +145,22 @@ pub fn variables_at(
         Some(end.map_or(&*name, |end| name[..end].trim_start_matches('<')).into())
     };
     symbols_at(&file, kind, offsets).into_iter().map(name).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::demangle_cpp;
+
+    #[test]
+    fn a_cpp_name_that_doubles_with_each_parameter_stays_mangled() {
+        let doubled = |times: usize| {
+            let earlier = "0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZ".chars().take(times);
+            format!(
+                "_Z1f1PIiE{}",
+                earlier.map(|it| format!("S_IS{it}_S{it}_E")).collect::<String>()
+            )
+        };
+        assert_eq!(demangle_cpp(&doubled(1)).unwrap(), "f(P<int>, P<P<int>, P<int> >)");
+        assert_eq!(demangle_cpp(&doubled(36)), None);
+    }
 }

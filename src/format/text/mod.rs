@@ -92,10 +92,11 @@ fn findings(page: &mut Page, found: &Findings) {
             Topic::Leaks => verdict::write(page, found, &topics),
             Topic::Growth => growth::write(page, found),
             Topic::Untracked | Topic::Resident => headline::write(page, found.report, topic),
-            Topic::Incomplete => {}
+            Topic::Incomplete if topics.contains(&Topic::Leaks) => {}
+            Topic::Incomplete => verdict::write(page, found, &topics),
         }
     }
-    if !topics.contains(&Topic::Leaks) {
+    if !topics.iter().any(|it| matches!(it, Topic::Leaks | Topic::Incomplete)) {
         verdict::write(page, found, &topics);
     }
 }

@@ -7,7 +7,7 @@
 const BUCKETS: usize = 8;
 /// With fewer readings than these, noise is too often mistaken for growth.
 pub const MIN_READINGS: u64 = 5;
-const MIN_NOISY_READINGS: u64 = 12;
+pub const MIN_NOISY_READINGS: u64 = 12;
 const MIN_RISES: u64 = 3;
 
 /// The readings, in bounded space.
@@ -21,8 +21,9 @@ pub struct History {
     rises: u64,
     last_rise: u64,
     longest_gap: u64,
-    /// The last reading before the program went idle, if it was growing then.
-    before_idle: Option<i64>,
+    /// The last reading before the program went idle, and whether it was growing then.
+    pub before_idle: i64,
+    grew_before_idle: bool,
 }
 
 /// How a series has grown.
@@ -70,11 +71,11 @@ impl History {
 
     /// Notes that the program has been idle since the last of the `count` readings so far.
     pub fn begin_idle(&mut self, count: u64) {
-        self.before_idle = self.is_growing(count).then_some(self.last);
+        (self.before_idle, self.grew_before_idle) = (self.last, self.is_growing(count));
     }
 
     pub fn trend(&self, count: u64, is_idle: bool) -> Option<Trend> {
-        match self.before_idle {
+        match self.grew_before_idle.then_some(self.before_idle) {
             Some(level) if is_idle && self.last > level && self.is_growing(count) => {
                 Some(Trend::StillGrowing)
             }

@@ -6,7 +6,7 @@ mod history;
 mod log;
 mod pace;
 
-pub use history::{History, MIN_READINGS, Trend};
+pub use history::{History, MIN_NOISY_READINGS, MIN_READINGS, Trend};
 pub use log::StepReading;
 pub use pace::Pace;
 
@@ -182,9 +182,18 @@ pub fn interval() {
 /// How the live bytes of a stack or a domain have changed since the warm-up.
 #[derive(Clone, Copy)]
 pub struct Change {
-    pub gained_bytes: i64,
+    gained_bytes: i64,
+    /// What it had gained when the program went idle, and still has.
+    kept_bytes: i64,
     pub last_bytes: u64,
     pub trend: Option<Trend>,
+}
+
+impl Change {
+    /// The gain in the time that growth of this kind took.
+    pub fn gained_bytes(&self, trend: Trend) -> i64 {
+        if trend == Trend::GrewAndStayed { self.kept_bytes } else { self.gained_bytes }
+    }
 }
 
 pub struct StackChange {
@@ -210,6 +219,7 @@ pub fn changes() -> Changes {
     let pace = readings.pace;
     let change_of = |history: &History| Change {
         gained_bytes: history.last - history.first,
+        kept_bytes: history.last.min(history.before_idle) - history.first,
         last_bytes: clamp_to_u64(history.last),
         trend: history.trend(pace.last.count, pace.idle_since.is_some()),
     };

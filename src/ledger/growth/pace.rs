@@ -5,6 +5,8 @@ use crate::config;
 
 /// An interval with fewer allocations than this share of a busy one's is idle.
 const IDLE_SHARE: u64 = 50;
+/// A program that allocates more often than this is at work, however much busier its start was.
+const IDLE_GAP_NS: u64 = 1_000_000;
 
 /// How far a series has got: the number of readings, and the time of the last.
 #[derive(Clone, Copy, Default)]
@@ -45,9 +47,11 @@ impl Pace {
         let made =
             allocations.saturating_sub(std::mem::replace(&mut self.allocations, allocations));
         let was_busy = self.idle_since.is_none();
+        let is_quiet = made.saturating_mul(IDLE_SHARE) < self.busy_allocations
+            && made <= now_ns.saturating_sub(self.last.at_ns) / IDLE_GAP_NS;
         if self.last.count == 0 {
             self.first_ns = now_ns;
-        } else if self.is_by_interval && made.saturating_mul(IDLE_SHARE) < self.busy_allocations {
+        } else if self.is_by_interval && is_quiet {
             self.idle_since.get_or_insert(self.last);
         } else {
             self.idle_since = None;
@@ -75,5 +79,23 @@ impl Pace {
             end.count.saturating_sub(1) as f64
         };
         steps.max(1.0)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn steady_work_after_a_heavy_start_is_not_idleness() {
+        let is_idle_at = |per_second: u64| {
+            let mut pace = Pace { is_by_interval: true, ..Pace::new() };
+            for second in 0..20_u64 {
+                let made = second.min(10) * 5_000_000 + second.saturating_sub(10) * per_second;
+                pace.advance(second * 1_000_000_000, made);
+            }
+            pace.idle_since.is_some()
+        };
+        assert_eq!([0, 100, 50_000].map(is_idle_at), [true, true, false]);
     }
 }

@@ -7,6 +7,18 @@ import { assertSays, pageTest, press, resize, written } from "./browser.js";
 const growing = written("growing.html");
 const siteNames = (page) => page.locator("#sites td.wide").allInnerTexts();
 
+/** The figures in tables that take more than one line. */
+function brokenFigures(page) {
+  return page.locator("td.number").evaluateAll((cells) =>
+    cells.flatMap((cell) => {
+      const range = document.createRange();
+      range.selectNodeContents(cell);
+      const tops = [...range.getClientRects()].map((it) => it.top);
+      return Math.max(...tops) - Math.min(...tops) > 8 ? [cell.textContent] : [];
+    }),
+  );
+}
+
 const RUNS = {
   growing: ["Growing: by 17.0 MiB a step after warm-up, in 20 steps", "cuda:0"],
   failed: ["Out of memory in cuda:0", "cuda:0"],
@@ -26,16 +38,18 @@ for (const [run, [headline, domain]] of Object.entries(RUNS)) {
       assert.equal(await page.locator(".good").count(), 0);
       await assertSays(page.locator(".figures"), "450.0 MiB", "peak resident");
       assert.equal(await page.getByLabel("Domain", { exact: true }).inputValue(), domain);
+      await press(page, "By stack");
       const names = await siteNames(page);
       assert.equal(new Set(names).size, 8, names.join("\n\n"));
 
       const deep = page.locator("#sites tr", { hasText: "60.0 MiB" });
       await deep.locator("summary").press("Enter");
-      for (const width of [700, 400]) {
+      for (const width of [700, 420]) {
         await resize(page, width);
         assert((await deep.locator(".wide").boundingBox()).width > 0.85 * width);
         assert((await deep.locator(".stack").boundingBox()).height < 900);
         assert.equal(await page.evaluate(() => document.documentElement.scrollWidth), width);
+        assert.deepEqual(await brokenFigures(page), []);
       }
     },
   );
@@ -78,7 +92,7 @@ pageTest("holders are a flame graph of retained bytes", growing, async (page) =>
   const box = (text) => holders.locator(`.flame button[title*="${text}"]`);
   await assertSays(
     holders,
-    "What kept 639.0 MiB alive, after 8.0 s",
+    "what kept 639.0 MiB alive after 8.0 s, away from the peak of 908.0 MiB",
     "static app::LOSSES · 323.0 MiB",
   );
   await assertSays(box("Arc<Node> made by"), "20 × Arc<Node> main.rs:30 · 323.0 MiB");
@@ -119,6 +133,7 @@ pageTest(
 );
 
 pageTest("sites of one line are told apart by where they differ", growing, async (page) => {
+  await press(page, "By stack");
   await assertSays(
     page.locator("#sites"),
     '"logits" scope step/forward in tensors::zeros tensors-1.0/src/ops.rs:7 through tensors::matmul',
@@ -129,6 +144,7 @@ pageTest("sites of one line are told apart by where they differ", growing, async
 });
 
 pageTest("a life is no finer than the clock, and needs a freed block", growing, async (page) => {
+  await press(page, "By stack");
   const life = (text) =>
     page.locator("#sites tr", { hasText: text }).locator("td").last().innerText();
   assert.equal(await life("weights"), "under 4 ms");
@@ -136,6 +152,7 @@ pageTest("a life is no finer than the clock, and needs a freed block", growing, 
 });
 
 pageTest("a filter keeps the sort, and shows what it matched", growing, async (page) => {
+  await press(page, "By stack");
   const filtered = async (query) => {
     await page.getByLabel("Filter sites").fill(query);
     return siteNames(page);
@@ -157,7 +174,7 @@ pageTest("scopes filter, and a large error is a range", growing, async (page) =>
 
 pageTest("memory is added up by line, type and crate", written("merged.html"), async (page) => {
   const sums = {
-    "By line": "app::forward src/main.rs:30 cuda:0 592.0 MiB",
+    "By line": "tensors-1.0/src/ops.rs:7 cuda:0 592.0 MiB",
     "By type": "Arc<Node> heap 3.0 MiB",
     "By crate": "tensors cuda:0 848.0 MiB",
   };

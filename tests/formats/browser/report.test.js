@@ -26,7 +26,7 @@ pageTest("a peak of guessed sizes is marked", written("guessed.html"), async (pa
 
 pageTest("a leak opens to its stack", trainer, async (page) => {
   const leaks = page.locator("#leaks");
-  await assertSays(leaks, "in a cycle", "held by a block from trainer::graph::link");
+  await assertSays(leaks, "in a cycle", "held by a heap block from trainer::graph::link");
   await leaks.locator("summary").first().press("Enter");
   await assertSays(leaks.locator(".stack"), "grow_one", "trainer::main src/main.rs:12");
 });

@@ -11,6 +11,7 @@ const lane = (page, name) =>
 
 /** Where a moment of the 10 s run lies in the whole chart. */
 async function spot(page, seconds) {
+  await page.locator(".timeline").evaluate((it) => it.scrollIntoView({ block: "center" }));
   const { x, y, width } = await page.locator(".timeline").boundingBox();
   return [x + (width * seconds) / 10, y + 30];
 }
@@ -61,6 +62,19 @@ pageTest("one key reaches the peak, and zooming goes by steps", growing, async (
   assert(await reset.isDisabled());
 });
 
+pageTest("a click pins the cursor, and the buttons zoom to it", growing, async (page) => {
+  await page.mouse.click(...(await spot(page, 2)));
+  await page.mouse.move(...(await spot(page, 9)));
+  await press(page, "Zoom in");
+  assert.match(await readout(page).innerText(), /^After (1\.9|2\.0).*pinned/);
+});
+
+pageTest("at a peak, the legend has the lines of that peak", growing, async (page) => {
+  await press(page, "Next peak");
+  await assertSays(readout(page), "848.0 MiB (its peak)");
+  await assertSays(page.locator(".bands"), "848.0 MiB", "592.0 MiB app::forward");
+});
+
 pageTest("the peak is at the time that the summary gives", growing, async (page) => {
   assert.match(readFileSync(written("growing.txt"), "utf8"), /heap: 64.0 MiB, after 1.5 s/);
   assert.match(await lane(page, "heap").textContent(), /peak 64.0 MiB after 1.5 s/);
@@ -81,7 +95,7 @@ pageTest(
 );
 
 pageTest(
-  "the largest sites are stacked, and the legend follows the cursor",
+  "the largest lines are stacked, and the legend follows the cursor",
   growing,
   async (page) => {
     const boxes = await Promise.all(
@@ -91,16 +105,16 @@ pageTest(
     const tops = boxes.map((it) => Math.round((576 * (base - it.y)) / (base - boxes[2].y)));
     assert.deepEqual(tops, [256, 556, 576]);
     const legend = page.locator(".bands");
-    await assertSays(legend, "after 8.0 s", "300.0 MiB app::forward", "20.0 MiB other sites");
+    await assertSays(legend, "after 8.0 s", "300.0 MiB app::forward", "20.0 MiB other lines");
     await page.mouse.move(...(await spot(page, 2)));
     await assertSays(legend, "after 2.0 s", "75.0 MiB app::forward", "256.0 MiB app::load");
-    await page.getByLabel("Stacked domain").selectOption("heap by site");
+    await page.getByLabel("Stacked domain").selectOption("heap by line");
     assert.equal(await page.locator(".band").count(), 1);
   },
 );
 
-pageTest("sampled sites are stacked as estimates", written("sampled.html"), async (page) => {
-  await assertSays(page.locator(".bands"), "heap by site", "~60.0 MiB app::load");
+pageTest("sampled lines are stacked as estimates", written("sampled.html"), async (page) => {
+  await assertSays(page.locator(".bands"), "heap by line", "~60.0 MiB app::load");
 });
 
 pageTest(
