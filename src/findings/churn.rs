@@ -114,7 +114,7 @@ impl<'a> Churn<'a> {
             return Vec::new();
         }
         let (is_reusable, is_formatted) =
-            (self.is_one_at_a_time(report), is_by(&["fmt::format", "to_string"]));
+            (self.is_one_at_a_time(report), is_by(&["fmt::format", "::to_string", "ToString"]));
         let is_resized = self.reallocs >= Some(self.blocks.div_ceil(3));
         let growth = match self.end_bytes {
             _ if is_resized && is_by(&["shrink"]) => Some(Advice::Shrinks),

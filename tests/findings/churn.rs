@@ -97,6 +97,19 @@ pub fn a_hooks_resize_is_a_realloc() {
     gpu.free(1);
 }
 
+pub fn reading_text_is_not_called_formatting() {
+    for _ in 0..100 {
+        black_box(std::io::read_to_string(&[b'x'; 30][..]).unwrap());
+        black_box(black_box(1234_u32).to_string());
+    }
+    let churn = churn_of(&memledger::snapshot());
+    assert_eq!(
+        ["reuse one buffer", "a new string"].map(|it| churn.matches(it).count()),
+        [1, 1],
+        "{churn}"
+    );
+}
+
 /// Its blocks are short-lived, but all are live together.
 pub fn a_structure_is_not_told_to_reuse_a_buffer() {
     for _ in 0..30 {

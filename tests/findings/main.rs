@@ -26,7 +26,11 @@ support::main! {
         real_runs_keep_the_rules,
         generated_reports_keep_the_rules,
     ],
-    isolated: [a_hooks_resize_is_a_realloc, a_structure_is_not_told_to_reuse_a_buffer],
+    isolated: [
+        a_hooks_resize_is_a_realloc,
+        reading_text_is_not_called_formatting,
+        a_structure_is_not_told_to_reuse_a_buffer,
+    ],
     ignored: [
         #[cfg(feature = "cli")]
         the_page_leads_with_the_summarys_rows = "needs chromium, node and `npm ci` in tests/formats/browser",

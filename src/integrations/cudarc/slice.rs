@@ -1,8 +1,8 @@
 //! Lets a tracked slice go wherever cudarc takes the plain one.
 
 use super::stream::{TrackedStream, with_given_up};
+use crate::Tracked;
 use crate::capture::wrappers;
-use crate::{Token, Tracked};
 use cudarc::driver::sys::CUdeviceptr;
 use cudarc::driver::{
     CudaSlice, CudaStream, DevicePtr, DevicePtrMut, DeviceRepr, DeviceSlice, DriverError,
