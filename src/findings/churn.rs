@@ -76,10 +76,12 @@ impl<'a> Churn<'a> {
         self.row.entries.iter().filter_map(|it| it.site)
     }
 
-    /// Whether most of its allocations were made in a function with one of these words in its name.
-    fn is_mostly_by(&self, report: &Report, words: &[&str]) -> bool {
-        let has_word = |name: &str| words.iter().any(|word| name.contains(word));
-        let is_by = |site: &&Site| lines::functions_in_allocation(report, site).any(has_word);
+    /// Whether most of its allocations were made under `count` functions with one of these words in their names.
+    fn is_mostly_by(&self, report: &Report, count: usize, words: &[&str]) -> bool {
+        let has_word = |name: &&str| words.iter().any(|word| name.contains(word));
+        let is_by = |site: &&Site| {
+            lines::functions_in_allocation(report, site).filter(has_word).count() >= count
+        };
         sum(self.sites().filter(is_by).map(|it| it.total_blocks)) > self.blocks / 2
     }
 
@@ -106,8 +108,10 @@ impl<'a> Churn<'a> {
         if self.row.frames.is_empty() {
             return Vec::new();
         }
-        let is_by = |words| self.is_mostly_by(report, words);
-        if is_by(&["::clone", "to_owned", "to_vec", "ToOwned"]) {
+        let is_by = |words| self.is_mostly_by(report, 1, words);
+        // A number's `to_string` ends in that of its digits, which is a copy that nobody could borrow.
+        let is_number = self.is_mostly_by(report, 2, &["spec_to_string"]);
+        if is_by(&["::clone", "to_owned", "to_vec", "ToOwned"]) && !is_number {
             return vec![Advice::Copies];
         }
         if self.blocks < MIN_ADVISED_BLOCKS {

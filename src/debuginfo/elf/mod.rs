@@ -73,7 +73,10 @@ pub fn read_functions(module: &LoadedModule, offsets: &[usize]) -> Result<Names,
     // Unpacking the C library's debug info takes longer than all the rest, and tells a user little.
     let is_libc = ["/libc.so", "/ld-linux"].iter().any(|name| module.path.contains(name));
     let (file, path) = open(&stash, module)?;
-    let dwarf = (!is_libc).then(|| Dwarf::new(&stash, &file, &path, &module.path)).flatten();
+    // A stripped library still names the file that its debug info shared.
+    let dwarf = (!is_libc && files::has_dwarf(&file))
+        .then(|| Dwarf::new(&stash, &file, &path, &module.path))
+        .flatten();
     let (mut all, mut sources, mut pathless) = (Vec::new(), Sources::default(), Vec::new());
     for (&offset, symbols) in offsets.iter().zip(symbols_at(&file, SymbolKind::Text, offsets)) {
         let mut functions = dwarf.as_ref().map_or(Vec::new(), |it| it.functions_at(offset as u64));

@@ -79,7 +79,8 @@ pub fn cuda_a_managed_table_holds_its_blocks() {
     });
     assert_clean();
     KEPT.lock().unwrap().fill(0);
-    assert_eq!(leaked_in(&memledger::check_leaks(), "cuda"), 4 * MIB + 4096);
+    let leaked = leaked_in(&memledger::check_leaks(), "cuda");
+    assert_eq!(leaked, 4 * MIB + 4096, "{}", memledger::holders());
 }
 
 pub fn cuda_stacks_in_a_trimmed_reservation_hold_their_blocks() {
