@@ -17,6 +17,8 @@ fn main() {
     let windows = is_native && os == "windows" && processor == "x86_64";
     let native = linux || windows;
     let is_dynamic = !var("CARGO_CFG_TARGET_FEATURE").contains("crt-static");
+    let can_capture = linux && library == "gnu" && is_dynamic;
+    let has_launcher = can_capture && env::var_os("CARGO_FEATURE_CLI").is_some();
     let capabilities = [
         // The C library is glibc.
         ("glibc", linux && library == "gnu"),
@@ -34,12 +36,11 @@ fn main() {
         // Threads can be stopped and memory scanned.
         ("leak_scan", native),
         // The program can define the C library's symbols, and find the library's own at run time.
-        ("can_capture", linux && library == "gnu" && is_dynamic),
+        ("can_capture", can_capture),
+        // The library that `memledger run` preloads is built.
+        ("has_launcher", has_launcher),
         // The thread-locals lie at a fixed distance from the thread pointer.
-        (
-            "static_tls",
-            linux && processor == "x86_64" && !var("CARGO_FEATURE___PRELOAD").is_empty(),
-        ),
+        ("static_tls", has_launcher && processor == "x86_64"),
         ("has_fork", env::var_os("CARGO_CFG_UNIX").is_some()),
         // This crate is optimised, and so the program probably is.
         ("optimised", var("OPT_LEVEL") != "0"),
@@ -57,6 +58,15 @@ fn main() {
     // This reaches only this package's own programs.
     if env::var_os("CARGO_FEATURE_CAPI").is_some() && var("CARGO_CFG_TARGET_OS") == "linux" {
         println!("cargo::rustc-link-arg=-Wl,--export-dynamic-symbol=memledger_*");
+    }
+
+    if has_launcher {
+        let exports = var("CARGO_MANIFEST_DIR") + "/src/bin/memledger-preload/exports.map";
+        println!("cargo::rerun-if-changed={exports}");
+        let script = format!("--version-script={exports}");
+        for argument in ["-shared", "-Wl,--entry=memledger_entry", "-Xlinker", &script] {
+            println!("cargo::rustc-link-arg-bin=memledger-preload={argument}");
+        }
     }
 
     println!("cargo::rustc-env=MEMLEDGER_BUILD_TARGET={}", var("TARGET"));

@@ -1,12 +1,13 @@
 //! Configuration fixed when tracking starts, and the few global flags that can change later.
 
-use crate::host::Host;
+use crate::host::{Host, Launch};
 use crate::internal::{self, ArenaKind, allowance};
 use crate::report::Mode;
 use crate::settings::{Settings, sources::Source};
 use crate::sync::Count;
 use crate::sys;
 use once_cell::race::OnceBox;
+use std::ffi::CStr;
 use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, Ordering::Relaxed};
 use std::time::{Duration, SystemTime};
 
@@ -23,6 +24,12 @@ pub enum Inner {
 pub struct Config {
     pub settings: Settings,
     pub host: Host,
+    /// What the launcher asks of this process, if anything.
+    pub launch: Option<Launch>,
+    /// See [`Host::stands_down`]. This copy then has no settings, and says nothing.
+    pub stands_down: bool,
+    /// See [`Host::is_python`].
+    pub is_python: bool,
     /// `None` if the shim is not installed.
     pub shim: Option<Inner>,
     /// One message per invalid environment variable.
@@ -44,8 +51,27 @@ static FORKS: AtomicU32 = AtomicU32::new(0);
 pub fn start(mut settings: Settings, shim: Option<Inner>) -> &'static Config {
     let make = || {
         // Whoever runs a setuid program must not choose files for it to read and write.
-        let warnings =
-            if sys::is_privileged() { Vec::new() } else { settings.override_from(sys::variable) };
+        let variable = |name: &CStr| if sys::is_privileged() { None } else { sys::variable(name) };
+        let (host, launch) =
+            (Host::find(), variable(Launch::VARIABLE).and_then(|it| Launch::from_value(&it)));
+        let stands_down = host.stands_down(launch.as_ref());
+        let launch = launch.filter(|launch| launch.covers_this_process() && !stands_down);
+        let mut warnings = Vec::new();
+        if stands_down {
+            settings =
+                Settings { installed: settings.installed, ..Settings::new().mode(Mode::Off) };
+        } else {
+            warnings = settings.override_from(variable);
+        }
+        if launch.as_ref().is_some_and(|launch| launch.is_collected) {
+            // The launcher reads the same variables, and acts on them once for all processes.
+            (settings.summary, settings.exit_code) = (false, 0);
+            warnings.clear();
+        }
+        if host == Host::Preloaded && std::mem::take(&mut settings.heap_limit) > 0 {
+            warnings
+                .push("MEMLEDGER_HEAP_LIMIT is ignored: it needs `memledger::install!()`".into());
+        }
         settings.max_depth = settings.max_depth.clamp(1, 1024);
         settings.sample_period = settings.sample_period.max(1);
         if let Some(limit) = sys::address_space_limit() {
@@ -61,7 +87,10 @@ pub fn start(mut settings: Settings, shim: Option<Inner>) -> &'static Config {
             },
             started_unix_ms: since_1970.map(|time| time.as_millis() as u64),
             settings,
-            host: Host::find(),
+            host,
+            launch,
+            stands_down,
+            is_python: host.is_python(),
             shim,
             warnings,
         })

@@ -30,7 +30,7 @@
 //! | `capi` | the hooks as C functions, declared in `include/memledger.h` |
 //! | `tracing` | a module with a layer that makes spans scopes |
 //! | `metrics` | a module that publishes gauges |
-//! | `cli` | the `memledger` command |
+//! | `cli` | the commands `memledger` and `cargo memledger` |
 
 #![deny(unsafe_code)]
 #![allow(clippy::needless_doctest_main, reason = "`install!` belongs outside `main`")]
@@ -51,6 +51,9 @@ mod host;
 mod integrations;
 #[allow(unsafe_code)]
 mod internal;
+#[cfg(has_launcher)]
+#[allow(unsafe_code)]
+mod launcher;
 mod leak;
 mod ledger;
 mod lifecycle;
@@ -93,6 +96,12 @@ pub mod __private {
     #[cfg(can_capture)]
     pub use crate::capture::{gpu::lookup, libc::cpp, libc::malloc, libc::mmap};
     pub use crate::heap::Uncaptured;
+    #[cfg(has_launcher)]
+    pub mod launcher {
+        pub use crate::host::Launch;
+        pub use crate::launcher::*;
+        pub use crate::ledger::tests::target_of;
+    }
     pub use crate::settings::sources::Source;
     #[cfg(can_capture)]
     pub use crate::sys::wiping_call::call_and_wipe;

@@ -6,6 +6,7 @@
 #![cfg_attr(not(can_capture), allow(dead_code, reason = "each platform uses its own part"))]
 
 use crate::config;
+use crate::host::Host;
 use crate::internal::{self, ArenaKind, Table};
 use crate::sys::{self, LoadedModule};
 use once_cell::race::OnceBox;
@@ -13,7 +14,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed, Ordering::SeqC
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub enum Role {
-    /// The module that the [host](crate::host::Host) says is the user's.
+    /// The module that the [`Host`] says is the user's.
     Users,
     #[default]
     Library,
@@ -24,6 +25,10 @@ pub enum Role {
     Driver,
     /// A preloaded `malloc`.
     Allocator,
+    /// Python itself, under the launcher.
+    Interpreter,
+    /// The launcher's library.
+    Tracker,
 }
 
 /// Libraries whose memory is a GPU driver's own, by a part of their file's name.
@@ -88,8 +93,12 @@ pub fn is_driver(path: &str) -> bool {
 
 fn role_of(module: &LoadedModule) -> Role {
     let name = file_name(&module.path).to_ascii_lowercase();
+    let (config, [own, ..]) = (config::get(), sys::in_permanent_modules());
+    let is_users = module.addresses.contains(&config.host.in_users_module());
     match module.addresses.clone() {
-        it if it.contains(&config::get().host.in_users_module()) => Role::Users,
+        _ if config.is_python && (is_users || name.starts_with("libpython")) => Role::Interpreter,
+        _ if is_users => Role::Users,
+        it if it.contains(&own) && config.host == Host::Preloaded => Role::Tracker,
         _ if is_driver(&module.path) => Role::Driver,
         _ if name.starts_with("ld-linux") || name.starts_with("ld-2.") => Role::Loader,
         _ if RUNTIME_MODULES.iter().any(|runtime| name.contains(runtime)) => Role::Runtime,

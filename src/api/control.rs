@@ -1,5 +1,6 @@
 //! Calls that control tracking: steps, marks, resets, pauses and deliberate leaks.
 
+use crate::host::guest::{Call, Text, hand_over};
 use crate::internal::{self, ArenaKind};
 use crate::ledger::threads::guard;
 use crate::ledger::{self, growth, logs};
@@ -32,6 +33,7 @@ fn when_tracking(work: impl FnOnce()) {
 #[inline(never)]
 pub fn step() {
     let marker = 0u8;
+    hand_over(|| Call::Step);
     when_tracking(growth::step);
     if config::get().settings.holders {
         guard::visit(ArenaKind::Scanned, || {
@@ -48,6 +50,7 @@ pub fn step() {
 /// ```
 pub fn mark(name: impl AsRef<str>) {
     let name = name.as_ref();
+    hand_over(|| Call::Mark(Text::new(name)));
     when_tracking(|| logs::mark(name));
 }
 

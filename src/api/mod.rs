@@ -4,7 +4,7 @@ mod budget;
 mod control;
 mod future;
 mod queries;
-mod scope;
+pub(crate) mod scope;
 pub mod testing;
 
 pub use budget::{Budget, Crossing};

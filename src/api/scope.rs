@@ -1,6 +1,7 @@
 //! Scopes: named stretches of work that memory is counted under.
 
 use crate::config;
+use crate::host::guest::{Call, Text, hand_over};
 use crate::ledger::ids::{NO_SCOPE, ScopeId};
 use crate::ledger::logs;
 use crate::ledger::threads::guard::{self, TrackerGuard};
@@ -31,12 +32,68 @@ pub fn scope(name: impl AsRef<str>) -> ScopeGuard {
 }
 
 fn enter_named(name: &str) -> ScopeGuard {
-    let Some(mut guard) = guard::enter() else { return ScopeGuard::INERT };
+    let Some(mut guard) = guard::enter() else { return enter_named_as_guest(name) };
     let parent = guard.scope;
     let scope = guard.scope_stack.child(parent, name);
-    let mut entered = ScopeGuard::enter(&mut guard, scope);
-    entered.call = Some((scope, config::now_ns()));
-    entered
+    let ticket = push(&mut guard, scope);
+    ScopeGuard { ticket, call: Some((scope, config::now_ns())), _same_thread: PhantomData }
+}
+
+#[cold]
+fn enter_named_as_guest(name: &str) -> ScopeGuard {
+    let Some(scope) = child(current(), name) else { return ScopeGuard::INERT };
+    ScopeGuard {
+        ticket: enter(scope),
+        call: Some((scope, config::now_ns())),
+        _same_thread: PhantomData,
+    }
+}
+
+pub(crate) fn current() -> ScopeId {
+    let as_guest = || Some(ScopeId(hand_over(|| Call::CurrentScope)? as u32));
+    guard::enter().map(|guard| guard.scope).or_else(as_guest).unwrap_or(NO_SCOPE)
+}
+
+/// `None` if nothing is being recorded.
+pub(crate) fn child(parent: ScopeId, name: &str) -> Option<ScopeId> {
+    let as_guest =
+        || Some(ScopeId(hand_over(|| Call::ChildScope(parent.0, Text::new(name)))? as u32));
+    guard::enter().map(|mut guard| guard.scope_stack.child(parent, name)).or_else(as_guest)
+}
+
+/// Returns the ticket to leave by, or 0.
+pub(crate) fn enter(scope: ScopeId) -> u64 {
+    let Some(mut guard) = guard::enter() else {
+        return hand_over(|| Call::EnterScope(scope.0)).unwrap_or(0);
+    };
+    push(&mut guard, scope)
+}
+
+#[inline]
+fn push(guard: &mut TrackerGuard, scope: ScopeId) -> u64 {
+    let ticket = guard.scope_stack.enter(scope);
+    guard.sync_scope();
+    ticket
+}
+
+pub(crate) fn leave(ticket: u64) {
+    match guard::enter() {
+        Some(mut guard) => pop(&mut guard, ticket),
+        None => _ = hand_over(|| Call::LeaveScope(ticket)),
+    }
+}
+
+#[inline]
+fn pop(guard: &mut TrackerGuard, ticket: u64) {
+    guard.scope_stack.leave(ticket);
+    guard.sync_scope();
+}
+
+pub(crate) fn end(scope: ScopeId, start_ns: u64) {
+    match guard::enter() {
+        Some(guard) => end_call(&guard, scope, start_ns),
+        None => _ = hand_over(|| Call::EndCall(scope.0, config::now_ns().saturating_sub(start_ns))),
+    }
 }
 
 /// The scope that this thread is in, to hand to another thread or to a future.
@@ -52,7 +109,7 @@ fn enter_named(name: &str) -> ScopeGuard {
 /// .unwrap();
 /// ```
 pub fn current_scope() -> ScopeHandle {
-    ScopeHandle(guard::enter().map_or(NO_SCOPE, |guard| guard.scope))
+    ScopeHandle(current())
 }
 
 /// Keeps its thread in a scope until it is dropped. Guards may be dropped in any order.
@@ -68,25 +125,20 @@ pub struct ScopeGuard {
 
 impl ScopeGuard {
     const INERT: Self = Self { ticket: 0, call: None, _same_thread: PhantomData };
-
-    #[inline]
-    fn enter(guard: &mut TrackerGuard, scope: ScopeId) -> Self {
-        let ticket = guard.scope_stack.enter(scope);
-        guard.sync_scope();
-        Self { ticket, call: None, _same_thread: PhantomData }
-    }
 }
 
 impl Drop for ScopeGuard {
     fn drop(&mut self) {
-        if self.ticket != 0
-            && let Some(mut guard) = guard::enter()
-        {
-            guard.scope_stack.leave(self.ticket);
-            guard.sync_scope();
-            if let Some((scope, start_ns)) = self.call {
-                end_call(&guard, scope, start_ns);
-            }
+        if self.ticket == 0 {
+            return;
+        }
+        let Some(mut guard) = guard::enter() else {
+            leave(self.ticket);
+            return self.call.into_iter().for_each(|(scope, start_ns)| end(scope, start_ns));
+        };
+        pop(&mut guard, self.ticket);
+        if let Some((scope, start_ns)) = self.call {
+            end_call(&guard, scope, start_ns);
         }
     }
 }
@@ -105,14 +157,13 @@ pub struct ScopeHandle(ScopeId);
 impl ScopeHandle {
     /// Counts what this thread allocates under the scope. The scope's call count is unchanged.
     pub fn enter(self) -> ScopeGuard {
-        guard::enter().map_or(ScopeGuard::INERT, |mut guard| ScopeGuard::enter(&mut guard, self.0))
+        ScopeGuard { ticket: enter(self.0), ..ScopeGuard::INERT }
     }
 
     /// Starts a call of the scope `name` inside this one, without entering it: for work that
     /// starts and stops, or moves between threads.
     pub fn open(self, name: impl AsRef<str>) -> OpenScope {
-        let name = name.as_ref();
-        let scope = guard::enter().map(|mut guard| guard.scope_stack.child(self.0, name));
+        let scope = child(self.0, name.as_ref());
         OpenScope {
             handle: Self(scope.unwrap_or(self.0)),
             start_ns: scope.map(|_| config::now_ns()),
@@ -145,10 +196,8 @@ impl OpenScope {
 
 impl Drop for OpenScope {
     fn drop(&mut self) {
-        if let Some(start_ns) = self.start_ns
-            && let Some(guard) = guard::enter()
-        {
-            end_call(&guard, self.handle.0, start_ns);
+        if let Some(start_ns) = self.start_ns {
+            end(self.handle.0, start_ns);
         }
     }
 }

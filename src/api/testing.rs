@@ -263,6 +263,7 @@ fn renumber(state: &mut crate::ledger::threads::ThreadLocalState) -> u32 {
     let old = state.thread.tag();
     let new = ThreadTag::new(ancestry::next_number(), old.name());
     ancestry::set_parent(new.number(), old.number());
+    crate::ledger::tests::renumber(old, new);
     state.set_tag(new);
     new.number()
 }

@@ -13,10 +13,10 @@ mod safety;
 mod source_paths;
 pub mod type_names;
 
-#[cfg(linux_sys)]
-pub use elf::read_functions;
 #[cfg(all(linux_sys, leak_scan))]
 pub use elf::variables_at;
+#[cfg(linux_sys)]
+pub use elf::{read_functions, survey};
 pub use origin::{Classifier, Owner};
 #[cfg(not(linux_sys))]
 pub use portable::read_functions;

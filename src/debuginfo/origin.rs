@@ -71,14 +71,21 @@ impl Classifier {
         let in_any = |text: &str, parts: &[&str]| parts.iter().any(|part| text.contains(part));
         let is_in_own_folder = |file: &String| self.own_folders.iter().any(|it| file.contains(it));
         // A program may be called memledger too, as the command is.
-        let is_own = file.as_ref().is_some_and(is_in_own_folder)
+        let is_own = module.role == Role::Tracker
+            || file.as_ref().is_some_and(is_in_own_folder)
             || crate_of(function) == Some("memledger") && self.program_crate != "memledger";
         if is_own || ALLOCATOR_ENTRIES.iter().any(|entry| function.ends_with(entry)) {
             return Owner::Tracker;
         }
-        let is_packaged = module.role != Role::Users && in_any(&module.path, &PACKAGE_FOLDERS);
+        // A Python extension is installed even while it is being written, and Rust's paths tell whose they are.
+        let is_extension = module.path.contains("-packages/")
+            && file.as_ref().is_some_and(|it| it.ends_with(".rs"));
+        let is_packaged =
+            module.role != Role::Users && !is_extension && in_any(&module.path, &PACKAGE_FOLDERS);
         Owner::Code(match (file, crate_of(function)) {
-            _ if matches!(module.role, Role::Runtime | Role::Loader) => Origin::Runtime,
+            _ if matches!(module.role, Role::Runtime | Role::Loader | Role::Interpreter) => {
+                Origin::Runtime
+            }
             (Some(file), _) if in_any(&file, &RUNTIME_FOLDERS) => Origin::Runtime,
             (Some(file), _) if is_packaged || in_any(&file, &LIBRARY_FOLDERS) => Origin::Library,
             (Some(_), _) => Origin::User,

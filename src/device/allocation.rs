@@ -1,5 +1,7 @@
 //! Describing a block to a hook.
 
+use crate::host::guest::{NewBlock, Text};
+use crate::ledger::domains;
 use crate::ledger::hook_blocks::Flags;
 use crate::ledger::ids::DomainId;
 
@@ -77,6 +79,18 @@ impl<'a> Allocation<'a> {
     pub(super) fn new(domain: DomainId, bytes: u64) -> Self {
         let flags = Flags::default();
         Self { domain, bytes, requested: None, address: None, label: None, flags, stack: &[] }
+    }
+
+    /// A stack that the caller gave is left out, so the launcher walks its own.
+    pub(super) fn for_launcher(&self) -> NewBlock<'a> {
+        NewBlock {
+            domain: domains::launchers_id(self.domain),
+            bytes: self.bytes,
+            requested: self.requested.into(),
+            address: self.address.into(),
+            label: self.label.map(Text::new).into(),
+            flags: Flag::ALL.map(|flag| flag.is_in(self.flags)),
+        }
     }
 
     /// What the block is for. The text is copied.

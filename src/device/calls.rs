@@ -5,6 +5,7 @@ use super::recorder::{self, Recorder};
 use crate::config;
 use crate::hash::{self, mix};
 use crate::heap::wipe;
+use crate::host::guest::{Call, KnownBlock, hand_over};
 use crate::internal::{deferred, route};
 use crate::ledger::domains::{self, DomainState};
 use crate::ledger::hook_blocks::{
@@ -140,6 +141,9 @@ pub fn track(what: &Allocation<'_>) -> Option<NonZeroU64> {
             ));
         });
     }
+    if let Some(token) = hand_over(|| Call::Track(what.for_launcher())) {
+        return NonZeroU64::new(token);
+    }
     if postponed(note, [what.domain.0.into(), 0, 0]) {
         return None;
     }
@@ -157,6 +161,7 @@ pub fn track(what: &Allocation<'_>) -> Option<NonZeroU64> {
 
 #[inline(never)]
 pub fn alloc(what: &Allocation<'_>, key: u64) {
+    hand_over(|| Call::Alloc(what.for_launcher(), key));
     if !postponed(|arguments| alloc(&unpack(arguments), !arguments[2]), pack(what, !key)) {
         let start = Registers::here();
         call(what.domain, |call| {
@@ -184,6 +189,17 @@ impl BlockName {
         token_value::read(value.get()).map(|(domain, value)| Self { domain, is_token: true, value })
     }
 
+    /// A guest's tokens are the launcher's own, and so have its number for the domain already.
+    fn for_launcher(self) -> KnownBlock {
+        let domain = if self.is_token { self.domain.0 } else { domains::launchers_id(self.domain) };
+        KnownBlock { domain, is_token: self.is_token, value: self.value }
+    }
+
+    #[cfg(has_launcher)]
+    pub fn from_guest(KnownBlock { domain, is_token, value }: KnownBlock) -> Self {
+        Self { domain: DomainId(domain), is_token, value }
+    }
+
     fn id(self) -> BlockId {
         if self.is_token {
             BlockId::Token(self.value)
@@ -202,6 +218,7 @@ impl BlockName {
 }
 
 pub fn free(target: BlockName) {
+    hand_over(|| Call::Free(target.for_launcher()));
     if !postponed(|arguments| free(BlockName::unpack(arguments)), target.pack(0)) {
         call(target.domain, |call| call.hooked.lock().free(call.domain, target.id(), call.caller));
     }
@@ -209,6 +226,7 @@ pub fn free(target: BlockName) {
 
 #[inline(never)]
 pub fn resize(target: BlockName, bytes: u64) {
+    hand_over(|| Call::Resize(target.for_launcher(), bytes));
     if !postponed(
         |arguments| resize(BlockName::unpack(arguments), arguments[2]),
         target.pack(bytes),
@@ -223,6 +241,7 @@ pub fn resize(target: BlockName, bytes: u64) {
 }
 
 pub fn flag(target: BlockName, which: Flag) {
+    hand_over(|| Call::Flag(target.for_launcher(), which as u32));
     let again = |arguments: deferred::Arguments| {
         flag(BlockName::unpack(arguments), Flag::ALL[arguments[2] as usize % Flag::ALL.len()])
     };
@@ -257,6 +276,7 @@ fn parent_of(pool: DomainId) -> Option<DomainId> {
 
 #[inline(never)]
 pub fn reserve(what: &Allocation<'_>, key: u64) {
+    hand_over(|| Call::Reserve(what.for_launcher(), key));
     if postponed(|arguments| reserve(&unpack(arguments), !arguments[2]), pack(what, !key)) {
         return;
     }
@@ -276,6 +296,7 @@ pub fn reserve(what: &Allocation<'_>, key: u64) {
 }
 
 pub fn unreserve(pool: DomainId, key: u64) {
+    hand_over(|| Call::Unreserve(domains::launchers_id(pool), key));
     if postponed(|[pool, key, _]| unreserve(DomainId(pool as u32), !key), [pool.0.into(), !key, 0])
     {
         return;
@@ -289,6 +310,7 @@ pub fn unreserve(pool: DomainId, key: u64) {
 
 #[inline(never)]
 pub fn fail(what: &Allocation<'_>, is_final: bool) {
+    hand_over(|| Call::Fail(what.for_launcher(), is_final));
     let again = |arguments| fail(&unpack(arguments), arguments[2] == 1);
     if !postponed(again, pack(what, is_final.into())) {
         let start = Registers::here();
@@ -302,6 +324,7 @@ pub fn fail(what: &Allocation<'_>, is_final: bool) {
 
 /// Frees everything in a domain and in its pools. A pool's segments go back to its parent.
 pub fn release_all(domain: DomainId) {
+    hand_over(|| Call::ReleaseAll(domains::launchers_id(domain)));
     if postponed(|[domain, ..]| release_all(DomainId(domain as u32)), [domain.0.into(), 0, 0]) {
         return;
     }

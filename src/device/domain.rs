@@ -4,6 +4,7 @@ use super::allocation::{Allocation, Flag};
 use super::calls::{self, BlockName};
 use super::token::Token;
 use crate::config;
+use crate::host::guest::{Call, Text, hand_over};
 use crate::internal::ArenaKind;
 use crate::ledger::domains::{self, DomainState, MAX_DOMAINS, Rollup};
 use crate::ledger::ids::{DomainId, HEAP_ID};
@@ -83,6 +84,12 @@ impl Domain {
     }
 
     fn open(parent: Option<&DomainState>, name: &str, kind: Kind, rollup: Rollup) -> Self {
+        let launchers_id = hand_over(|| Call::OpenDomain {
+            name: Text::new(name),
+            kind: kind as u32,
+            is_in_place: rollup == Rollup::InPlace,
+            pool_of: parent.map(|parent| domains::launchers_id(parent.id)).into(),
+        });
         let opened = guard::visit(ArenaKind::Unscanned, || {
             let name = match parent {
                 Some(parent) => format!("{}/{}", parent.name, scopes::escape(name)),
@@ -108,6 +115,7 @@ impl Domain {
                 }
             }
             domain
+                .inspect(|domain| domain.launchers_id.set(launchers_id.map_or(-1, |id| id as i64)))
         });
         Self { id: opened.flatten().map_or(NO_DOMAIN, |domain| domain.id) }
     }

@@ -3,6 +3,8 @@
 use super::calls;
 use super::domain::Domain;
 use crate::config;
+use crate::host::guest::{Call, hand_over};
+use crate::ledger::domains;
 
 /// A driver's readings for a domain, for [`Domain::set_gauges`]. A gauge that is not set keeps its
 /// previous value.
@@ -17,9 +19,9 @@ use crate::config;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[must_use]
 pub struct Gauges {
-    in_use: Option<u64>,
-    reserved: Option<u64>,
-    capacity: Option<u64>,
+    pub(super) in_use: Option<u64>,
+    pub(super) reserved: Option<u64>,
+    pub(super) capacity: Option<u64>,
 }
 
 impl Gauges {
@@ -48,6 +50,8 @@ impl Domain {
     /// Records the driver's readings. Bytes in use beyond the tracked bytes are reported as
     /// unattributed.
     pub fn set_gauges(self, gauges: Gauges) {
+        let figures = [gauges.in_use, gauges.reserved, gauges.capacity];
+        hand_over(|| Call::SetGauges(domains::launchers_id(self.id), figures.map(Into::into)));
         calls::with_driver(self.id, |driver, tracked| {
             if let Some(in_use) = gauges.in_use {
                 driver.in_use_bytes = Some(in_use);

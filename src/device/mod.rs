@@ -8,6 +8,8 @@ mod allocation;
 mod calls;
 mod domain;
 mod gauges;
+#[cfg(has_launcher)]
+pub mod handed_over;
 pub(crate) mod recorder;
 mod token;
 

@@ -2,7 +2,7 @@
 
 use super::Findings;
 use super::rows::{Entry, Listing};
-use crate::report::{HEAP, LeakClass, MALLOC};
+use crate::report::{HEAP, Leak, LeakClass, MALLOC};
 use std::cmp::Reverse;
 
 /// This many of the largest leaks are always shown, whatever their class.
@@ -66,21 +66,24 @@ impl<'a> Findings<'a> {
 
     pub fn of_class(&self, class: LeakClass) -> Listing<'a> {
         let groups = self.report.leaks.groups.iter().filter(|group| group.class == class);
-        self.list(groups.map(|group| {
-            let made = self.site(group.site);
-            let is_on_heap = made.is_some_and(|site| [HEAP, MALLOC].contains(&&*site.domain));
-            Entry {
-                retained_bytes: group.retained_bytes,
-                cycle: group.cycle && class == LeakClass::Lost,
-                is_leak: class.may_be_leak(),
-                reason: group.reason.as_deref(),
-                label: group.label.as_deref(),
-                // For heap blocks, the holder is already listed among the leaks.
-                held_by: if is_on_heap { None } else { group.held_by.and_then(|it| self.site(it)) },
-                members: &group.members,
-                ..Entry::new(made, group.bytes, group.blocks)
-            }
-        }))
+        self.list(groups.map(|group| self.entry_of(group)))
+    }
+
+    pub(super) fn entry_of(&self, group: &'a Leak) -> Entry<'a> {
+        let made = self.site(group.site);
+        let is_on_heap = made.is_some_and(|site| [HEAP, MALLOC].contains(&&*site.domain));
+        Entry {
+            retained_bytes: group.retained_bytes,
+            cycle: group.cycle && group.class == LeakClass::Lost,
+            is_leak: group.class.may_be_leak(),
+            reason: group.reason.as_deref(),
+            label: group.label.as_deref(),
+            // For heap blocks, the holder is already listed among the leaks.
+            held_by: if is_on_heap { None } else { group.held_by.and_then(|it| self.site(it)) },
+            members: &group.members,
+            test: group.test,
+            ..Entry::new(made, group.bytes, group.blocks)
+        }
     }
 
     /// The live blocks that have no verdict.

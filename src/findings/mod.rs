@@ -12,6 +12,7 @@ pub mod holders;
 pub mod leaks;
 pub mod peaks;
 pub mod rows;
+pub mod tests;
 pub mod topics;
 pub mod usage;
 

@@ -5,7 +5,7 @@ use crate::order::sum;
 use crate::report::lines::{self, Place};
 use crate::report::{Frame, Report, Site, SiteRole};
 use std::cmp::Reverse;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 /// A row is summed up with the rest if it is under both this share of the largest and this size.
 const SMALL_SHARE: u64 = 200;
@@ -36,6 +36,8 @@ pub struct Entry<'a> {
     pub spans_scopes: bool,
     /// The processes of a merged report that it is of.
     pub members: &'a [u32],
+    /// The test that leaked it.
+    pub test: Option<u32>,
 }
 
 impl<'a> Entry<'a> {
@@ -162,6 +164,12 @@ impl<'a> Row<'a> {
             }
         }
         context
+    }
+
+    /// The tests that have a part in it, largest first.
+    pub fn tests(&self) -> Vec<u32> {
+        let mut seen = HashSet::new();
+        self.entries.iter().filter_map(|it| it.test).filter(|&test| seen.insert(test)).collect()
     }
 
     /// The processes of a merged report that have a part in it.

@@ -11,7 +11,7 @@ pub(super) fn title_of(kind: RootKind, name: &str) -> String {
         RootKind::Static => format!("static {name}"),
         RootKind::ThreadLocal => format!("thread-local {name}"),
         RootKind::Stack => format!("locals of {name}"),
-        RootKind::Foreign => name.into(),
+        RootKind::Interpreter | RootKind::Foreign => name.into(),
     }
 }
 

@@ -29,22 +29,35 @@ pub(super) fn class(class: LeakClass) -> (&'static str, &'static str) {
 
 /// `in rank0.json and rank3.json`
 pub(super) fn members(report: &Report, members: &[u32]) -> Option<String> {
-    const NAMED: usize = 3;
     let names =
         members.iter().filter_map(|&index| report.members.get(index as usize)?.label.as_deref());
-    let names: Vec<_> = names.collect();
-    Some(match names.len() {
-        0 => return None,
-        count @ 2.. if count == report.members.len() => {
-            format!("in all {} processes", number(count as u64))
+    match &names.collect::<Vec<_>>()[..] {
+        [] => None,
+        all @ [_, _, ..] if all.len() == report.members.len() => {
+            Some(format!("in all {} processes", number(all.len() as u64)))
         }
-        1..=NAMED => format!("in {}", names.join(" and ")),
-        count => format!(
-            "in {} and {}",
-            names[..NAMED - 1].join(", "),
-            counted((count + 1 - NAMED) as u64, "other")
-        ),
-    })
+        names => Some(format!("in {}", first_few(names))),
+    }
+}
+
+/// `in the tests parses and prints`
+fn tests(report: &Report, tests: &[u32]) -> Option<String> {
+    let names = tests.iter().filter_map(|&index| Some(&*report.tests.get(index as usize)?.name));
+    match &names.collect::<Vec<_>>()[..] {
+        [] => None,
+        [name] => Some(format!("in the test {name}")),
+        names => Some(format!("in the tests {}", first_few(names))),
+    }
+}
+
+/// `a, b and 5 others`
+fn first_few(names: &[&str]) -> String {
+    match names {
+        [first, second, _, _, ..] => {
+            format!("{first}, {second} and {}", counted(names.len() as u64 - 2, "other"))
+        }
+        _ => names.join(" and "),
+    }
 }
 
 /// What tells the row from others of its line.
@@ -52,7 +65,7 @@ pub(super) fn tags(report: &Report, row: &Row) -> Vec<String> {
     let tags = [
         row.sum.label.map(|label| format!("\"{label}\"")),
         row.sum.scope().map(|scope| format!("scope {scope}")),
-        members(report, &row.members()),
+        tests(report, &row.tests()).or_else(|| members(report, &row.members())),
         row.sum.until_ns.map(|until| format!("until {}", duration(until))),
     ];
     tags.into_iter().flatten().collect()
@@ -60,9 +73,16 @@ pub(super) fn tags(report: &Report, row: &Row) -> Vec<String> {
 
 /// What the leak check knows of the row's blocks.
 pub(super) fn warnings(report: &Report, row: &Row) -> Option<String> {
-    let cycle = match lines::lead(report, row.site).and_then(|lead| lead.line) {
+    let lead = lines::lead(report, row.site);
+    let cycle = match lead.and_then(|lead| lead.line) {
+        None if row.site.domain != HEAP => "perhaps in a cycle",
         None => "perhaps in a cycle (Rc or Arc?)",
-        Some(_) if row.site.domain == HEAP => "in a cycle of Rc or Arc",
+        Some(_)
+            if row.site.domain == HEAP
+                || lead.and_then(|it| it.file.as_ref()).is_some_and(|it| it.ends_with(".rs")) =>
+        {
+            "in a cycle of Rc or Arc"
+        }
         Some(_) => "in a cycle of shared pointers",
     };
     let facts = [

@@ -40,8 +40,14 @@ pub fn allocated(address: usize, size: usize, start: &Registers) {
 
 #[inline(always)]
 fn take(state: &mut ThreadLocalState, address: usize, _size: usize) -> Option<Record> {
-    blocks::take_from(state.buffer, address)
-        .or_else(|| blocks::take_with_neighbours(state.buffer, address))
+    blocks::take_from(state.buffer, address).or_else(|| {
+        let record = blocks::take_with_neighbours(state.buffer, address)?;
+        // Under the launcher, a Rust thread's start argument is one of these blocks.
+        if sys::preloaded::is_this() && std::mem::take(&mut state.is_new) {
+            state.thread.note_start_box(address, record.tag());
+        }
+        Some(record)
+    })
 }
 
 /// Removes a block that is about to be freed. Returns its size, if it had a record.

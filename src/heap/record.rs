@@ -14,7 +14,7 @@ use crate::ledger::stats::site_stats::{SiteStats, Weight};
 use crate::ledger::threads::guard::{self, TrackerGuard};
 use crate::ledger::threads::local_heap::{self, SIZE_RANGES};
 use crate::ledger::threads::{ThreadLocalState, ThreadShared};
-use crate::ledger::{aggregate, hook_blocks, logs};
+use crate::ledger::{aggregate, hook_blocks, logs, tests};
 use crate::report::{EventKind, Key, Mode, SiteRole};
 use crate::stack::Registers;
 use crate::{config, sys};
@@ -60,6 +60,9 @@ pub fn allocated<const IS_C: bool>(
             local.stats.reallocated(weight);
         }
         scope = local.scope();
+        if tests::are_counted() {
+            tests::allocated(thread.tag(), site, size as u64);
+        }
     } else if IS_C {
         site = sites::without_stack(Place::unsampled(scope));
     }
@@ -227,6 +230,9 @@ fn leave_site(record: Record, with_stats: impl FnOnce(&dyn Fn(&SiteStats))) -> b
     let Some(place) = sites::get(record.site()).and_then(StoredSite::place) else { return false };
     debug_assert!(place.domain.is_heap());
     let is_c = place.domain == MALLOC_ID;
+    if tests::are_counted() {
+        tests::freed(record.tag(), record.site(), record.size());
+    }
     if !place.is_unsampled() {
         let (weight, age_ms) =
             (weight_of(record.size()), sys::coarse_ms().wrapping_sub(record.born_ms()));

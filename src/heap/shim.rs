@@ -168,6 +168,9 @@ impl<A: GlobalAlloc> Tracker<A> {
     #[cold]
     #[inline(never)]
     unsafe fn allocate_slowly<const ZEROED: bool>(&self, layout: Layout) -> *mut u8 {
+        // This function is generic, and so is compiled only into a module that has a `Tracker`.
+        #[cfg(can_capture)]
+        crate::sys::preloaded::note_shim();
         let block = Waiting::new(null_mut());
         let forward = || {
             // SAFETY: the caller's promise.

@@ -1,7 +1,7 @@
 //! The account of what a check could not run, stop, read or finish. The status and its reason follow
 //! from this alone, and the summary's first line and the gates from those.
 
-#![cfg_attr(not(can_capture), allow(dead_code, reason = "each platform has some of the doubts"))]
+#![cfg_attr(not(has_launcher), allow(dead_code, reason = "each platform has some of the doubts"))]
 
 use crate::config;
 use crate::report::{LeakStatus, Mode};
@@ -87,7 +87,18 @@ doubts! {
     // Some blocks were not looked for.
     Unrecorded: Partial,
         "blocks made while the tracker was at work, as in a signal handler, have no records";
+    Mimalloc: Partial, own_allocator("mimalloc", "mimalloc::MiMalloc");
+    Jemalloc: Partial, own_allocator("jemalloc", "tikv_jemallocator::Jemalloc");
+    OwnAllocator: Partial, own_allocator("an allocator of its own", "YourAllocator");
+    MallocTurnedOff: Partial, "MEMLEDGER_CAPTURE leaves out `malloc`, so no heap block was seen";
     KeyedBlocks: Complete, "keyed blocks are judged only at exit";
+}
+
+fn own_allocator(name: &str, path: &str) -> String {
+    format!(
+        "the program uses {name}, whose blocks the launcher cannot see. In Rust, write \
+         `memledger::install!(inner = {path});` in the place of its `#[global_allocator]`"
+    )
 }
 
 /// A set of doubts. It needs no memory, so a scan can add to it while threads are stopped.

@@ -16,6 +16,8 @@ pub struct GraphNode {
 
 /// The address of any root word that lies in the tracker's own arena.
 pub const IN_ARENA: usize = 1;
+/// The address of the words that stand for Python's hold on its own blocks.
+pub const IN_PYTHON: usize = 2;
 
 /// A pointer that is in no block.
 #[derive(Clone, Copy)]

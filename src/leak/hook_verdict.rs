@@ -8,6 +8,7 @@ use crate::hash::Map;
 use crate::ledger::domains::{self, DomainState, Rollup};
 use crate::ledger::hook_blocks::{self, BlockId, HookBlock, HookBlocks};
 use crate::ledger::ids::HEAP_ID;
+use crate::ledger::tests;
 use crate::report::{Key, LeakClass, LeakStatus};
 use crate::sync::clamp_to_u64;
 
@@ -68,7 +69,10 @@ fn classify(
             .unwrap_or(reachable_if(verdict.status() == LeakStatus::Complete)),
         // The program has released it, and the backend's free is still pending.
         _ if block.flags.pending => no_leak,
-        _ if request.at_exit && !request.killed => of_class(LeakClass::Unfreed),
+        _ if request.at_exit && !request.killed => Classification {
+            test: tests::of_thread(block.thread_tag),
+            ..of_class(LeakClass::Unfreed)
+        },
         _ => {
             if request.selects(block.thread_tag, block.born_ms) {
                 verdict.doubts.add(Doubt::KeyedBlocks);

@@ -4,6 +4,8 @@
 //! what is reachable from the roots, as a conservative collector does, and the rest is lost.
 
 mod doubt;
+#[cfg(has_launcher)]
+mod foreign_build;
 #[cfg(leak_scan)]
 mod graph;
 #[cfg(leak_scan)]
@@ -50,7 +52,10 @@ fn scan(mut request: Request) -> Verdict {
 fn scan_and_copy(request: Request) -> (Verdict, Option<holders::HeapCopy>) {
     let layout = (request.purpose != Purpose::Verdict).then(holders::ProcessLayout::now);
     let (at_ns, (verdict, graph)) = (config::now_ns(), scan::run(request));
-    (verdict, graph.zip(layout).map(|(graph, layout)| holders::HeapCopy::new(graph, layout, at_ns)))
+    (
+        verdict,
+        graph.zip(layout).and_then(|(graph, layout)| holders::HeapCopy::new(graph, layout, at_ns)),
+    )
 }
 
 /// Scans if it can. The thread must be inside the tracker.
@@ -63,6 +68,11 @@ pub fn check(request: Request) -> Verdict {
         None => scan(request),
         why => Verdict::not_run(why.unwrap_or(Doubt::Unsupported)),
     };
+    #[cfg(has_launcher)]
+    if let Some(doubt) = sys::preloaded::is_this().then(foreign_build::own_allocator).flatten() {
+        verdict.doubts.add(doubt);
+        verdict.notes.extend((verdict.status() == LeakStatus::NotRun).then(|| doubt.reason()));
+    }
     if request.only.is_none() || verdict.status() != LeakStatus::NotRun {
         hook_verdict::add_findings(&mut verdict, request);
     }

@@ -3,6 +3,7 @@
 use super::doubt::{Doubt, Doubts, Weakness};
 use crate::hash::Map;
 use crate::ledger::ids::{DomainId, SiteId};
+use crate::ledger::tests::TestId;
 use crate::report::{Held, LeakClass, LeakStatus, Moment, Root, Shared};
 
 /// The scan's result for one block or token.
@@ -16,6 +17,8 @@ pub struct Classification {
     pub in_cycle: bool,
     /// For a possibly lost block.
     pub weakness: Weakness,
+    /// For a leak, the test that made it, or that made the lost block which keeps it.
+    pub test: TestId,
 }
 
 impl Classification {

@@ -18,4 +18,5 @@ pub mod reset;
 pub mod scopes;
 pub mod sites;
 pub mod stats;
+pub mod tests;
 pub mod threads;

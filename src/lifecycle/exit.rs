@@ -21,6 +21,7 @@ const SANDBOX_NOTE: &str = "memledger: no report: the program has installed a se
     If it allows the tracker's system calls, set MEMLEDGER_IN_SANDBOX=on\n";
 
 static REPORTING: AtomicBool = AtomicBool::new(false);
+static HAS_REPORTED: AtomicBool = AtomicBool::new(false);
 
 pub fn has_begun() -> bool {
     REPORTING.load(SeqCst)
@@ -46,9 +47,27 @@ pub extern "C" fn report() {
 
 #[inline(never)]
 fn report_once() {
+    report_and_then(Start::at_exit, true, &mut fail_the_gate);
+}
+
+/// The report of a program that ends by `_exit`, which runs no handlers. Returns the status to end with.
+#[cfg(has_launcher)]
+#[inline(never)]
+pub fn report_without_handlers<T>(callees_local: &T, mut status: i32) -> i32 {
+    // A child that ends so may have been forked while another thread held one of the C library's locks.
+    if sys::is_announced_process() && is_gated() && !config::get().stands_down {
+        let mut replace = |code: u8| status = if status & 0xff == 0 { code.into() } else { status };
+        report_and_then(|| Start::here(callees_local), false, &mut replace);
+    }
+    status
+}
+
+/// `fail` is given the status to end with, if the gate fails.
+#[inline(always)]
+fn report_and_then(start: impl FnOnce() -> Start, runs_handlers: bool, fail: &mut dyn FnMut(u8)) {
     let Some(config) = config::peek() else { return };
     // A child that no fork handler saw may have inherited half-changed tables, and held locks.
-    if !is_used() || sys::is_unannounced_child() {
+    if !is_used() || sys::is_unannounced_child() || HAS_REPORTED.load(SeqCst) {
         return;
     }
     if REPORTING.swap(true, SeqCst) {
@@ -57,20 +76,23 @@ fn report_once() {
         }
         return;
     }
-    sys::at_next_exit(hold_back_other_exits);
+    if runs_handlers {
+        sys::at_next_exit(hold_back_other_exits);
+    }
     // If a signal handler interrupted the tracker and called `exit`, that work never resumes.
     let interrupted = route::get();
     if interrupted == Route::ScannedArena || arena::is_holding() || sys::are_others_gone() {
         debuginfo::skip_names();
     }
     internal::with_arena(ArenaKind::Scanned, || {
-        let has_passed = sys::without_cancellation(|| report_if_possible(interrupted));
+        let has_passed = sys::without_cancellation(|| report_if_possible(interrupted, start));
         if config.settings.exit_code != 0 && !has_passed && is_gated() {
-            fail_the_gate(config.settings.exit_code);
+            fail(config.settings.exit_code);
         }
     });
     #[cfg(all(leak_scan, unix))]
     sys::stop::release_held_threads_soon();
+    HAS_REPORTED.store(true, SeqCst);
     REPORTING.store(false, SeqCst);
 }
 
@@ -80,7 +102,7 @@ fn is_gated() -> bool {
 }
 
 /// Returns whether the leak check passed, or is turned off. One that cannot run does not pass.
-fn report_if_possible(interrupted: Route) -> bool {
+fn report_if_possible(interrupted: Route, start: impl FnOnce() -> Start) -> bool {
     let (config, is_child) = (config::get(), config::fork_generation() > 0);
     let is_turned_off = config.is_leak_check_turned_off();
     let is_wanted = outputs::has_paths()
@@ -101,7 +123,7 @@ fn report_if_possible(interrupted: Route) -> bool {
         return is_turned_off;
     }
     let start = if config.checks_leaks() && debuginfo::loader_is_usable() {
-        Start::at_exit()
+        start()
     } else {
         Start::default()
     };
@@ -164,7 +186,7 @@ fn make_report(start: Start, is_child: bool) -> bool {
     })
 }
 
-fn passes_the_gate(leaks: &Leaks) -> bool {
+pub fn passes_the_gate(leaks: &Leaks) -> bool {
     if leaks.status != LeakStatus::NotRun {
         return leaks.is_clean();
     }

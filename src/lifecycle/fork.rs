@@ -55,6 +55,7 @@ pub extern "C" fn in_child() {
     config::count_fork(threads::all().filter(|thread| thread.is_attached()).count() > own);
     super::exit::forget_parents_report();
     modules::avoid_loader_lock();
+    sys::release_stderr();
     // Unless the locks were held, a table may be half changed and its lock held for ever.
     let Some(route) = release() else { return guard::abandon() };
     if !locks::are_obtainable(Duration::ZERO) {
@@ -65,6 +66,10 @@ pub extern "C" fn in_child() {
         // The thread that delivered budget notifications does not exist in the child.
         std::mem::forget(budget::set_listener(None));
         threads::forget_others(guard::current_thread());
+        // The launcher adds the processes' counts up, so the parent's must not come twice.
+        if config::get().launch.as_ref().is_some_and(|launch| launch.pid.is_none()) {
+            crate::ledger::reset::all();
+        }
     });
     resume(route);
 }

@@ -1,6 +1,6 @@
 //! Code that runs by itself: before `main`, around `fork`, on a timer or signal, and at exit.
 
-mod exit;
+pub mod exit;
 #[cfg(has_fork)]
 #[allow(unsafe_code)]
 mod fork;
@@ -54,6 +54,8 @@ extern "C" fn before_main() {
         if cfg!(linux_sys) && !config.is_off() {
             crate::modules::loaded();
         }
+        #[cfg(linux_sys)]
+        crate::ledger::tests::prepare();
         #[cfg(can_capture)]
         crate::stack::watch_for_closings();
     });

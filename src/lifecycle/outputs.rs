@@ -20,9 +20,7 @@ static PREPARED: OnceBox<StartupFiles> = OnceBox::new();
 
 fn prepared() -> &'static StartupFiles {
     PREPARED.get_or_init(|| {
-        internal::with_arena(ArenaKind::Unscanned, || {
-            Box::new(StartupFiles::new(&config::get().settings))
-        })
+        internal::with_arena(ArenaKind::Unscanned, || Box::new(StartupFiles::new(config::get())))
     })
 }
 

@@ -1,6 +1,8 @@
 //! Start-up work on the settings: checking output paths, reading suppressions, noting warnings.
 
+use crate::config::Config;
 use crate::format::Format;
+use crate::host::Launch;
 use crate::leak::suppressions;
 use crate::settings::Settings;
 use crate::sys;
@@ -19,16 +21,23 @@ pub struct StartupFiles {
 }
 
 impl StartupFiles {
-    pub fn new(settings: &Settings) -> Self {
-        let mut prepared = Self::default();
-        for name in settings.out.split(',').map(str::trim).filter(|name| !name.is_empty()) {
+    pub fn new(config: &Config) -> Self {
+        let (mut prepared, settings) = (Self::default(), &config.settings);
+        if config.stands_down {
+            return prepared;
+        }
+        let collected = config.launch.as_ref().filter(|launch| launch.is_collected);
+        let names = settings.out.split(',').map(str::trim);
+        for name in names.filter(|name| !name.is_empty() && collected.is_none()) {
             match Format::from_path(Path::new(name)) {
                 Ok(_) => prepared.files.push(name.into()),
                 Err(error) => prepared.warnings.push(format!("MEMLEDGER_OUT: {error}")),
             }
         }
         if !prepared.files.is_empty() {
-            prepared.folder = std::env::current_dir().unwrap_or_default();
+            let launchers = config.launch.as_ref().map(|launch| launch.folder.clone());
+            prepared.folder =
+                launchers.or_else(|| std::env::current_dir().ok()).unwrap_or_default();
             #[cfg(linux_sys)]
             prepared.keep_apart_from_ancestors();
         }
@@ -38,7 +47,17 @@ impl StartupFiles {
         if !sys::is_privileged() && !cfg!(bare_wasm) {
             prepared.warnings.extend(unknown_variables());
         }
+        collected.into_iter().for_each(|launch| prepared.report_to(launch));
         prepared
+    }
+
+    /// Writes the one report for the launcher, which has shown the warnings. A file says that it is to come.
+    fn report_to(&mut self, launch: &Launch) {
+        let (pid, program) = (std::process::id(), sys::program_path().unwrap_or_default());
+        let _ = std::fs::write(launch.folder.join(format!("{pid}.{}", Launch::STARTED)), program);
+        // Only a name with `%p` is written by forked children too.
+        let name = launch.pid.map_or("%p.json".into(), |pid| format!("{pid}.json"));
+        (self.folder, self.files, self.warnings) = (launch.folder.clone(), vec![name], Vec::new());
     }
 
     /// A program that a tracked one starts inherits its variables. It writes `run.json` as

@@ -20,12 +20,30 @@ rows! {
         pub scopes: Vec<ScopeChange>,
         /// The sites that changed, by the rise in live bytes and then in bytes at the peak.
         pub sites: Vec<SiteChange>,
+        /// The tests that both reports have and whose figures changed, the worst first.
+        pub tests: Vec<TestChange>,
         /// The roots that changed, by the rise in what they keep alive, if both reports have roots.
         pub roots: Vec<RootChange>,
         /// Change in the resident size, if both reports know it.
         pub resident_bytes: Option<i64>,
         /// The change in each of its parts, if both reports know them.
         pub resident: Vec<ResidentChange>,
+    }
+
+    /// The change in a test's figures, where both reports know them.
+    pub struct TestChange {
+        /// Its name.
+        pub name: String,
+        /// The name of its target.
+        pub target: String,
+        /// Change in leaked bytes.
+        pub leaked_bytes: Option<i64>,
+        /// Change in blocks allocated.
+        pub total_blocks: Option<i64>,
+        /// Change in bytes allocated.
+        pub total_bytes: Option<i64>,
+        /// Change in the peak.
+        pub peak_bytes: Option<i64>,
     }
 
     /// The change in what a root keeps alive.
@@ -136,6 +154,7 @@ impl Report {
             format_version: FORMAT_VERSION,
             domains: domains(reports),
             scopes: scopes(reports),
+            tests: tests(reports),
             sites: if has_sites { sites(reports) } else { Vec::new() },
         }
     }
@@ -253,6 +272,27 @@ fn scopes(reports: [&Report; 2]) -> Vec<ScopeChange> {
         [it.current_bytes.unwrap_or(0), it.peak_bytes.unwrap_or(0), it.total_bytes, it.total_blocks]
     };
     let mut changes: Vec<_> = pairs.iter().map(change).filter(|it| figures(it) != [0; 4]).collect();
+    changes.sort_by_cached_key(|it| Reverse(figures(it)));
+    changes
+}
+
+fn tests(reports: [&Report; 2]) -> Vec<TestChange> {
+    let pairs = pair_up(reports, |report| &report.tests, |_, test| (&test.target, &test.name));
+    let changes =
+        pairs.iter().filter(|pair| pair.0.iter().all(|side| !side.is_empty())).map(|pair| {
+            TestChange {
+                name: pair.any_row().name.clone(),
+                target: pair.any_row().target.clone(),
+                leaked_bytes: pair.known_change(|row| row.leaked_bytes),
+                total_blocks: pair.known_change(|row| row.total_blocks),
+                total_bytes: pair.known_change(|row| row.total_bytes),
+                peak_bytes: pair.known_change(|row| row.peak_bytes),
+            }
+        });
+    let figures = |it: &TestChange| {
+        [it.leaked_bytes, it.total_blocks, it.total_bytes, it.peak_bytes].map(|it| it.unwrap_or(0))
+    };
+    let mut changes: Vec<_> = changes.filter(|it| figures(it) != [0; 4]).collect();
     changes.sort_by_cached_key(|it| Reverse(figures(it)));
     changes
 }

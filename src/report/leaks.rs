@@ -108,6 +108,8 @@ rows! {
         pub label: Option<String>,
         /// For possibly lost blocks, why the largest of them is in doubt.
         pub reason: Option<String>,
+        /// The test that leaked them: an index into the report's tests.
+        pub test: Option<u32>,
         /// In a merged report, the processes that have them, as indices into its members.
         pub members: Vec<u32>,
     }

@@ -29,10 +29,13 @@ mod process;
 mod roots;
 mod scopes;
 mod sites;
+mod tests;
 mod timeline;
 mod top;
 
-pub use diff::{Diff, DomainChange, ResidentChange, RootChange, ScopeChange, SiteChange};
+pub use diff::{
+    Diff, DomainChange, ResidentChange, RootChange, ScopeChange, SiteChange, TestChange,
+};
 pub use domains::{
     DomainFigures, DriverFigures, Failure, Fragmentation, Holder, Kind, KindUsage, Level, Misuse,
     Segment, SegmentBlock, SizeBucket, Sizes, Usage,
@@ -43,6 +46,7 @@ pub use process::{Build, Member, Mode, Part, Process, Resident, ThreadFigures};
 pub use roots::{Held, Moment, Root, RootKind, Shared};
 pub use scopes::ScopeFigures;
 pub use sites::{Block, Frame, Module, Origin, Site, SiteRole};
+pub use tests::TestFigures;
 pub use timeline::{
     Event, EventKind, EventLog, Mark, Point, Reading, Series, SiteBytes, Span, Timeline,
 };
@@ -122,6 +126,8 @@ rows! {
         pub roots_moment: Option<Moment>,
         /// One row for each scope and each domain that it used. Parents come before children.
         pub scopes: Vec<ScopeFigures>,
+        /// The tests of a test program.
+        pub tests: Vec<TestFigures>,
         /// Heap use by thread name.
         pub threads: Vec<ThreadFigures>,
         /// The largest live blocks of each domain, largest first.
@@ -148,6 +154,11 @@ impl Report {
     /// What the scope at `path`, such as `"step/forward"`, did in `domain`.
     pub fn scope(&self, path: &str, domain: &str) -> Option<&ScopeFigures> {
         self.scopes.iter().find(|scope| scope.path == path && scope.domain == domain)
+    }
+
+    /// Whether it is of a run of tests, in which each has its figures.
+    pub(crate) fn is_of_tests(&self) -> bool {
+        self.tests.iter().any(|test| test.total_blocks.is_some())
     }
 
     /// The frames of a site, innermost first.

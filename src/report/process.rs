@@ -128,7 +128,7 @@ rows! {
         pub memledger_version: String,
         /// The target triple.
         pub target: String,
-        /// `"debug"` or `"release"`.
+        /// `"debug"` or `"release"`. Empty under `memledger run`, which cannot tell.
         pub profile: String,
         /// Whether Cargo was asked for debug info, without which frames have no file and line.
         pub debug_info: bool,
@@ -158,6 +158,13 @@ rows! {
         pub total_blocks: u64,
         /// Bytes that they allocated and that are still live. Known in `full` mode.
         pub current_bytes: Option<u64>,
+    }
+}
+
+impl Build {
+    /// Whether the tracker was the launcher's, which was built apart from the program.
+    pub(crate) fn is_unknown(&self) -> bool {
+        self.profile.is_empty() && !self.memledger_version.is_empty()
     }
 }
 

@@ -13,6 +13,8 @@ pub enum RootKind {
     Static,
     /// A thread-local variable, in all threads.
     ThreadLocal,
+    /// All objects of an interpreter, such as Python.
+    Interpreter,
     /// The locals of a function.
     Stack,
     /// Memory that is not tracked, such as C's.

@@ -5,6 +5,7 @@ use crate::config;
 use crate::hash::Map;
 use crate::leak::{Finding, Verdict, suppressions};
 use crate::ledger::ids::{NO_SITE, SiteId};
+use crate::ledger::tests::TestId;
 use crate::ledger::{aggregate, domains, sites};
 use crate::report::{Leak, LeakClass, LeakStatus, Leaks, Report, Suppression, lines, paths};
 use crate::sync::clamp_to_u64;
@@ -180,22 +181,29 @@ fn group(report: &Report, findings: &[Finding], index_of: &Map<SiteId, u32>) -> 
     let holders = kept
         .map(|it| ((it.classification.root_site, it.site), it.classification.holder_site))
         .collect();
-    let mut groups: Map<(LeakClass, u32), Leak> = Map::default();
+    let mut groups: Map<(LeakClass, u32, TestId), Leak> = Map::default();
     for &finding @ &Finding { site, classification, bytes, blocks, ref label, .. } in &findings {
         let Some(&index) = index_of.get(&site) else { continue };
         let holder = index_of.get(&classification.holder_site).copied();
         let held_by = if classification.class == LeakClass::Indirect { holder } else { None };
         let weakness =
             (classification.class == LeakClass::PossiblyLost).then_some(classification.weakness);
+        let test = if classification.class.may_be_leak() {
+            classification.test
+        } else {
+            TestId::default()
+        };
         let new = || Leak {
             class: classification.class,
             site: index,
             held_by,
             label: label.clone(),
             reason: weakness.map(|it| it.reason().into()),
+            // `tests::add` turns it into an index.
+            test: (test.0 != 0).then_some(test.0),
             ..Leak::default()
         };
-        let group = groups.entry((classification.class, index)).or_insert_with(new);
+        let group = groups.entry((classification.class, index, test)).or_insert_with(new);
         group.bytes = group.bytes.saturating_add(bytes);
         group.blocks += blocks;
         group.cycle |=
@@ -205,7 +213,9 @@ fn group(report: &Report, findings: &[Finding], index_of: &Map<SiteId, u32>) -> 
         findings.iter().filter(|finding| finding.classification.class == LeakClass::Indirect)
     {
         let root = index_of.get(&finding.classification.root_site);
-        if let Some(root) = root.and_then(|&root| groups.get_mut(&(LeakClass::Lost, root))) {
+        if let Some(root) = root
+            .and_then(|&root| groups.get_mut(&(LeakClass::Lost, root, finding.classification.test)))
+        {
             root.retained_bytes = root.retained_bytes.saturating_add(finding.bytes);
         }
     }
@@ -218,6 +228,7 @@ fn group(report: &Report, findings: &[Finding], index_of: &Map<SiteId, u32>) -> 
             Reverse(weight),
             group.class,
             group.site,
+            group.test,
         )
     });
     groups

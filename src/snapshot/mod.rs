@@ -8,6 +8,8 @@ mod blocks;
 mod domains;
 mod growth;
 mod largest_sites;
+#[cfg(has_launcher)]
+mod launched;
 mod leaks;
 mod mentions;
 #[cfg(linux_sys)]
@@ -15,6 +17,7 @@ mod resident;
 mod scopes;
 mod site_list;
 mod symbols;
+mod tests;
 mod timeline;
 
 pub use site_list::Naming;
@@ -127,7 +130,12 @@ pub fn full(verdict: Verdict, naming: Naming, suppressions: &[String]) -> Report
     let keeps_leaks_apart = !suppressions.is_empty() || config::get().settings.leak_threshold > 0;
     let index_of = list.add_to(&mut report, &mentions, &findings, naming, keeps_leaks_apart);
     report.leaks = leaks::summarise(&report, &verdict, findings, &index_of, suppressions);
+    tests::add(&mut report);
     growth::add(&mut report, &changes, &index_of);
+    #[cfg(has_launcher)]
+    if sys::preloaded::is_this() {
+        launched::keep_one_heap(&mut report);
+    }
     remove_unknown_times(&mut report);
     // Reading debug info, and the report itself, have taken memory since these were read.
     let process = &mut report.process;

@@ -130,7 +130,8 @@ impl Symbols {
         } else {
             !cfg!(linux_sys)
         };
-        let read = (can_read && has_file).then(|| debuginfo::functions_at(file, &offsets));
+        let read = (can_read && has_file && file.role != Role::Tracker)
+            .then(|| debuginfo::functions_at(file, &offsets));
         let whose =
             if file.role == Role::Users { String::new() } else { format!("in {}, ", file.path) };
         let read = read.unwrap_or(Ok(Names::default())).unwrap_or_else(|cause| {

@@ -275,10 +275,16 @@ pub use linux::{file_view::FileView, memory::resident_in};
 #[cfg(can_capture)]
 pub(crate) use {
     c_library::{
-        MALLOC_BEHIND_CAPTURE, imports, malloc_address, stack_bounds_without_lock, symbols,
-        wiping_call,
+        MALLOC_BEHIND_CAPTURE, imports, malloc_address, preloaded, stack_bounds_without_lock,
+        symbols, wiping_call,
     },
     linux::weak::weak_function,
     linux::{mapped_file::*, thread::is_main_thread},
     linux::{memory::is_mapped, side_stack::on_spare_stack},
 };
+
+// The functions that the launcher's library defines.
+#[cfg(has_fork)]
+pub use unix::stderr_file::release_stderr;
+#[cfg(has_launcher)]
+pub use unix::{fork::is_announced_process, stderr_file::keep_stderr};

@@ -6,6 +6,7 @@ use bytesize::ByteSize;
 use clap::Args;
 use memledger::report::Leaks;
 use memledger::{Mode, Report};
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -20,13 +21,13 @@ pub struct Check {
     /// tracker, other, or peak for its highest), is over SIZE. May be repeated
     #[arg(long, value_name = "[PART=]SIZE", value_parser = limit)]
     max_resident: Vec<Limit>,
-    /// Compare with this report. Without --max-churn, fail if a domain's peak or live bytes grew
+    /// Compare with this report. Without --max-churn, fail if a domain or a test grew
     #[arg(long, value_name = "FILE")]
     baseline: Option<PathBuf>,
     /// The growth over the baseline that still passes, such as 5% or 64k [default: 0]
     #[arg(long, value_name = "SIZE|PERCENT", value_parser = allowance, requires = "baseline")]
     max_growth: Option<Allowance>,
-    /// Fail if a domain's allocations or allocated bytes rose by more than this over the baseline
+    /// Fail if the allocations or allocated bytes of a domain or a test rose by more than this over the baseline
     #[arg(long, value_name = "PERCENT", value_parser = percent, requires = "baseline")]
     max_churn: Option<f64>,
     /// Do not look at the leak verdict
@@ -122,8 +123,9 @@ impl Check {
             }
             let allowance =
                 self.max_growth.or(self.max_churn.is_none().then_some(Allowance::Bytes(0)));
-            let growth = allowance.map_or(Vec::new(), |it| growth(&report, &baseline, it));
-            let churn = self.max_churn.map_or(Vec::new(), |it| churn(&report, &baseline, it));
+            let all = compared(&report, &baseline);
+            let growth = allowance.map_or(Vec::new(), |it| growth(&all, it));
+            let churn = self.max_churn.map_or(Vec::new(), |it| churn(&all, it));
             if growth.iter().any(|it| !it.0) {
                 evidence += &format!("{}\n", report.diff(&baseline));
             } else if churn.iter().any(|it| !it.0) {
@@ -214,15 +216,63 @@ fn resident(report: &Report, limit: &Limit) -> Result<Condition, String> {
     ))
 }
 
-fn churn(report: &Report, baseline: &Report, percent: f64) -> Vec<Condition> {
-    let mut conditions = Vec::new();
-    for now in &report.domains {
+/// A domain or a test, with its figures in the report and then in the baseline.
+struct Compared {
+    name: String,
+    /// Allocations, and allocated bytes.
+    churn: [[u64; 2]; 2],
+    /// Each figure's name, its two values and their error.
+    sizes: Vec<(&'static str, [u64; 2], u64)>,
+}
+
+/// Every domain of the report, and the tests that both have figures for.
+fn compared(report: &Report, baseline: &Report) -> Vec<Compared> {
+    let domains = report.domains.iter().map(|now| {
         let then = baseline.domain(&now.name).cloned().unwrap_or_default();
+        // A rise within the two peaks' error bounds may be measurement error.
+        let error = now.peak_error_bytes.saturating_add(then.peak_error_bytes);
+        Compared {
+            name: format!("{:?}", now.name),
+            churn: [[now.total_blocks, then.total_blocks], [now.total_bytes, then.total_bytes]],
+            sizes: vec![
+                ("peak", [now.peak_bytes, then.peak_bytes], error),
+                ("live bytes", [now.current_bytes, then.current_bytes], 0),
+            ],
+        }
+    });
+    let [now, then] = [report, baseline].map(tests_by_name);
+    let tests = now.into_iter().filter_map(|(key @ (target, name), now)| {
+        let then = then.get(&key)?;
+        let [blocks, bytes, peak, leaked] = std::array::from_fn(|index| [now[index], then[index]]);
+        let sizes = vec![("peak", peak, 0), ("leaked bytes", leaked, 0)];
+        Some(Compared {
+            name: format!("the test {name:?} in {target:?}"),
+            churn: [blocks, bytes],
+            sizes,
+        })
+    });
+    domains.chain(tests).collect()
+}
+
+/// The allocations, bytes, peak and leaked bytes of each test. Two packages can have tests of one name, which are added up.
+fn tests_by_name(report: &Report) -> BTreeMap<(&str, &str), [u64; 4]> {
+    let mut tests = BTreeMap::<_, [u64; 4]>::new();
+    for test in report.tests.iter().filter(|it| it.total_blocks.is_some()) {
+        let sums = tests.entry((&*test.target, &*test.name)).or_default();
+        let figures = [test.total_blocks, test.total_bytes, test.peak_bytes, test.leaked_bytes];
+        *sums =
+            std::array::from_fn(|index| sums[index].saturating_add(figures[index].unwrap_or(0)));
+    }
+    tests
+}
+
+fn churn(all: &[Compared], percent: f64) -> Vec<Condition> {
+    let mut conditions = Vec::new();
+    for Compared { name, churn: [blocks, bytes], .. } in all {
         let count: fn(u64) -> String = |count| count.to_string();
-        for (what, later, earlier, write) in [
-            ("allocations", now.total_blocks, then.total_blocks, count),
-            ("allocated bytes", now.total_bytes, then.total_bytes, exactly),
-        ] {
+        for (what, &[later, earlier], write) in
+            [("allocations", blocks, count), ("allocated bytes", bytes, exactly)]
+        {
             let rise = later.saturating_sub(earlier) as f64 * 100.0;
             if rise > earlier as f64 * percent {
                 let share = if earlier > 0 {
@@ -230,9 +280,9 @@ fn churn(report: &Report, baseline: &Report, percent: f64) -> Vec<Condition> {
                 } else {
                     String::new()
                 };
-                let (name, earlier, later) = (&now.name, write(earlier), write(later));
+                let (earlier, later) = (write(earlier), write(later));
                 let why = format!(
-                    "the {what} of {name:?} rose{share} from {earlier} to {later}; {percent}% is allowed"
+                    "the {what} of {name} rose{share} from {earlier} to {later}; {percent}% is allowed"
                 );
                 conditions.push(Condition(false, why));
             }
@@ -241,22 +291,16 @@ fn churn(report: &Report, baseline: &Report, percent: f64) -> Vec<Condition> {
     if conditions.is_empty() {
         conditions.push(Condition(
             true,
-            format!("no domain's allocations or allocated bytes rose by more than {percent}%"),
+            format!("no allocations or allocated bytes rose by more than {percent}%"),
         ));
     }
     conditions
 }
 
-fn growth(report: &Report, baseline: &Report, allowance: Allowance) -> Vec<Condition> {
+fn growth(all: &[Compared], allowance: Allowance) -> Vec<Condition> {
     let mut conditions = Vec::new();
-    for now in &report.domains {
-        let then = baseline.domain(&now.name).cloned().unwrap_or_default();
-        // A rise within the two peaks' error bounds may be measurement error.
-        let error = now.peak_error_bytes.saturating_add(then.peak_error_bytes);
-        for (what, later, earlier, error) in [
-            ("peak", now.peak_bytes, then.peak_bytes, error),
-            ("live bytes", now.current_bytes, then.current_bytes, 0),
-        ] {
+    for Compared { name, sizes, .. } in all {
+        for &(what, [later, earlier], error) in sizes {
             let allowed = match allowance {
                 Allowance::Bytes(bytes) => bytes,
                 Allowance::Percent(percent) => (earlier as f64 * percent / 100.0) as u64,
@@ -265,18 +309,15 @@ fn growth(report: &Report, baseline: &Report, allowance: Allowance) -> Vec<Condi
             if rise.saturating_sub(error) > allowed {
                 let [rise, earlier, allowed] = [rise, earlier, allowed].map(exactly);
                 let why = format!(
-                    "the {what} of {:?} grew by {rise} from {earlier}; {allowed} is allowed",
-                    now.name
+                    "the {what} of {name} grew by {rise} from {earlier}; {allowed} is allowed"
                 );
                 conditions.push(Condition(false, why));
             }
         }
     }
     if conditions.is_empty() {
-        conditions.push(Condition(
-            true,
-            "no domain grew past the baseline by more than is allowed".into(),
-        ));
+        conditions
+            .push(Condition(true, "nothing grew past the baseline by more than is allowed".into()));
     }
     conditions
 }

@@ -174,6 +174,7 @@ fn recount_leaks(report: &mut Report) {
     leaks.suppressed_bytes = bytes(LeakClass::Suppressed);
     leaks.unjudged_bytes = bytes(LeakClass::Unjudged);
     report.members.iter_mut().for_each(|member| member.leaked_bytes = None);
+    report.tests.iter_mut().for_each(|test| test.leaked_bytes = None);
     // Suppression totals are not broken down by site, so they cannot be filtered.
     leaks.suppressions.clear();
 }

@@ -1,10 +1,13 @@
-//! The `memledger` command: prints, converts, compares, merges and checks saved reports.
+//! The `memledger` command: tracks programs that have no line, and prints, converts, compares, merges and checks saved reports.
 
 #![deny(unsafe_code)]
 
 mod check;
 mod files;
 mod filter;
+#[cfg_attr(has_launcher, path = "launch/mod.rs")]
+#[cfg_attr(not(has_launcher), path = "launch/unsupported.rs")]
+mod launch;
 mod merge;
 mod sites;
 mod watch;
@@ -12,15 +15,16 @@ mod watch;
 use clap::{Parser, Subcommand};
 use files::{Files, Output};
 use filter::Filter;
+use std::ffi::OsString;
 use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 type Outcome<T> = Result<T, Box<dyn std::error::Error>>;
 
-/// Works on the JSON reports that a program writes with MEMLEDGER_OUT=report.json.
+/// Tracks a program's memory, and works on the JSON reports that MEMLEDGER_OUT=report.json writes.
 ///
-/// Exit status: 0 on success, 1 if `check` fails, 2 on any error. A FILE of `-` is standard input.
+/// Exit status: 0 on success, 1 if `check` fails, 2 on any error, and for `run` the program's own. A FILE of `-` is standard input.
 #[derive(Parser)]
 #[command(version)]
 struct Arguments {
@@ -30,6 +34,30 @@ struct Arguments {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Track a program as it is. The MEMLEDGER_* variables are its settings
+    Run {
+        /// Track the processes that it starts too, and merge their reports
+        #[arg(long)]
+        children: bool,
+        /// The program and its arguments
+        #[arg(required = true, trailing_var_arg = true, value_name = "PROGRAM")]
+        command: Vec<OsString>,
+    },
+    /// Run, test or benchmark a Cargo project with its programs tracked; the same as `cargo memledger`
+    #[command(
+        override_usage = "cargo memledger <run|test|bench|nextest run> [CARGO'S ARGUMENTS]..."
+    )]
+    Cargo {
+        /// Cargo's subcommand and its arguments
+        #[arg(required = true, trailing_var_arg = true)]
+        arguments: Vec<OsString>,
+    },
+    /// What Cargo starts each program through
+    #[command(hide = true)]
+    Runner {
+        #[arg(required = true, trailing_var_arg = true)]
+        command: Vec<OsString>,
+    },
     /// Print a report's summary, or convert it to other formats
     Report {
         /// A JSON report
@@ -75,6 +103,9 @@ fn main() -> ExitCode {
 fn run(command: Command) -> Outcome<ExitCode> {
     let mut files = Files::new();
     match command {
+        Command::Run { children, command } => return launch::run(&command, children),
+        Command::Cargo { arguments } => return launch::cargo(&arguments),
+        Command::Runner { command } => return launch::runner(&command),
         Command::Report { file, filter, output } => {
             output.validate()?;
             let mut report = files.load(&file)?;

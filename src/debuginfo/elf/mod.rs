@@ -2,6 +2,8 @@
 
 mod dwarf;
 mod files;
+#[cfg_attr(not(can_capture), allow(dead_code))]
+pub mod survey;
 
 use super::source_paths::Sources;
 use super::{Function, Names};

@@ -7,7 +7,7 @@ use crate::format::holders;
 use crate::format::names::frame_text;
 use crate::format::names::{self, shorten};
 use crate::format::words::{bytes, marked, number};
-use crate::report::{Diff, HEAP, Report, SiteChange};
+use crate::report::{Diff, HEAP, Report, SiteChange, TestChange};
 use std::cmp::Reverse;
 use std::fmt;
 
@@ -18,6 +18,7 @@ const INDENT: usize = 15;
 impl fmt::Display for Diff {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut page = Page::new(super::Show::new());
+        tests(&mut page, self);
         domains(&mut page, self);
         resident(&mut page, self);
         roots(&mut page, self);
@@ -75,6 +76,24 @@ fn churn(page: &mut Page, diff: &Diff, limit: usize) {
 fn signed(change: i64, figure: fn(u64) -> String) -> String {
     let sign = ["-", "", "+"][(change.signum() + 1) as usize];
     format!("{sign}{}", figure(change.unsigned_abs()))
+}
+
+fn tests(page: &mut Page, diff: &Diff) {
+    let header = ["Tests that got worse", "target", "leaked", "allocations", "allocated", "peak"];
+    let figures =
+        |it: &TestChange| [it.leaked_bytes, it.total_blocks, it.total_bytes, it.peak_bytes];
+    let worse: Vec<_> =
+        diff.tests.iter().filter(|it| figures(it).iter().any(|change| *change > Some(0))).collect();
+    let mut rows = vec![header.map(String::from).to_vec()];
+    rows.extend(worse.iter().take(SITES).map(|test| {
+        let changes = figures(test).into_iter().zip([bytes, number, bytes, bytes]);
+        let changes =
+            changes.map(|(change, unit)| change.map(|it| signed(it, unit)).unwrap_or_default());
+        [test.name.clone(), test.target.clone()].into_iter().chain(changes).collect()
+    }));
+    page.table(2, &rows);
+    page.left_out(worse.len(), SITES, "test");
+    page.gap();
 }
 
 fn domains(page: &mut Page, diff: &Diff) {

@@ -38,8 +38,13 @@ pub(in crate::format) fn estimates(report: &Report) -> Option<String> {
 
 pub(super) fn write(page: &mut Page, report: &Report) {
     let process = &report.process;
-    memory(page, report);
+    if report.is_of_tests() {
+        page.gap();
+    } else {
+        memory(page, report);
+    }
     if let Some(advice) = resident::advice(report)
+        && !report.is_of_tests()
         && !topics::of(report).iter().any(|it| matches!(it, Topic::Untracked | Topic::Resident))
     {
         page.paragraph(&advice);
@@ -63,6 +68,11 @@ pub(super) fn write(page: &mut Page, report: &Report) {
     if page.shows_frames && !lines_known && was_read {
         let profile = if process.build.profile == "debug" { "dev" } else { "release" };
         let setting = format!("`debug = \"line-tables-only\"` under `[profile.{profile}]`");
-        page.heading(page::WARN, "For files and lines,", &format!("add {setting} in Cargo.toml."));
+        let cure = if process.build.is_unknown() {
+            "build with debug info, as by `cc -g` or `cargo memledger run`, or install it.".into()
+        } else {
+            format!("add {setting} in Cargo.toml.")
+        };
+        page.heading(page::WARN, "For files and lines,", &cure);
     }
 }

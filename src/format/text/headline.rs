@@ -73,7 +73,11 @@ pub(in crate::format) fn all_clear(report: &Report, topics: &[Topic]) -> Option<
     let growth = match report.growth_checked.unwrap_or(has_steps) {
         true => "",
         false if topics.contains(&Topic::Growth) => "",
+        false if report.is_of_tests() => "(growth was not looked at)",
         false if has_steps => "(growth was not looked at: too few steps or intervals)",
+        false if report.process.build.is_unknown() => {
+            "(growth was not looked at: set MEMLEDGER_INTERVAL)"
+        }
         false => "(growth was not looked at: call `step()`, or set MEMLEDGER_INTERVAL)",
     };
     Some(format!("{but} {growth}").trim().into())

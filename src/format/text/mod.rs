@@ -13,6 +13,7 @@ mod listing;
 mod options;
 mod page;
 pub(super) mod resident;
+mod tests;
 mod usage;
 mod verdict;
 
@@ -48,8 +49,12 @@ impl Report {
                 churn::write(&mut page, &found);
             }
             holders::write(&mut page, &found);
-            domains::write(&mut page, self);
-            usage::peaks(&mut page, &found);
+            if self.is_of_tests() {
+                tests::busiest(&mut page, self);
+            } else {
+                domains::write(&mut page, self);
+                usage::peaks(&mut page, &found);
+            }
             if show.crates {
                 groups::write(&mut page, &found, Grouping::Crate);
             }
@@ -148,6 +153,7 @@ pub(super) fn subject(report: &Report) -> String {
         process.program.clone(),
         report.label.as_ref().map(|label| format!("\"{label}\"")),
         process.pid.map(|pid| format!("pid {pid}")),
+        report.is_of_tests().then(|| counted(report.tests.len() as u64, "test")),
         (!report.members.is_empty())
             .then(|| format!("{} merged", counted(report.members.len() as u64, "report"))),
         Some(format!("{} mode", process.mode)),
@@ -157,7 +163,7 @@ pub(super) fn subject(report: &Report) -> String {
 }
 
 #[cfg(test)]
-mod tests {
+mod unit_tests {
     use super::*;
 
     fn report() -> Report {

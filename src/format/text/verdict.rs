@@ -3,6 +3,7 @@
 use super::headline;
 use super::listing::{self, Layout};
 use super::page::{self, Page};
+use super::tests;
 use crate::findings::Findings;
 use crate::findings::topics::{self, Topic};
 use crate::format::rows;
@@ -16,12 +17,19 @@ const SUPPRESSIONS: usize = 10;
 pub(super) fn write(page: &mut Page, found: &Findings, topics: &[Topic]) {
     let (report, leaks) = (found.report, &found.report.leaks);
     page.gap();
-    first_line(page, report, topics);
-    leak_listing(page, found);
+    first_line(page, found, topics);
+    if report.is_of_tests() {
+        tests::leaking(page, found);
+    } else {
+        leak_listing(page, found);
+    }
     if leaks.unjudged_bytes > 0 || leaks.status != LeakStatus::Complete {
         unjudged(page, found);
     }
-    if let Some(reachable) = leaks.reachable_bytes.filter(|&reachable| reachable > 0) {
+    if let Some(reachable) = leaks
+        .reachable_bytes
+        .filter(|&reachable| reachable > 0 && (page.show.reachable || !report.is_of_tests()))
+    {
         let rest = format!("{}, which the program can still get to: not a leak", bytes(reachable));
         page.heading(page::STRONG, "Reachable:", &rest);
         if page.show.reachable {
@@ -41,10 +49,12 @@ pub(super) fn write(page: &mut Page, found: &Findings, topics: &[Topic]) {
     }
 }
 
-fn first_line(page: &mut Page, report: &Report, topics: &[Topic]) {
+fn first_line(page: &mut Page, found: &Findings, topics: &[Topic]) {
+    let report = found.report;
     if topics.contains(&Topic::Leaks) {
         let (title, rest) = headline::words(report, Topic::Leaks);
-        page.heading(page::BAD, &title, &rest);
+        let share = tests::share(found).map(|share| format!(", {share}"));
+        page.heading(page::BAD, &title, &(rest + &share.unwrap_or_default()));
     } else if let Some(but) = headline::all_clear(report, topics) {
         let style = if topics::are_harmless(topics) { page::GOOD } else { page::STRONG };
         page.heading(style, "Leak check: no leaks", &but);

@@ -5,6 +5,7 @@
 //! analysed until a report needs it or the rise has paused.
 
 mod dominators;
+mod python;
 mod retention;
 mod roots;
 
@@ -29,9 +30,13 @@ pub struct HeapCopy {
 }
 
 impl HeapCopy {
-    pub fn new(graph: Graph, layout: ProcessLayout, at_ns: u64) -> Self {
+    /// `None` if there is no memory.
+    pub fn new(mut graph: Graph, layout: ProcessLayout, at_ns: u64) -> Option<Self> {
+        if config::get().is_python {
+            python::gather(&mut graph)?;
+        }
         let live_bytes = graph.nodes.iter().map(|node| node.bytes).fold(0, u64::saturating_add);
-        Self { graph, layout, moment: Moment { at_ns, live_bytes } }
+        Some(Self { graph, layout, moment: Moment { at_ns, live_bytes } })
     }
 
     /// `None` if there is no memory.

@@ -156,6 +156,10 @@ struct Tree {
 impl Tree {
     /// The row of a block of `site` under `parent`. A list or a tree folds into its first node's row.
     fn row_under(&mut self, parent: u32, site: SiteId) -> Option<u32> {
+        // Python's blocks have no site, and count for their root itself.
+        if site == NO_SITE && crate::config::get().is_python {
+            return None;
+        }
         if let Some(&known) = self.children.get(&(parent, site)) {
             return known;
         }

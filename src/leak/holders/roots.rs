@@ -3,7 +3,7 @@
 use crate::debuginfo::{self, Classifier, Function, Owner};
 use crate::hash::Map;
 use crate::internal::MmapVec;
-use crate::leak::graph::{Graph, IN_ARENA, StackFrame};
+use crate::leak::graph::{Graph, IN_ARENA, IN_PYTHON, StackFrame};
 use crate::ledger::threads;
 use crate::modules::{self, KnownModule, Role, file_name};
 use crate::order::grouped;
@@ -38,6 +38,7 @@ enum RootPlace {
     /// On the stack of the thread with this index, in no frame that is known.
     Stack(usize),
     KeptForever,
+    Python,
     Foreign,
 }
 
@@ -94,6 +95,8 @@ impl<'a> Places<'a> {
             RootPlace::Static(index, address.wrapping_sub(modules[index].bias))
         } else if address == IN_ARENA {
             RootPlace::KeptForever
+        } else if address == IN_PYTHON {
+            RootPlace::Python
         } else {
             RootPlace::Foreign
         }
@@ -213,6 +216,7 @@ pub fn find(graph: &Graph, layout: &ProcessLayout) -> Option<NamedRoots> {
             RootPlace::KeptForever => {
                 plain(RootKind::Foreign, "what was given to `keep_forever`".into())
             }
+            RootPlace::Python => plain(RootKind::Interpreter, "Python's objects".into()),
             RootPlace::Foreign => {
                 plain(RootKind::Foreign, "memory of C's or a driver's, or a stale pointer".into())
             }

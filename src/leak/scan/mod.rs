@@ -41,6 +41,7 @@ struct Prepared {
     probes: Probes,
     modules: Vec<KnownModule>,
     has_pymalloc: bool,
+    may_have_dropped_locals: bool,
 }
 
 /// If the request wants it, and the scan reached its end, the heap's graph comes too.
@@ -59,7 +60,7 @@ pub fn run(request: Request) -> (Verdict, Option<Graph>) {
         if wants_probes && !is_probed {
             found.doubts.add(Doubt::Unprobed);
         }
-        let outcome = prepare(is_probed).and_then(|prepared| {
+        let outcome = prepare(is_probed, request).and_then(|prepared| {
             found.has_pymalloc = prepared.has_pymalloc;
             let _alone = retry_until(queue, || locks::WORLD.try_lock()).ok_or(Halt::OutOfTime)?;
             scan(request, &prepared, Deadline::after(timeout), &mut found)
@@ -75,7 +76,7 @@ pub fn run(request: Request) -> (Verdict, Option<Graph>) {
 }
 
 /// This comes before any lock is taken: the allocator may wait for a forking thread that wants one.
-fn prepare(is_probed: bool) -> Result<Prepared, Halt> {
+fn prepare(is_probed: bool, request: Request) -> Result<Prepared, Halt> {
     #[cfg(can_capture)]
     crate::ledger::mappings::forget_unmapped();
     let modules = if crate::debuginfo::may_use_loader() {
@@ -83,13 +84,26 @@ fn prepare(is_probed: bool) -> Result<Prepared, Halt> {
     } else {
         modules::permanent().cloned().collect()
     };
-    let has_python = modules.iter().any(|it| it.path.contains("/libpython"));
+    let has_python =
+        config::get().is_python || modules.iter().any(|it| it.path.contains("/libpython"));
     let python_allocator = sys::variable(c"PYTHONMALLOC").unwrap_or_default();
     Ok(Prepared {
         probes: if is_probed { Probes::allocate()? } else { Probes::default() },
         modules,
         has_pymalloc: has_python && !python_allocator.to_string_lossy().starts_with("malloc"),
+        may_have_dropped_locals: request.at_exit
+            && request.start.0.is_some_and(may_have_dropped_locals),
     })
+}
+
+/// Whether the compiler may have dropped the locals of the functions that led to `process::exit`. Only
+/// landing pads keep them alive in optimised code.
+fn may_have_dropped_locals(caller: sys::caller_frame::Caller) -> bool {
+    #[cfg(has_launcher)]
+    if sys::preloaded::is_this() {
+        return super::foreign_build::aborts_on_panic(caller.return_address);
+    }
+    caller.exits && cfg!(all(panic = "abort", any(optimised, not(debug_assertions))))
 }
 
 /// Stack space that the stop signal's handler needs, with a wide margin.
@@ -97,7 +111,7 @@ const HANDLER_STACK_BYTES: usize = 32 << 10;
 
 fn scan(
     request: Request,
-    Prepared { probes, modules, .. }: &Prepared,
+    Prepared { probes, modules, may_have_dropped_locals, .. }: &Prepared,
     deadline: Deadline,
     found: &mut Found,
 ) -> Result<(), Halt> {
@@ -198,10 +212,7 @@ fn scan(
         blocks.drop_freed().ok_or(Halt::NoMemory)?;
     }
     add_doubts_of_survey(&mut found.doubts, survey.doubts, blocks);
-    if config::get().host.may_drop_locals()
-        && caller.is_some_and(|it| it.exits)
-        && blocks.suspects().next().is_some()
-    {
+    if *may_have_dropped_locals && blocks.suspects().next().is_some() {
         return Err(Halt::LocalsGone);
     }
     found.has_lost_what_c_knows = known_to_c.iter().any(|&node| !blocks.is_reached(node));

@@ -7,6 +7,7 @@ use super::stats::peak_meter::{Change, Levels, PeakMeter};
 use super::stats::time_series::TimeSeries;
 use crate::config;
 use crate::hash::{self, Map};
+use crate::host::Host;
 use crate::internal::Table;
 use crate::report::Kind;
 use crate::settings::sources::Source;
@@ -42,6 +43,8 @@ pub struct DomainState {
     pub rollup: Rollup,
     /// Negative if there is none.
     pub device_index: Count,
+    /// In a [guest](crate::host::guest), the launcher's number for it.
+    pub launchers_id: Count,
     /// Incremented at each new peak, which tells sites to save their live counts.
     pub epoch: Count,
     pub epoch_at_ns: Count,
@@ -91,6 +94,11 @@ pub fn heaps() -> impl Iterator<Item = &'static DomainState> {
     heap.into_iter().chain(config::captures(Source::Malloc).then_some(&MALLOC))
 }
 
+/// See [`DomainState::launchers_id`]. The launcher has all heap blocks in `malloc`.
+pub fn launchers_id(id: DomainId) -> u32 {
+    if id.is_heap() { id.0 } else { get(id).map_or(u32::MAX, |it| it.launchers_id.get() as u32) }
+}
+
 pub fn all() -> impl Iterator<Item = &'static DomainState> {
     heaps().chain(hooked())
 }
@@ -123,6 +131,7 @@ impl DomainState {
             kind,
             rollup,
             device_index: Count::new(-1),
+            launchers_id: Count::new(-1),
             epoch: Count::new(0),
             epoch_at_ns: Count::new(0),
             next_epoch_bytes: Count::new(1),
@@ -187,7 +196,7 @@ impl DomainState {
 /// Widens the error bound of a change to one heap, for a meter that includes both.
 #[inline]
 pub fn over_all_heaps(mut change: Change) -> Change {
-    if config::captures(Source::Malloc) {
+    if config::captures(Source::Malloc) && config::get().host != Host::Preloaded {
         // Even a lone thread has an unpublished count in the other heap.
         let (drift, bound) = (config::get().drift_bytes, &mut change.error_bound);
         (bound.now, bound.earlier) = (2 * bound.now + drift, 2 * bound.earlier + drift);

@@ -37,7 +37,7 @@ pub fn descends_from(number: u32, ancestor: u32) -> bool {
 }
 
 /// The number of the first thread to use the tracker, which is the main one.
-const MAIN: u32 = 1;
+pub const MAIN: u32 = 1;
 
 /// The blocks that a closure may have made, itself or by way of other threads.
 #[derive(Clone, Copy)]

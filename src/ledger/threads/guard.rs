@@ -1,6 +1,7 @@
 //! Entering the tracker, which gives a thread access to its own state.
 
 use super::{ThreadLocalState, ThreadShared};
+use crate::host::Host;
 use crate::internal::{self, ArenaKind, Route, deferred, route};
 use crate::ledger::ids::{DomainId, NO_SCOPE, ScopeId, SiteId, ThreadTag};
 use crate::ledger::sites::{self, Place};
@@ -229,6 +230,7 @@ fn usual_route(state: &ThreadLocalState) -> Route {
     let watched = config.settings.heap_limit > 0
         || config.settings.event_log > 0
         || state.name_checks > 0
+        || crate::ledger::tests::are_counted() && config.host != Host::Preloaded
         || !state.measuring.is_empty();
     match config.mode() {
         _ if watched || local::get().has_ended.get() => Route::Slow,

@@ -22,6 +22,7 @@ use super::ids::{HEAPS, NO_SCOPE, NO_SITE, ScopeId, SiteId, ThreadTag};
 use super::sites::Place;
 use super::stats::site_stats::SiteTotals;
 use crate::hash;
+use crate::host::Host;
 use crate::internal::{self, Table};
 use crate::stack::Walker;
 use crate::sync::{Count, LockVisitor, SpinLock, retry};
@@ -181,6 +182,7 @@ impl ThreadShared {
         // A thread that C started may begin by freeing any thread's block. Only Linux can tell.
         if start_argument.is_some() || !cfg!(linux_sys) {
             ancestry::set_parent(self.tag().number(), parent.number());
+            super::tests::on_thread_start(self.tag(), parent);
         }
         self.stale_word.set(start_argument.unwrap_or(0) as i64);
     }
@@ -211,18 +213,23 @@ impl ThreadShared {
         if let Some(row) = names.get_mut(self.tag().name())
             && self.is_attached()
         {
-            row.bytes = row
-                .bytes
-                .wrapping_add(self.counters.sums.bytes.get().wrapping_sub(self.inherited[0].get()));
-            row.blocks = row.blocks.wrapping_add(
-                self.counters.sums.blocks.get().wrapping_sub(self.inherited[1].get()),
-            );
+            let [bytes, blocks] = self.name_totals();
+            row.bytes = row.bytes.wrapping_add(bytes.wrapping_sub(self.inherited[0].get()));
+            row.blocks = row.blocks.wrapping_add(blocks.wrapping_sub(self.inherited[1].get()));
         }
     }
 
     fn start_name_totals(&self) {
-        self.inherited[0].set(self.counters.sums.bytes.get());
-        self.inherited[1].set(self.counters.sums.blocks.get());
+        self.inherited
+            .iter()
+            .zip(self.name_totals())
+            .for_each(|(inherited, now)| inherited.set(now));
+    }
+
+    /// The bytes and blocks of the heap that is the program's own, which under the launcher is C's.
+    fn name_totals(&self) -> [i64; 2] {
+        let sums = &self.heaps()[usize::from(config::get().host == Host::Preloaded)].sums;
+        [sums.bytes.get(), sums.blocks.get()]
     }
 
     fn retire(&self, names: &mut [NameTotals]) {

@@ -14,6 +14,10 @@ weak_function!(MI_MALLOC = "mi_malloc" as unsafe extern "C" fn(usize) -> *mut c_
 /// The `malloc` that serves the process.
 pub fn malloc_address() -> *const () {
     let behind = MALLOC_BEHIND_CAPTURE.load(Relaxed);
+    #[cfg(can_capture)]
+    if let (true, Some(malloc)) = (behind.is_null(), super::preloaded::malloc_behind()) {
+        return malloc.cast();
+    }
     if behind.is_null() { std::hint::black_box(libc::malloc as *const ()) } else { behind.cast() }
 }
 

@@ -4,6 +4,8 @@
 pub mod imports;
 mod malloc;
 #[cfg(can_capture)]
+pub mod preloaded;
+#[cfg(can_capture)]
 pub mod symbols;
 #[cfg(can_capture)]
 pub mod wiping_call;

@@ -1,5 +1,6 @@
 //! Looking symbols up past the program's own definitions.
 
+use super::preloaded;
 use crate::sys::linux::{image, modules};
 use std::ffi::{CStr, c_char, c_void};
 use std::ptr::null_mut;
@@ -30,17 +31,25 @@ pub unsafe fn lookup(handle: *mut c_void, name: &CStr) -> *mut c_void {
     std::hint::black_box(dlsym.map_or(null_mut(), |dlsym| unsafe { dlsym(handle, name.as_ptr()) }))
 }
 
-/// The definition that the process would use if this module had none. Null if there is none.
+/// The definition that the process would use if this module had none, and nothing of memledger's were
+/// preloaded. Null if there is none.
 pub fn next_definition(name: &CStr) -> *mut c_void {
     // SAFETY: both handles are allowed.
-    unsafe {
-        // In a library that was opened later, the first definition is ahead of this module's.
-        let first = lookup(libc::RTLD_DEFAULT, name);
+    let next = unsafe {
+        // In a library that was opened later, the first definition is ahead of this module's. Ahead of a
+        // preloaded one is only the executable, whose definition or stub may lead back here.
+        let first =
+            if preloaded::is_this() { null_mut() } else { lookup(libc::RTLD_DEFAULT, name) };
         if first.is_null() || are_in_one_module(first, next_definition as _) {
             lookup(libc::RTLD_NEXT, name)
         } else {
             first
         }
+    };
+    match preloaded::lookup_behind() {
+        // SAFETY: it takes a C string.
+        Some(behind) if are_in_one_module(next, behind as _) => unsafe { behind(name.as_ptr()) },
+        _ => next,
     }
 }
 

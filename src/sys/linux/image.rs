@@ -2,7 +2,7 @@
 
 use crate::hash;
 use crate::sys::LoadedModule;
-use object::read::elf::{FileHeader as _, NoteIterator, ProgramHeader as _};
+use object::read::elf::{FileHeader as _, Note, NoteIterator, ProgramHeader as _};
 use object::{NativeEndian, elf};
 use std::ffi::CStr;
 use std::ops::Range;
@@ -85,11 +85,19 @@ fn build_id<'a>(
     contents: impl Fn(&ProgramHeader) -> Option<&'a [u8]>,
 ) -> Option<&'a [u8]> {
     segments(headers, libc::PT_NOTE).find_map(|header| {
-        let align = header.p_align(NativeEndian);
-        let notes = NoteIterator::<FileHeader>::new(NativeEndian, align, contents(header)?).ok()?;
-        let mut notes = notes.map_while(Result::ok).filter(|it| it.name() == elf::ELF_NOTE_GNU);
+        let mut notes =
+            notes(header, contents(header)?).filter(|it| it.name() == elf::ELF_NOTE_GNU);
         notes.find(|it| it.n_type(NativeEndian) == elf::NT_GNU_BUILD_ID).map(|it| it.desc())
     })
+}
+
+/// The notes of a segment that has these `contents`.
+pub fn notes<'a>(
+    header: &ProgramHeader,
+    contents: &'a [u8],
+) -> impl Iterator<Item = Note<'a, FileHeader>> + use<'a> {
+    let notes = NoteIterator::new(NativeEndian, header.p_align(NativeEndian), contents);
+    notes.into_iter().flatten().map_while(Result::ok)
 }
 
 pub fn segments(headers: &[ProgramHeader], kind: u32) -> impl Iterator<Item = &ProgramHeader> {

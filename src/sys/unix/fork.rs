@@ -43,7 +43,7 @@ fn wiped_by_fork() -> Option<&'static AtomicU32> {
 
 /// False in a child of `vfork` too, which [`is_unannounced_child`] takes for its parent.
 #[cfg(can_capture)]
-pub(super) fn is_announced_process() -> bool {
+pub fn is_announced_process() -> bool {
     [0, std::process::id()].contains(&PROCESS.load(Relaxed))
 }
 

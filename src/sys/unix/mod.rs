@@ -3,7 +3,7 @@
 pub mod fork;
 pub mod pages;
 mod stderr;
-mod stderr_file;
+pub(super) mod stderr_file;
 
 pub use fork::{announce_process, is_privileged, is_unannounced_child, without_cancellation};
 pub use stderr::{with_write_signals_ignored, write_stderr, write_stderr_plainly};

@@ -3,9 +3,9 @@
 
 use once_cell::race::OnceBox;
 use std::ffi::{CString, c_int};
-use std::os::fd::{FromRawFd, OwnedFd};
+use std::os::fd::{BorrowedFd, FromRawFd, OwnedFd};
 use std::os::unix::ffi::OsStringExt;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicI32, AtomicU64, Ordering::Relaxed};
 
 /// The [`identity`] of standard error at the start, or 0 if that is not known.
 static AT_START: AtomicU64 = AtomicU64::new(0);
@@ -13,6 +13,9 @@ static AT_START: AtomicU64 = AtomicU64::new(0);
 static REDIRECTED: AtomicU64 = AtomicU64::new(0);
 /// The path of the first one, and its identity.
 static FIRST: OnceBox<(CString, u64)> = OnceBox::new();
+/// A copy of the descriptor or -1, and its identity.
+static KEPT: AtomicI32 = AtomicI32::new(-1);
+static KEPT_IDENTITY: AtomicU64 = AtomicU64::new(0);
 
 /// Tells one file from another. 1 if the descriptor is closed.
 fn identity(descriptor: c_int) -> u64 {
@@ -53,8 +56,39 @@ pub(super) fn is_in_place() -> bool {
     }
 }
 
-/// Opens the first standard error again, if it is a terminal or a file that is still there.
+/// Keeps a copy of standard error, which the program is about to close. The coreutils do that as they exit.
+#[cfg(has_launcher)]
+pub fn keep_stderr() {
+    /// Programs that pick their own numbers pick lower ones.
+    const LEAST_NUMBER: c_int = 200;
+    if is_in_place() && kept().is_none() {
+        KEPT_IDENTITY.store(identity(2), Relaxed);
+        // SAFETY: the kernel checks the descriptor.
+        KEPT.store(unsafe { libc::fcntl(2, libc::F_DUPFD_CLOEXEC, LEAST_NUMBER) }, Relaxed);
+    }
+}
+
+/// The copy, unless the program has closed that too.
+fn kept() -> Option<c_int> {
+    Some(KEPT.load(Relaxed))
+        .filter(|&copy| copy >= 0 && identity(copy) == KEPT_IDENTITY.load(Relaxed))
+}
+
+/// Closes the copy. Whoever reads a daemon's standard error waits for its end.
+pub fn release_stderr() {
+    if let Some(copy) = kept() {
+        KEPT.store(-1, Relaxed);
+        // SAFETY: the descriptor is the copy, which nothing else owns.
+        drop(unsafe { OwnedFd::from_raw_fd(copy) });
+    }
+}
+
+/// Opens standard error again, if a copy was kept, or if it is a terminal or a file that is still there.
 pub(super) fn reopen() -> Option<OwnedFd> {
+    if let Some(copy) = kept() {
+        // SAFETY: the descriptor is open.
+        return unsafe { BorrowedFd::borrow_raw(copy) }.try_clone_to_owned().ok();
+    }
     let (path, first) = FIRST.get().filter(|(path, _)| path.to_bytes().starts_with(b"/"))?;
     let flags =
         libc::O_WRONLY | libc::O_APPEND | libc::O_CLOEXEC | libc::O_NOCTTY | libc::O_NONBLOCK;
@@ -104,6 +138,7 @@ mod redirection {
         // A child of `vfork` shares this memory, but has descriptors of its own.
         if result == 2 && crate::sys::unix::fork::is_announced_process() {
             REDIRECTED.store(keeping_errno(|| identity(2)), Relaxed);
+            keeping_errno(release_stderr);
         }
         result
     }

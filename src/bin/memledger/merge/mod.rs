@@ -55,7 +55,7 @@ pub struct Merger {
     kinds: Table<Kind, KindUsage>,
     scopes: Table<(String, String), ScopeFigures>,
     threads: Table<String, ThreadFigures>,
-    groups: Table<(LeakClass, u32), Leak>,
+    groups: Table<(LeakClass, u32, Option<u32>), Leak>,
     growth: Table<u32, Growth>,
     domain_growth: Table<(String, bool), DomainGrowth>,
     roots: Table<(RootKind, String, Option<String>), Root>,
@@ -90,9 +90,11 @@ impl Merger {
         for thread in take(&mut report.threads) {
             self.threads.put(thread.name.clone(), thread, rows::thread);
         }
-        for group in take(&mut report.leaks.groups) {
-            self.groups.put((group.class, group.site), group, rows::leak);
+        for mut group in take(&mut report.leaks.groups) {
+            group.test = group.test.map(|test| test.saturating_add(self.merged.tests.len() as u32));
+            self.groups.put((group.class, group.site, group.test), group, rows::leak);
         }
+        self.merged.tests.append(&mut report.tests);
         for growth in take(&mut report.growth) {
             self.growth.put(growth.site, growth, rows::growth);
         }
@@ -254,11 +256,14 @@ impl Merger {
         });
         report.growth.sort_by_key(|it| Reverse(it.bytes_per_step));
         keep_largest(&mut report.blocks);
-        report.notes.push(
-            "live and allocated figures are sums; a peak is the highest of any one process, not of all \
-             at once; timelines, segments and drivers' figures are only in the single reports"
-                .into(),
-        );
+        // The summary of a run of tests has none of those figures.
+        if report.tests.iter().all(|test| test.total_blocks.is_none()) {
+            report.notes.push(
+                "live and allocated figures are sums; a peak is the highest of any one process, not of all \
+                 at once; timelines, segments and drivers' figures are only in the single reports"
+                    .into(),
+            );
+        }
         let mut seen = HashSet::new();
         report.notes.retain(|note| seen.insert(note.clone()));
         report

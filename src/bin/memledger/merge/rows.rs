@@ -168,10 +168,12 @@ pub fn moment(into: &mut Moment, from: Moment) {
 }
 
 pub fn leaks(into: &mut Leaks, from: Leaks) {
+    // The reason is that of a check which was not complete, if there is one.
+    let is_worse = into.status == LeakStatus::Complete && from.reason.is_some();
+    into.reason = if is_worse { from.reason } else { into.reason.take().or(from.reason) };
     if into.status != from.status {
         into.status = LeakStatus::Partial;
     }
-    into.reason = into.reason.take().or(from.reason);
     either(&mut into.turned_off, from.turned_off, |all, other| *all &= other);
     // A process without a scan has these bytes under `unjudged_bytes`.
     either(&mut into.lost_bytes, from.lost_bytes, Figure::add);

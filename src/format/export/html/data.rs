@@ -13,7 +13,7 @@ use crate::format::export::stacks::{self, Numbering};
 use crate::format::text::{self, domains, failure};
 use crate::format::{names, words};
 use crate::report::{
-    Block, DomainFigures, Leaks, Member, Origin, Process, Report, ScopeFigures, Site,
+    Block, DomainFigures, Leaks, Member, Origin, Process, Report, ScopeFigures, Site, TestFigures,
     ThreadFigures, Timeline, Usage, lines,
 };
 use serde::Serialize;
@@ -53,6 +53,7 @@ pub(super) struct Data<'a> {
     findings: PageFindings<'a>,
     retained: Vec<Retained>,
     scopes: Vec<WithPeak<&'a ScopeFigures>>,
+    tests: &'a [TestFigures],
     threads: &'a [ThreadFigures],
     blocks: &'a [Block],
     timeline: &'a Timeline,
@@ -153,6 +154,7 @@ impl<'a> Data<'a> {
                 .iter()
                 .map(|it| WithPeak::new(it, Peak::of_scope(report, it)))
                 .collect(),
+            tests: &report.tests,
             threads: &report.threads,
             blocks: &report.blocks,
             timeline: &report.timeline,

@@ -11,6 +11,7 @@ use crate::ledger::domains::{self, DomainState};
 use crate::ledger::hook_blocks::{self, BlockId, HookBlock, HookBlocks};
 use crate::ledger::ids::{DomainId, SiteId};
 use crate::ledger::mappings::{Interval, Intervals};
+use crate::ledger::tests::{self, TestId};
 use crate::modules::Role;
 use crate::report::{Kind, LeakClass};
 use crate::sync::{Locked, retry_until};
@@ -25,6 +26,7 @@ pub struct TokenNode {
     /// 0 for a segment, whose bytes count in the blocks that are bound in it.
     pub bytes: u64,
     pub classification: Classification,
+    pub test: TestId,
     /// The index of the token that is judged in its place. The pieces of a mapping share a verdict.
     pub head: usize,
     /// Whether the check was asked about it.
@@ -49,7 +51,9 @@ impl TokenNode {
         let serial =
             if let BlockId::Token(serial) = id { serial } else { captured.as_ref()?.serial };
         let is_drivers = captured.is_some() && owners::owner_of(block.site) == Role::Driver;
-        let is_held = is_drivers || block.fork_generation != config::fork_generation();
+        let is_pythons = captured.is_some() && owners::caller_of(block.site) == Role::Interpreter;
+        let is_held =
+            is_drivers || is_pythons || block.fork_generation != config::fork_generation();
         let class = if is_held { LeakClass::Reachable } else { LeakClass::Unjudged };
         let is_from_library = captured.is_some() && owners::caller_of(block.site) != Role::Users;
         let captured = captured.unwrap_or_default();
@@ -58,6 +62,7 @@ impl TokenNode {
             site: block.site,
             bytes: if matches!(id, BlockId::Segment(..)) { 0 } else { block.size },
             classification: Classification::of(class),
+            test: tests::of_thread(block.thread_tag),
             head: 0,
             is_selected: request.selects(block.thread_tag, block.born_ms),
             is_doubtful: false,

@@ -18,6 +18,7 @@ use crate::ledger::blocks::{self, FrozenBlocks, Record};
 use crate::ledger::hook_blocks::token_value;
 use crate::ledger::ids::{MALLOC_ID, NO_SITE, SiteId};
 use crate::ledger::sites::{self, StoredSite};
+use crate::ledger::tests::{self, TestId};
 use crate::ledger::threads::ancestry::Standing;
 use crate::modules::Role;
 use crate::report::LeakClass;
@@ -42,6 +43,8 @@ pub struct BlockIndex {
     pub unclear: MmapVec<usize>,
     /// Sorted addresses of the blocks that were in threads' buffers.
     was_buffered: MmapVec<usize>,
+    /// The addresses of the blocks that tests made, in order, each with its test.
+    tests: MmapVec<(usize, TestId)>,
     index: MmapVec<usize>,
     lowest: usize,
     span: usize,
@@ -57,7 +60,8 @@ impl BlockIndex {
         all_stopped: bool,
     ) -> Option<Self> {
         let generation = config::fork_generation();
-        let mut unclear = MmapVec::default();
+        let (mut unclear, mut of_tests, has_tests) =
+            (MmapVec::default(), MmapVec::default(), tests::are_named());
         let mut node = |nodes: &mut Nodes, (start, record): (usize, Record), stays_mapped| {
             let mut node = nodes.make(start, record.size() as usize, record.site())?;
             if !record.is_of_generation(generation) {
@@ -68,6 +72,9 @@ impl BlockIndex {
             node.set(NodeFlag::Selected, standing == Standing::Selected);
             if standing == Standing::Unclear {
                 unclear.push(start)?;
+            }
+            if has_tests && let test @ TestId(1..) = tests::of_thread(record.tag()) {
+                of_tests.push((start, test))?;
             }
             Some(node)
         };
@@ -100,6 +107,7 @@ impl BlockIndex {
         })?;
         young.iter().rev().try_for_each(|&node| nodes.push(node))?;
         nodes.finish();
+        of_tests.sort_unstable();
         debug_assert!(nodes.is_sorted_by_key(|node| node.start()));
 
         let mut index = MmapVec::default();
@@ -110,7 +118,17 @@ impl BlockIndex {
         }
         let lowest = nodes.first().map_or(0, |node| node.start());
         let span = nodes.last().map_or(0, |&node| nodes.range_of(node).end + 1 - lowest);
-        Some(Self { nodes, tokens, handles, unclear, was_buffered, index, lowest, span })
+        Some(Self {
+            nodes,
+            tokens,
+            handles,
+            unclear,
+            was_buffered,
+            tests: of_tests,
+            index,
+            lowest,
+            span,
+        })
     }
 
     /// Leaves out the buffered blocks that a thread which did not stop has freed meanwhile.
@@ -158,6 +176,14 @@ impl BlockIndex {
         self.nodes
             .get(node)
             .map_or_else(|| self.tokens[node - self.nodes.len()].site, |it| it.site())
+    }
+
+    pub fn test_of(&self, node: usize) -> TestId {
+        let Some(block) = self.nodes.get(node) else {
+            return self.tokens[node - self.nodes.len()].test;
+        };
+        let found = self.tests.binary_search_by_key(&block.start(), |it| it.0);
+        found.map_or(TestId::default(), |index| self.tests[index].1)
     }
 
     /// The nodes that the check was asked about, and has not reached.

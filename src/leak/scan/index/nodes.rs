@@ -83,7 +83,10 @@ impl Node {
 
     pub fn set_c_owner(&mut self, owner: Role) {
         self.set(NodeFlag::FromMalloc, true);
-        self.set(NodeFlag::Systems, matches!(owner, Role::Driver | Role::Loader | Role::Allocator));
+        self.set(
+            NodeFlag::Systems,
+            matches!(owner, Role::Driver | Role::Loader | Role::Allocator | Role::Interpreter),
+        );
         self.set(NodeFlag::Drivers, owner == Role::Driver);
     }
 }

@@ -101,6 +101,7 @@ impl Walk<'_> {
         if self.blocks.class_of(leader) != Unjudged {
             return Ok(false);
         }
+        let own = Classification { test: self.blocks.test_of(leader), ..own };
         let class = if own.class == Lost { Indirect } else { own.class };
         let (root_site, first_token) = (self.blocks.site_of(leader), self.blocks.nodes.len());
         let (counts, mut closer) = (std::mem::take(&mut self.counts), None);

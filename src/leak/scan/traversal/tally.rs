@@ -29,11 +29,11 @@ impl Tallies {
     }
 
     pub fn add(&mut self, site: SiteId, classification: Classification, size: u64) {
-        let Classification { class, root_site, holder_site, in_cycle, .. } = classification;
+        let Classification { class, root_site, holder_site, in_cycle, test, .. } = classification;
         let sites = (site.index() as u64) << 40
             | (root_site.index() as u64) << 20
             | (holder_site.index() as u64);
-        let hash = mix(sites << 4 | (class as u64) << 1 | u64::from(in_cycle));
+        let hash = mix(sites << 4 | (class as u64) << 1 | u64::from(in_cycle)) ^ u64::from(test.0);
         let (recent, next) = (&mut self.recent[hash as usize % RECENT], self.all.len() as u32);
         match self.all.get_mut(*recent as usize) {
             Some(it) if it.site == site && it.classification == classification => {

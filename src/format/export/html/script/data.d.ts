@@ -187,6 +187,14 @@ interface Data {
     peak: string | null;
     estimated: boolean;
   }[];
+  tests: {
+    name: string;
+    target: string;
+    total_blocks: Maybe;
+    total_bytes: Maybe;
+    peak_bytes: Maybe;
+    leaked_bytes: Maybe;
+  }[];
   threads: {
     name: string;
     threads: number;

@@ -1,4 +1,4 @@
-// The sections that are tables: leaks, scopes, sizes, threads and processes.
+// The sections that are tables: leaks, scopes, sizes, threads, processes and tests.
 
 import { html, searchBox, section } from "./dom.js";
 import { blockTable } from "./lines.js";
@@ -135,4 +135,24 @@ export function memberSection({ members }) {
     members.some((it) => it.leaked_bytes) ? "Leaked" : "Peak",
   );
   return section("Processes", [], each);
+}
+
+/** @param {Data} data */
+export function testSection({ tests }) {
+  if (tests.length === 0) return null;
+  /** @type {Column<Data["tests"][number]>[]} */
+  const columns = [
+    { ...names("Test", (it) => it.name), wide: true },
+    names("Target", (it) => it.target),
+    figures("Leaked", (it) => it.leaked_bytes, bytes),
+    figures("Allocations", (it) => it.total_blocks, number),
+    figures("Allocated", (it) => it.total_bytes, bytes),
+    figures("Peak", (it) => it.peak_bytes, bytes),
+  ];
+  const order = tests.some((it) => it.leaked_bytes) ? "Leaked" : "Allocations";
+  const listing = table(tests, columns, order);
+  const search = searchBox("Filter tests", (query) =>
+    listing.keep((it) => mentions(`${it.target} ${it.name}`, query)),
+  );
+  return section("Tests", [search], listing);
 }

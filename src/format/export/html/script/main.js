@@ -10,6 +10,7 @@ import {
   memberSection,
   scopeSection,
   sizeSection,
+  testSection,
   threadSection,
 } from "./listings.js";
 import { overview } from "./overview.js";
@@ -45,6 +46,7 @@ function showReport() {
   const sections = [
     overview(data),
     ...found,
+    testSection(data),
     memberSection(data),
     timeline(data, catalogue),
     holderSection(data, catalogue),

@@ -1,5 +1,10 @@
 //! What the tracker lives in. It is settled once, as tracking starts, and nothing else guesses at it.
 
+pub mod guest;
+mod launch;
+
+pub use launch::Launch;
+
 use crate::report::Build;
 use crate::sys;
 
@@ -9,19 +14,37 @@ pub enum Host {
     Executable,
     /// A library of the user's has the line, in a program that may be anyone's.
     Library,
-    /// The tracker is a library of its own, in the user's program.
+    /// The tracker is the launcher's library, in the user's program.
+    #[cfg_attr(not(can_capture), allow(dead_code))]
     Preloaded,
 }
 
 impl Host {
     pub fn find() -> Self {
-        if sys::is_in_executable() {
-            Self::Executable
-        } else if cfg!(feature = "__preload") {
-            Self::Preloaded
-        } else {
-            Self::Library
+        #[cfg(can_capture)]
+        if sys::preloaded::is_this() {
+            return Self::Preloaded;
         }
+        if sys::is_in_executable() { Self::Executable } else { Self::Library }
+    }
+
+    /// Whether another copy of the tracker has the process, or the launcher has left it alone. An
+    /// executable's own copy comes first, then the launcher's, and then a library's.
+    #[cfg_attr(not(can_capture), expect(unused_variables))]
+    pub fn stands_down(self, launch: Option<&Launch>) -> bool {
+        #[cfg(can_capture)]
+        if self == Self::Preloaded {
+            return sys::preloaded::program_has_shim()
+                || launch.is_some_and(|it| !it.covers_this_process());
+        }
+        guest::join()
+    }
+
+    /// Whether the launcher has started a Python, whose own code is then nobody's to change.
+    pub fn is_python(self) -> bool {
+        let is_named_so =
+            |path: String| path.rsplit('/').next().is_some_and(|it| it.starts_with("python"));
+        self == Self::Preloaded && sys::program_path().is_some_and(is_named_so)
     }
 
     /// An address in the user's module, or 0 where modules are not known.
@@ -34,13 +57,6 @@ impl Host {
     #[cfg(can_capture)]
     pub fn can_interpose(self) -> bool {
         self != Self::Library && sys::symbols::has_loader()
-    }
-
-    /// Whether the compiler may have dropped the locals of a function that calls `process::exit`. Only
-    /// landing pads keep them alive in optimised code.
-    #[cfg(leak_scan)]
-    pub fn may_drop_locals(self) -> bool {
-        self == Self::Preloaded || cfg!(all(panic = "abort", any(optimised, not(debug_assertions))))
     }
 
     /// How the user's code was built. A preloaded copy was built apart from it, and so cannot tell.
