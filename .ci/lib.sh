@@ -20,6 +20,23 @@ need() {
     'apt-get update -qq && apt-get install -y -qq --no-install-recommends "$@" >/dev/null' sh "${missing[@]}"
 }
 
+# The same for servers, whose packages would start them on every address. The checks start their own.
+need_servers() {
+  [[ ! -e /usr/sbin/policy-rc.d ]] || { need "$@"; return; }
+  printf '#!/bin/sh\nexit 101\n' >/usr/sbin/policy-rc.d
+  chmod +x /usr/sbin/policy-rc.d
+  local status=0
+  need "$@" || status=$?
+  rm /usr/sbin/policy-rc.d
+  return $status
+}
+
+# Installs the commands as a user would, and puts them on PATH.
+use_commands() {
+  cargo install --quiet --locked --force --path "$root" --features cli --root "$work"
+  export PATH=$work/bin:$PATH
+}
+
 # Installs conda-forge's packages into the folder that comes first, unless that exists.
 need_from_conda() {
   [[ -d $1 ]] || micromamba create -q -y -c conda-forge -p "$@" >/dev/null

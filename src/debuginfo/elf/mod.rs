@@ -19,10 +19,11 @@ use std::path::{Path, PathBuf};
 fn open<'a>(stash: &'a Stash, module: &LoadedModule) -> Result<(Elf<'a>, PathBuf), String> {
     let (file, path) = (stash.open_module(module)?, Path::new(&module.path));
     let separate = if files::has_dwarf(&file) { None } else { stash.open_debug_file(&file, path) };
-    // A system's libraries name files that few users have installed, or need.
+    // A system's programs and libraries name files that few users have installed, or need.
     if let (false, None, Some(link)) =
         (files::has_dwarf(&file), &separate, files::debug_link(&file))
         && module.addresses.contains(&config::get().host.in_users_module())
+        && !["/usr/bin/", "/usr/sbin/", "/usr/lib"].iter().any(|it| module.path.starts_with(it))
     {
         stash.note_unread(|| {
             format!("it is in {}, which is missing or of another build", link.display())

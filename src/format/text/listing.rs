@@ -7,7 +7,7 @@ use crate::format::names::{self, frame_text, site_text};
 use crate::format::rows;
 use crate::format::words::{bytes, counted, marked, width};
 use crate::order::sum;
-use crate::report::{HEAP, Origin, Report};
+use crate::report::{HEAP, MALLOC, Origin, Report};
 
 /// How a list is written.
 #[derive(Clone, Copy)]
@@ -76,7 +76,10 @@ pub(super) fn write_line<'a>(
     }
     let indent = indent + 2;
     let room = WIDTH.saturating_sub(indent);
-    let domain = (row.site.domain != layout.domain).then(|| row.site.domain.clone());
+    // Where all blocks are C's, no row needs to say so.
+    let is_only_heap = row.site.domain == MALLOC && report.domain(HEAP).is_none();
+    let domain =
+        (row.site.domain != layout.domain && !is_only_heap).then(|| row.site.domain.clone());
     let last =
         row.sum.grown_bytes.map(|last| format!("up to {}", marked(bytes(last), row.estimated)));
     page.tags(indent, domain.into_iter().chain(rows::tags(report, row)).chain(last));

@@ -150,11 +150,11 @@ pub(super) fn subject(report: &Report) -> String {
     let process = &report.process;
     let moment = if process.at_exit { "at exit after" } else { "after" };
     let parts = [
-        process.program.clone(),
+        process.program.clone().filter(|_| !report.is_of_tests()),
         report.label.as_ref().map(|label| format!("\"{label}\"")),
         process.pid.map(|pid| format!("pid {pid}")),
         report.is_of_tests().then(|| counted(report.tests.len() as u64, "test")),
-        (!report.members.is_empty())
+        (report.members.len() > usize::from(report.is_of_tests()))
             .then(|| format!("{} merged", counted(report.members.len() as u64, "report"))),
         Some(format!("{} mode", process.mode)),
         process.has_clock().then(|| format!("{moment} {}", duration(process.elapsed_ns))),

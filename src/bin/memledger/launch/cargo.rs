@@ -118,10 +118,15 @@ pub fn cargo(arguments: &[OsString]) -> Outcome<ExitCode> {
 pub fn runner(command: &[OsString]) -> Outcome<ExitCode> {
     let folder = std::env::var_os(FOLDER_VARIABLE);
     // Documentation tests are programs that rustdoc has put together, and nextest first asks for a list.
-    let is_doctest = Path::new(&command[0]).file_name() == Some("rust_out".as_ref());
+    if Path::new(&command[0]).file_name() == Some("rust_out".as_ref()) {
+        // Without a runner rustdoc sets this itself, and each test then gets a process.
+        return Err(start::exec(
+            start::plain(command).env("RUSTDOC_DOCTEST_BIN_PATH", &command[0]),
+        ));
+    }
     let mut started = match folder {
         None => start::tracked(command, &start::in_place())?,
-        Some(_) if is_doctest || command.iter().any(|it| it == "--list") => start::plain(command),
+        Some(_) if command.iter().any(|it| it == "--list") => start::plain(command),
         Some(folder) => {
             let launch = Launch {
                 is_collected: true,
