@@ -105,8 +105,9 @@ pub fn near(address: *const c_void, name: &CStr) -> *mut c_void {
     }
 }
 
-/// Keeps a failed lookup of the tracker's out of the program's next `dlerror`.
+/// Keeps a failed lookup of the tracker's out of the program's next `dlerror`, by one that succeeds.
+/// `dlerror` itself takes the locale's lock, which a caller of `malloc` may hold.
 pub fn clear_error() {
-    // SAFETY: this has no preconditions. The second call frees the text.
-    unsafe { (libc::dlerror(), libc::dlerror()) };
+    // SAFETY: the handle is allowed.
+    unsafe { lookup(libc::RTLD_DEFAULT, c"free") };
 }

@@ -199,9 +199,9 @@ impl Stopped<'_> {
                 slot.ended.store(has_ended, SeqCst);
                 let is_blocking = status.blocked_signals & STOP_BIT != 0 && !status.is_running;
                 let deadline = if is_blocking { unblock_by } else { answer_by };
-                if has_ended || !slot.was_signalled.get() {
+                if has_ended || slot.is_left_asleep.get() {
                     break;
-                } else if !deadline.is_ahead() {
+                } else if !slot.was_signalled.get() || !deadline.is_ahead() {
                     // An emulator's own thread, as qemu has, runs code that the program cannot see.
                     let code =
                         tasks::current_syscall(slot.listed_as.get()).map(|it| it.return_address);

@@ -22,6 +22,10 @@ mod ledger {
 mod sys {
     #[derive(Clone, Copy)]
     pub struct Deadline;
+
+    pub fn coarse_ms() -> u32 {
+        0
+    }
 }
 
 mod sync {

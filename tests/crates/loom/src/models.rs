@@ -1,4 +1,4 @@
-use crate::blocks::{self, Buffer, Frozen, Record};
+use crate::blocks::{self, Buffer, FrozenBlocks, Record};
 use crate::ids::{SiteId, ThreadTag};
 use crate::internal::sharded_map::IS_HIDDEN;
 use loom::thread::spawn;
@@ -18,7 +18,11 @@ struct Stage {
 
 /// A record in which both words tell `number`.
 fn record(number: u32) -> Record {
-    Record::new(number as usize, SiteId(number), 0, number, ThreadTag(number))
+    Record::new(number as usize, SiteId::from_index(number as usize), 0, number, ThreadTag(number))
+}
+
+fn insert(own: &Buffer, address: usize, record: Record) {
+    blocks::insert(own, address, record, |stale| panic!("{stale:?} was left behind"));
 }
 
 /// What the shim does with a free.
@@ -35,7 +39,7 @@ fn all_blocks() -> Vec<(usize, Record)> {
 fn stages() -> [Stage; 2] {
     let buffers = [(); BUFFERS].map(|()| blocks::new_buffer().unwrap());
     let evicts = |buffer, rival| {
-        _ = [FIRST, rival].map(|address| blocks::insert(buffer, address, record(0)));
+        _ = [FIRST, rival].map(|address| insert(buffer, address, record(0)));
         let evicted = blocks::take_from(buffer, FIRST).is_none();
         _ = [FIRST, rival].map(blocks::take);
         evicted
@@ -46,7 +50,7 @@ fn stages() -> [Stage; 2] {
             assert!(evicts(buffers[at], rival) && evicts(buffers[at + 1], rival));
             let [first, last] = before_a_pull(buffers[at]);
             blocks::take_with_neighbours(buffers[at], first);
-            blocks::insert(buffers[at], FIRST + 32, record(0));
+            insert(buffers[at], FIRST + 32, record(0));
             _ = [last, FIRST + 32].map(blocks::take);
             // With the map hidden, so that the locks of all its shards are not modelled.
             IS_HIDDEN.set(true);
@@ -64,7 +68,7 @@ fn check(weakened: bool, model: fn(Stage)) {
     for stage in *stages {
         std::model::explore(weakened, move || {
             blocks::forget_all();
-            blocks::insert(stage.owner, FIRST, record(1));
+            insert(stage.owner, FIRST, record(1));
             model(stage);
             assert_eq!(all_blocks(), []);
         });
@@ -75,7 +79,7 @@ fn check(weakened: bool, model: fn(Stage)) {
 fn a_free_finds_a_block_that_is_being_flushed() {
     check(false, |Stage { owner, other, rival }| {
         let freeing = spawn(move || free(other, FIRST));
-        blocks::insert(owner, rival, record(2));
+        insert(owner, rival, record(2));
         assert_eq!(freeing.join().unwrap(), Some(record(1)));
         assert_eq!(free(other, rival), Some(record(2)));
     });
@@ -86,9 +90,9 @@ fn a_reused_address_keeps_its_new_record() {
     check(false, |Stage { owner, other, rival }| {
         let reusing = spawn(move || {
             assert_eq!(free(other, FIRST), Some(record(1)));
-            blocks::insert(other, FIRST, record(3));
+            insert(other, FIRST, record(3));
         });
-        blocks::insert(owner, rival, record(2));
+        insert(owner, rival, record(2));
         assert_eq!(free(owner, rival), Some(record(2)));
         reusing.join().unwrap();
         assert_eq!(free(owner, FIRST), Some(record(3)));
@@ -98,10 +102,10 @@ fn a_reused_address_keeps_its_new_record() {
 #[test]
 fn two_threads_free_and_flush_each_others_blocks() {
     check(false, |Stage { owner, other, rival }| {
-        blocks::insert(other, rival, record(2));
+        insert(other, rival, record(2));
         let swap = |own, address, old, new| {
             assert_eq!(free(own, address), Some(record(old)));
-            blocks::insert(own, address, record(new));
+            insert(own, address, record(new));
         };
         let swapping = spawn(move || swap(other, FIRST, 1, 3));
         swap(owner, rival, 2, 4);
@@ -114,7 +118,7 @@ fn two_threads_free_and_flush_each_others_blocks() {
 fn a_snapshot_never_misses_a_block_that_is_being_flushed() {
     check(false, |Stage { owner, rival, .. }| {
         let looking = spawn(all_blocks);
-        blocks::insert(owner, rival, record(2));
+        insert(owner, rival, record(2));
         assert!(looking.join().unwrap().contains(&(FIRST, record(1))));
         assert_eq!([FIRST, rival].map(blocks::take), [Some(record(1)), Some(record(2))]);
     });
@@ -124,10 +128,10 @@ fn a_snapshot_never_misses_a_block_that_is_being_flushed() {
 fn a_leak_scan_sees_a_block_that_is_being_flushed_once() {
     check(false, |Stage { owner, rival, .. }| {
         let scanning = spawn(|| {
-            let frozen = Frozen::new(crate::sys::Deadline).unwrap();
+            let frozen = FrozenBlocks::new(crate::sys::Deadline).unwrap();
             blocks::buffered().filter(|block| block.0 == FIRST).count() + frozen.count()
         });
-        blocks::insert(owner, rival, record(2));
+        insert(owner, rival, record(2));
         assert_eq!(scanning.join().unwrap(), 1);
         assert_eq!([FIRST, rival].map(blocks::take), [Some(record(1)), Some(record(2))]);
     });
@@ -175,9 +179,9 @@ fn a_snapshot_never_misses_a_block_that_could_be_pulled() {
 #[test]
 fn a_free_finds_a_block_that_is_flushed_with_its_neighbour() {
     check(false, |Stage { owner, other, rival }| {
-        blocks::insert(owner, FIRST + 32, record(3));
+        insert(owner, FIRST + 32, record(3));
         let freeing = spawn(move || free(other, FIRST + 32));
-        blocks::insert(owner, rival, record(2));
+        insert(owner, rival, record(2));
         assert_eq!(freeing.join().unwrap(), Some(record(3)));
         assert_eq!([FIRST, rival].map(blocks::take), [Some(record(1)), Some(record(2))]);
     });
@@ -186,7 +190,7 @@ fn a_free_finds_a_block_that_is_flushed_with_its_neighbour() {
 fn look_while_a_slot_is_refilled(Stage { owner, rival, .. }: Stage) {
     let looking = spawn(|| blocks::buffered().collect::<Vec<_>>());
     free(owner, FIRST);
-    blocks::insert(owner, rival, record(2));
+    insert(owner, rival, record(2));
     for block in looking.join().unwrap() {
         assert!([(FIRST, record(1)), (rival, record(2))].contains(&block), "a torn record");
     }
