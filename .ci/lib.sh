@@ -33,7 +33,7 @@ need_servers() {
 
 # Installs the commands as a user would, and puts them on PATH.
 use_commands() {
-  cargo install --quiet --locked --force --path "$root" --features cli --root "$work"
+  cargo install --quiet --locked --path "$root" --features cli --root "$work" 2>"$work/stderr" || { cat "$work/stderr"; return 1; }
   export PATH=$work/bin:$PATH
 }
 

@@ -41,6 +41,8 @@ pub fn allocated(address: usize, size: usize, start: &Registers) {
 #[inline(always)]
 fn take(state: &mut ThreadLocalState, address: usize, _size: usize) -> Option<Record> {
     blocks::take_from(state.buffer, address).or_else(|| {
+        // The allocator will read the chunk's header, which is likely out of cache.
+        sys::cpu::prefetch(address.wrapping_sub(size_of::<usize>()));
         let record = blocks::take_with_neighbours(state.buffer, address)?;
         // Under the launcher, a Rust thread's start argument is one of these blocks.
         if sys::preloaded::is_this() && std::mem::take(&mut state.is_new) {

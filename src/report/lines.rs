@@ -27,7 +27,7 @@ impl<'a> Place<'a> {
     }
 }
 
-/// The frame that names a site. It differs from [`Report::lead_frame`] in two ways. A `clone` gives way to
+/// The frame that names a site. It differs from [`Report::lead_frame`] in two ways. A `clone` or an `xmalloc` gives way to
 /// its caller, and in a stack that is all the runtime's, the allocator and the collections are passed over.
 pub fn lead<'a>(report: &'a Report, site: &'a Site) -> Option<&'a Frame> {
     const PLUMBING: [&str; 4] = ["alloc::", "core::", "hashbrown::", "__rust"];
@@ -42,14 +42,17 @@ pub fn lead<'a>(report: &'a Report, site: &'a Site) -> Option<&'a Frame> {
     let better = match first.origin {
         Origin::Runtime => report.stack(site).find(is_telling),
         origin => {
-            report.stack(site).find(|it| it.origin == origin && !is_clone(it.function.as_deref()))
+            report.stack(site).find(|it| it.origin == origin && !gives_way(it.function.as_deref()))
         }
     };
     better.or(Some(first))
 }
 
-pub fn is_clone(function: Option<&str>) -> bool {
-    function.is_some_and(|name| name.ends_with("::clone") || name == "clone")
+/// Whether the function is a `clone`, or one of C's such as `xmalloc`, whose caller is the line to change.
+pub fn gives_way(function: Option<&str>) -> bool {
+    const WRAPPERS: [&str; 6] = ["malloc", "calloc", "realloc", "Malloc", "strdup", "strndup"];
+    let is_wrapper = |name: &str| !name.contains("::") && WRAPPERS.iter().any(|it| name.ends_with(it));
+    function.is_some_and(|name| name.ends_with("::clone") || name == "clone" || is_wrapper(name))
 }
 
 /// The names of the functions between the allocator and the code that asked for the block, which is a
@@ -80,7 +83,7 @@ pub fn rank_in_dependency(function: Option<&str>, file: Option<&str>, is_cpp: bo
     const COLLECTIONS: [&str; 5] = ["hashbrown", "allocator_api2", "smallvec", "indexmap", "bytes"];
     let Some(function) = function else { return 0 };
     let owner = paths::crate_of(function);
-    if owner.is_some_and(|it| COLLECTIONS.contains(&it)) || is_clone(Some(function)) {
+    if owner.is_some_and(|it| COLLECTIONS.contains(&it)) || gives_way(Some(function)) {
         return 0;
     }
     1 + u8::from(file.map_or(owner.is_some() && !is_cpp, |file| file.ends_with(".rs")))
@@ -225,9 +228,10 @@ mod tests {
                 "std::io::stdin@std.rs",
             ],
             &["<app::Row as core::clone::Clone>::clone@row.rs", "app::main@main.rs"],
+            &["xmalloc@util.c", "read_index@index.c"],
         ]);
-        let leads = [0, 1].map(|site| name(lead(&report, &report.sites[site])));
-        assert_eq!(leads, ["std::io::stdin", "app::main"]);
+        let leads = [0, 1, 2].map(|site| name(lead(&report, &report.sites[site])));
+        assert_eq!(leads, ["std::io::stdin", "app::main", "read_index"]);
     }
 
     #[test]

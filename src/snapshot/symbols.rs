@@ -174,7 +174,7 @@ impl Symbols {
             frames.push(index);
             let it = self.at(&index);
             users -= usize::from(
-                it.owner == Owner::Code(Origin::User) && !lines::is_clone(Some(it.name())),
+                it.owner == Owner::Code(Origin::User) && !lines::gives_way(Some(it.name())),
             );
             if users == 0 {
                 break;

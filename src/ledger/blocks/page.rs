@@ -5,6 +5,7 @@
 
 use super::Record;
 use crate::internal;
+use crate::sys::cpu::prefetch;
 
 pub const PAGE_BYTES: usize = 4096;
 
@@ -70,6 +71,10 @@ impl PageRecords {
     pub fn take(&mut self, offset: u16) -> Option<Record> {
         let last = self.len().checked_sub(1)?;
         let (offsets, records) = self.parts();
+        // An old page is out of cache. Its blocks were mostly added in order, so their records can be guessed.
+        for guess in [last, usize::from(offset) * last / PAGE_BYTES] {
+            prefetch(records.as_ptr().wrapping_add(guess).addr());
+        }
         let wanted = u64::from(offset).wrapping_mul(LANES);
         let words = offsets.as_flattened().as_chunks().0.get(..=last / 4)?;
         let index = words.iter().enumerate().find_map(|(at, &word)| {

@@ -23,6 +23,10 @@ mod sys {
     #[derive(Clone, Copy)]
     pub struct Deadline;
 
+    pub mod cpu {
+        pub fn prefetch(_address: usize) {}
+    }
+
     pub fn coarse_ms() -> u32 {
         0
     }

@@ -5,6 +5,7 @@
 
 use super::arenas::Arena;
 use super::chunks::{Chunk, FLAGS, HEADER_BYTES, is_whole_chunk};
+use crate::hash::mix;
 use crate::internal::MmapVec;
 use crate::leak::scan::halt::Halt;
 use crate::leak::scan::index::BlockIndex;
@@ -130,12 +131,6 @@ pub fn mark_cached(
         offset,
         is_mangled: version >= 32,
     };
-    for arena in arenas {
-        for (bin, address) in arena.fastbins().step_by(WORD).enumerate() {
-            let head = chunks.reader.word(address, arena.end).unwrap_or(0);
-            list(head, bin, HEADER_BYTES).mark(chunks, 1..=usize::MAX)?;
-        }
-    }
     for index in 0..chunks.untracked.len() {
         let (cache, end) = (chunks.untracked[index], chunks.untracked[index].contents().end);
         let layout = CACHE_LAYOUTS.iter().find(|layout| layout.chunk_bytes == cache.bytes);
@@ -157,5 +152,55 @@ pub fn mark_cached(
             }
         }
     }
-    Ok(())
+    let mut fastbins = MmapVec::default();
+    for arena in arenas {
+        for (bin, address) in arena.fastbins().step_by(WORD).enumerate() {
+            if let Some(head @ 1..) = chunks.reader.word(address, arena.end) {
+                fastbins.push(list(head, bin, HEADER_BYTES)).ok_or(Halt::NoMemory)?;
+            }
+        }
+    }
+    let is_settled = mark_whole_sizes(chunks.untracked, &fastbins);
+    let mut unsettled = fastbins.iter().filter(|list| !is_settled[list.chunk_bytes / HEADER_BYTES]);
+    unsettled.try_for_each(|list| list.mark(chunks, 1..=usize::MAX))
+}
+
+/// Fastbins are for chunks under this size, in units of a header.
+const FAST_SIZES: usize = 16;
+
+/// Marks the chunks of `fastbins` without following them, which misses the cache at each of millions of links.
+///
+/// If the chunks of one size that have a plausible link are just those that these links and the heads lead to,
+/// they are the lists. Sums of hashes compare the two sets. Returns the sizes for which they agree.
+fn mark_whole_sizes(untracked: &mut [Chunk], fastbins: &[List]) -> [bool; FAST_SIZES] {
+    let (Some(&list), Some(first), Some(last)) =
+        (fastbins.first(), untracked.first(), untracked.last())
+    else {
+        return [false; _];
+    };
+    let (span, mut balances) = (first.start..=last.start, [0_u64; FAST_SIZES]);
+    let hash =
+        |link: usize| if link == 0 { 0 } else { mix(link.wrapping_add(HEADER_BYTES) as u64) };
+    let link_of = |chunk: &Chunk| {
+        let link = list.link_in(*chunk);
+        let is_plausible = link == 0
+            || link.is_multiple_of(HEADER_BYTES) && span.contains(&link.wrapping_add(HEADER_BYTES));
+        (is_plausible && !chunk.is_cached && chunk.bytes / HEADER_BYTES < FAST_SIZES)
+            .then_some(link)
+    };
+    for list in fastbins {
+        let balance = &mut balances[list.chunk_bytes / HEADER_BYTES];
+        *balance = balance.wrapping_add(hash(list.head));
+    }
+    for (chunk, link) in untracked.iter().filter_map(|chunk| Some((chunk, link_of(chunk)?))) {
+        let balance = &mut balances[chunk.bytes / HEADER_BYTES];
+        *balance = balance.wrapping_add(hash(link)).wrapping_sub(mix(chunk.start as u64));
+    }
+    let has_list =
+        |size: usize| fastbins.iter().any(|list| list.chunk_bytes / HEADER_BYTES == size);
+    let is_settled = std::array::from_fn(|size| balances[size] == 0 && has_list(size));
+    for chunk in untracked {
+        chunk.is_cached |= link_of(chunk).is_some() && is_settled[chunk.bytes / HEADER_BYTES];
+    }
+    is_settled
 }
