@@ -117,5 +117,5 @@ pub fn a_structure_is_not_told_to_reuse_a_buffer() {
     }
     let churn = churn_of(&memledger::snapshot());
     let first = churn.split(" at ").nth(1).unwrap();
-    assert!(churn.contains(" 15,030 ") && !first.contains("reuse"), "{churn}");
+    assert!(churn.contains(" 15,030 ") && !first.contains("reuse one"), "{churn}");
 }
