@@ -74,6 +74,8 @@ pub struct KnownBlock {
 #[cfg_attr(not(has_launcher), allow(dead_code))]
 pub enum Call<'a> {
     IsTracking,
+    /// The executable's own tracker has no more need of the launcher's variables.
+    HasReadVariables,
     Step,
     Mark(Text<'a>),
     /// `kind` is an index into the ledger's list of kinds.
@@ -108,6 +110,11 @@ static IS_GUEST: AtomicBool = AtomicBool::new(false);
 pub fn join() -> bool {
     IS_GUEST.store(send(Call::IsTracking) == Some(1), Relaxed);
     IS_GUEST.load(Relaxed)
+}
+
+/// For an executable with the line. Its children are not to inherit the launcher's variables.
+pub fn release_variables() {
+    send(Call::HasReadVariables);
 }
 
 /// The launcher's answer, or `None` if this copy is no guest.

@@ -4,9 +4,12 @@
 use super::next::Strings;
 use crate::host::Launch;
 use once_cell::race::OnceBox;
-use std::ffi::{CStr, CString, c_char};
+use std::ffi::{CStr, CString, OsStr, c_char};
+use std::os::unix::ffi::OsStrExt;
 
 const PRELOAD: &[u8] = b"LD_PRELOAD=";
+/// It lists the settings that were put back for the tracker alone.
+const ADDED: &[u8] = b"_MEMLEDGER_ADDED=";
 
 unsafe extern "C" {
     static mut environ: *mut *const c_char;
@@ -14,7 +17,7 @@ unsafe extern "C" {
 
 struct Carried {
     pid: u32,
-    library: Vec<u8>,
+    library: CString,
     /// The launcher's instructions and the settings, each as `NAME=value`.
     variables: Vec<CString>,
 }
@@ -45,38 +48,44 @@ fn joined(parts: &[&[u8]]) -> CString {
 
 /// Call it before `main`. The list is changed in place, since a shell has an `unsetenv` of its own, which
 /// would not work yet, and takes its variables from `main`'s third argument.
-pub fn take_out(follows_exec: bool) {
+pub fn take_out() {
     // SAFETY: no thread changes the environment before `main`.
     let all: Vec<&'static CStr> = unsafe { each(current()) }.collect();
+    let value_of = |start: &[u8]| all.iter().find_map(|it| it.to_bytes().strip_prefix(start));
+    let launch = value_of(&[Launch::VARIABLE.to_bytes(), b"="].concat());
+    // With `--children` the variables are passed on.
+    let Some(Launch { pid: Some(pid), .. }) =
+        launch.and_then(|it| Launch::from_value(OsStr::from_bytes(it)))
+    else {
+        return;
+    };
+    let (own, others): (Vec<_>, Vec<_>) =
+        (value_of(PRELOAD).unwrap_or_default().split(|&it| it == b':'))
+            .partition(|library| library.ends_with(b"/memledger-preload"));
+    let Some(library) = own.first() else { return };
     let is_launch = |variable: &CStr| name_of(variable) == Launch::VARIABLE.to_bytes();
-    let (mut kept, mut library) = (Vec::new(), None);
-    for &variable in all.iter().filter(|it| !is_launch(it)) {
-        // The launcher has put its library first.
-        let mut libraries = variable
-            .to_bytes()
-            .strip_prefix(PRELOAD)
-            .unwrap_or_default()
-            .splitn(2, |&it| it == b':');
-        match libraries.next().filter(|first| first.ends_with(b"/memledger-preload")) {
-            Some(own) => {
-                library = Some(own.to_vec());
-                kept.extend(
-                    libraries.next().map(|rest| joined(&[PRELOAD, rest]).into_raw().cast_const()),
-                );
-            }
-            None => kept.push(variable.as_ptr()),
+    let added = value_of(ADDED).unwrap_or_default().split(|&it| it == b',');
+    let mut kept = Vec::new();
+    for &variable in all.iter().filter(|it| !is_launch(it) && !it.to_bytes().starts_with(ADDED)) {
+        if variable.to_bytes().starts_with(PRELOAD) {
+            let rest = || joined(&[PRELOAD, &others.join(&b':')]).into_raw().cast_const();
+            kept.extend((!others.is_empty()).then(rest));
+        } else if added.clone().all(|name| name != name_of(variable)) {
+            kept.push(variable.as_ptr());
         }
     }
-    let (Some(library), true) = (library, all.iter().any(|it| is_launch(it))) else { return };
     kept.resize(all.len(), std::ptr::null());
     // SAFETY: the list has that many places before its null.
     unsafe { environ.copy_from_nonoverlapping(kept.as_ptr(), kept.len()) };
-    if follows_exec {
-        let variables =
-            all.into_iter().filter(|it| is_launch(it) || name_of(it).starts_with(b"MEMLEDGER_"));
-        let variables = variables.map(CString::from).collect();
-        CARRIED.get_or_init(|| Box::new(Carried { pid: std::process::id(), library, variables }));
-    }
+    let variables = all.iter().filter(|it| is_launch(it) || name_of(it).starts_with(b"MEMLEDGER_"));
+    let variables = variables.map(|&it| it.into()).collect();
+    CARRIED.get_or_init(|| Box::new(Carried { pid, library: joined(&[library]), variables }));
+}
+
+/// Whether the loader would still find the library, as it may not after `setuid` or `chroot`.
+pub fn can_preload() -> bool {
+    // SAFETY: the path is a C string.
+    CARRIED.get().is_some_and(|it| unsafe { libc::access(it.library.as_ptr(), libc::R_OK) } == 0)
 }
 
 /// Whether an `exec` by this process is to be followed. It is safe to ask between `vfork` and `exec`.
@@ -88,17 +97,19 @@ pub fn is_followed() -> bool {
 pub fn put_back<'a>(given: impl Iterator<Item = &'a CStr>) -> Vec<CString> {
     let mut all: Vec<_> = given.map(CString::from).collect();
     let Some(carried) = CARRIED.get() else { return all };
-    for variable in &carried.variables {
-        if all.iter().all(|given| name_of(given) != name_of(variable)) {
-            all.push(variable.clone());
-        }
-    }
+    let is_missing = |it: &&CString| all.iter().all(|given| name_of(given) != name_of(it));
+    let missing: Vec<_> = carried.variables.iter().filter(is_missing).collect();
+    let names: Vec<_> = missing.iter().map(|it| name_of(it)).collect();
+    all.extend(missing.into_iter().cloned().chain([joined(&[ADDED, &names.join(&b',')])]));
     let others = all.extract_if(.., |it| it.to_bytes().starts_with(PRELOAD)).last();
     all.push(match others {
-        Some(others) => {
-            joined(&[PRELOAD, &carried.library, b":", &others.to_bytes()[PRELOAD.len()..]])
-        }
-        None => joined(&[PRELOAD, &carried.library]),
+        Some(others) => joined(&[
+            PRELOAD,
+            carried.library.to_bytes(),
+            b":",
+            &others.to_bytes()[PRELOAD.len()..],
+        ]),
+        None => joined(&[PRELOAD, carried.library.to_bytes()]),
     });
     all
 }

@@ -20,12 +20,21 @@ unsafe fn follow(
     variables: Strings,
     exec: impl FnOnce(Strings) -> c_int,
 ) -> c_int {
-    if !environment::is_followed() || route::get().is_inside() {
+    if !environment::is_followed() {
+        return exec(variables);
+    } else if route::get().is_inside() {
+        sys::write_stderr_plainly(
+            "memledger: there will be no report: a signal handler called `exec` inside the tracker\n",
+        );
         return exec(variables);
     }
     let prepare = || {
         let _uncaptured = InnerCall::begin();
-        if let Some(Err(why)) = find().map(|path| programs::check(&path)) {
+        let unreadable = || Err("the program can no longer read memledger's library".into());
+        let check = |path: PathBuf| {
+            if environment::can_preload() { programs::check(&path) } else { unreadable() }
+        };
+        if let Some(Err(why)) = find().map(check) {
             outputs::warn(&format!("there will be no report: {why}"));
             return None;
         }

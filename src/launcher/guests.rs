@@ -1,8 +1,10 @@
 //! What the preloaded copy does for other copies of the tracker in the process.
 
+use super::environment;
 use crate::api::scope;
 use crate::device::handed_over;
 use crate::host::guest::Call;
+use crate::internal::{self, ArenaKind};
 use crate::ledger::ids::ScopeId;
 use crate::sys::{self, symbols};
 use crate::{config, mark, step};
@@ -22,6 +24,7 @@ pub unsafe extern "C" fn memledger_launcher_call_1(call: *const c_void) -> u64 {
     // SAFETY: the caller gives a `Call`.
     match unsafe { call.cast::<Call<'_>>().read() } {
         Call::IsTracking => return (!config::get().stands_down).into(),
+        Call::HasReadVariables => internal::with_arena(ArenaKind::Unscanned, environment::take_out),
         Call::Step => step(),
         Call::Mark(name) => mark(name.get()),
         Call::CurrentScope => return scope::current().0.into(),

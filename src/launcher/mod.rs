@@ -23,14 +23,14 @@ use crate::report::Report;
 
 /// The preloaded library's constructor.
 pub extern "C" fn before_main() {
-    let config = config::get();
+    // The settings are read before their variables go.
+    config::get();
     let _uncaptured = InnerCall::begin();
     internal::with_arena(ArenaKind::Unscanned, || {
         next::find_all();
-        // An executable's own tracker has yet to read the variables, and `--children` passes them on.
-        let is_for_children = config.launch.as_ref().is_some_and(|launch| launch.pid.is_none());
-        if !is_for_children && !crate::sys::preloaded::program_has_shim() {
-            environment::take_out(config.launch.is_some());
+        // An executable's own tracker has yet to read the variables, and says when it has.
+        if !crate::sys::preloaded::program_has_shim() {
+            environment::take_out();
         }
     });
 }

@@ -6,7 +6,7 @@ use super::next::{self, Routine};
 use crate::internal::{self, ArenaKind};
 use crate::ledger::tests::{self, TestId};
 use crate::ledger::threads::guard;
-use crate::sys::{self, cpu::load_word, read_memory::is_readable};
+use crate::sys::{self, read_memory::Copier};
 use std::cell::Cell;
 use std::ffi::{CStr, c_char, c_int, c_void};
 
@@ -90,19 +90,23 @@ pub unsafe extern "C-unwind" fn pthread_setname_np(
     unsafe { next::SET_NAME.get()(thread, name) }
 }
 
-fn word_at(address: usize) -> Option<usize> {
-    // SAFETY: the word has just been found readable.
-    (address.is_multiple_of(WORD) && is_readable(address)).then(|| unsafe { load_word(address) })
-}
-
 /// The thread's whole name, which starts with `short`.
 ///
 /// Its `Thread` has that name as a pointer and a length, to text that ends in a zero. In every version of
 /// the standard library, a few pointers lead from the start argument to the `Thread`. The nearest match
-/// counts, since other threads' names may start alike.
+/// that is no other test's name counts, since those may start alike.
 fn whole_name(argument: usize, short: &[u8]) -> Option<Vec<u8>> {
     /// The words to read of the argument, of each block that it points to, and of each of theirs.
     const WORDS: [usize; 3] = [3, 64, 8];
+    // Other tests run meanwhile, and may unmap what a word points to.
+    let copier = Copier::new()?;
+    let word_at = |address: usize| {
+        let mut word = [0];
+        (address.is_multiple_of(WORD) && copier.copy(address, &mut word) == 1).then_some(word[0])
+    };
+    let is_taken = |name: &[u8]| {
+        tests::all().any(|(_, it)| it.name.get().is_some_and(|it| it.as_bytes() == name))
+    };
     let text_at = |address: usize| {
         let (start, bytes) = (word_at(address)?, word_at(address + WORD)?);
         (short.len() + 1..=MAX_NAME_BYTES).contains(&bytes).then_some(())?;
@@ -110,7 +114,7 @@ fn whole_name(argument: usize, short: &[u8]) -> Option<Vec<u8>> {
             .map(|index| word_at(start.wrapping_add(index * WORD)).map(usize::to_ne_bytes));
         let text = words.collect::<Option<Vec<_>>>()?.concat();
         let name = CStr::from_bytes_with_nul(&text[..bytes]).ok()?.to_bytes();
-        name.starts_with(short).then(|| name.to_vec())
+        (name.starts_with(short) && !is_taken(name)).then(|| name.to_vec())
     };
     let mut blocks = vec![argument];
     for words in WORDS {

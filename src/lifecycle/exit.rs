@@ -55,8 +55,23 @@ fn report_once() {
 #[inline(never)]
 pub fn report_without_handlers<T>(callees_local: &T, mut status: i32) -> i32 {
     // A child that ends so may have been forked while another thread held one of the C library's locks.
-    if sys::is_announced_process() && is_gated() && !config::get().stands_down {
-        let mut replace = |code: u8| status = if status & 0xff == 0 { code.into() } else { status };
+    // The last question takes a system call, which a child's sandbox need not allow.
+    let config = config::get();
+    if !is_gated()
+        || config.stands_down
+        || sys::is_unannounced_child()
+        || !sys::is_announced_process()
+    {
+        return status;
+    }
+    let mut replace = |code: u8| status = if status & 0xff == 0 { code.into() } else { status };
+    // A signal handler may end so in the middle of `malloc`, which a report calls through the C library.
+    if route::InnerCall::is_under_way() && !config.is_off() && !HAS_REPORTED.load(SeqCst) {
+        sys::write_stderr_plainly(
+            "memledger: no report: a signal handler called `_exit` inside the allocator\n",
+        );
+        replace(if config.is_leak_check_turned_off() { 0 } else { config.settings.exit_code });
+    } else {
         report_and_then(|| Start::here(callees_local), false, &mut replace);
     }
     status
@@ -71,8 +86,10 @@ fn report_and_then(start: impl FnOnce() -> Start, runs_handlers: bool, fail: &mu
         return;
     }
     if REPORTING.swap(true, SeqCst) {
-        if !route::get().is_inside() {
-            hold_back_other_exits();
+        match route::get().is_inside() {
+            true => {}
+            false if runs_handlers => hold_back_other_exits(),
+            false => wait_for_report(),
         }
         return;
     }
@@ -135,9 +152,12 @@ fn report_if_possible(interrupted: Route, start: impl FnOnce() -> Start) -> bool
 extern "C" fn hold_back_other_exits() {
     if REPORTING.load(SeqCst) {
         sys::at_next_exit(hold_back_other_exits);
-        let deadline = sys::Deadline::after(EXIT_TIMEOUT);
-        retry_until(deadline, || (!REPORTING.load(SeqCst)).then_some(()));
+        wait_for_report();
     }
+}
+
+fn wait_for_report() {
+    retry_until(sys::Deadline::after(EXIT_TIMEOUT), || (!REPORTING.load(SeqCst)).then_some(()));
 }
 
 /// For a forked child, where the thread that was reporting does not exist.

@@ -10,6 +10,7 @@ mod readiness;
 mod service;
 mod startup_files;
 
+use crate::host::{Host, guest};
 use crate::internal::{self, ArenaKind};
 use crate::ledger::{domains, hook_blocks, locks};
 use crate::report::Mode;
@@ -48,6 +49,9 @@ extern "C" fn before_main() {
         if config.tracks_heap() && config.mode() == Mode::Full {
             sys::use_vdso_clock();
             internal::stamp::advance();
+        }
+        if config.host == Host::Executable && config.launch.is_some() {
+            guest::release_variables();
         }
         sys::keep_loaded();
         // This notes the libraries that were loaded at the start, whose frames are the quickest to unwind.

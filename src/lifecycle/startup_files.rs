@@ -54,6 +54,12 @@ impl StartupFiles {
     /// Writes the one report for the launcher, which has shown the warnings. A file says that it is to come.
     fn report_to(&mut self, launch: &Launch) {
         let (pid, program) = (std::process::id(), sys::program_path().unwrap_or_default());
+        // An earlier process may have had this id.
+        let file = |ending: &str| launch.folder.join(format!("{pid}{ending}.json"));
+        let mut free = (1..).map(|count| file(&format!("-{count}"))).filter(|it| !it.exists());
+        if file("").exists() {
+            let _ = std::fs::rename(file(""), free.next().unwrap_or_default());
+        }
         let _ = std::fs::write(launch.folder.join(format!("{pid}.{}", Launch::STARTED)), program);
         // Only a name with `%p` is written by forked children too.
         let name = launch.pid.map_or("%p.json".into(), |pid| format!("{pid}.json"));

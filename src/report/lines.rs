@@ -51,7 +51,8 @@ pub fn lead<'a>(report: &'a Report, site: &'a Site) -> Option<&'a Frame> {
 /// Whether the function is a `clone`, or one of C's such as `xmalloc`, whose caller is the line to change.
 pub fn gives_way(function: Option<&str>) -> bool {
     const WRAPPERS: [&str; 6] = ["malloc", "calloc", "realloc", "Malloc", "strdup", "strndup"];
-    let is_wrapper = |name: &str| !name.contains("::") && WRAPPERS.iter().any(|it| name.ends_with(it));
+    let is_wrapper =
+        |name: &str| !name.contains("::") && WRAPPERS.iter().any(|it| name.ends_with(it));
     function.is_some_and(|name| name.ends_with("::clone") || name == "clone" || is_wrapper(name))
 }
 

@@ -287,4 +287,7 @@ pub(crate) use {
 #[cfg(has_fork)]
 pub use unix::stderr_file::release_stderr;
 #[cfg(has_launcher)]
-pub use unix::{fork::is_announced_process, stderr_file::keep_stderr};
+pub use unix::{
+    fork::is_announced_process,
+    stderr_file::{forget_stderr_at, keep_stderr},
+};

@@ -68,6 +68,14 @@ pub fn keep_stderr() {
     }
 }
 
+/// For a descriptor that the program closes or replaces, which may be the copy.
+#[cfg(can_capture)]
+pub fn forget_stderr_at(descriptor: c_int) {
+    if descriptor >= 0 && KEPT.load(Relaxed) == descriptor {
+        KEPT.store(-1, Relaxed);
+    }
+}
+
 /// The copy, unless the program has closed that too.
 fn kept() -> Option<c_int> {
     Some(KEPT.load(Relaxed))
@@ -76,8 +84,9 @@ fn kept() -> Option<c_int> {
 
 /// Closes the copy. Whoever reads a daemon's standard error waits for its end.
 pub fn release_stderr() {
-    if let Some(copy) = kept() {
-        KEPT.store(-1, Relaxed);
+    if let Some(copy) = kept()
+        && KEPT.swap(-1, Relaxed) == copy
+    {
         // SAFETY: the descriptor is the copy, which nothing else owns.
         drop(unsafe { OwnedFd::from_raw_fd(copy) });
     }
@@ -135,6 +144,7 @@ mod redirection {
                 None => libc::syscall(libc::SYS_dup3, old, new, flags) as c_int,
             }
         };
+        forget_stderr_at(result);
         // A child of `vfork` shares this memory, but has descriptors of its own.
         if result == 2 && crate::sys::unix::fork::is_announced_process() {
             REDIRECTED.store(keeping_errno(|| identity(2)), Relaxed);

@@ -40,11 +40,13 @@ impl Collection {
     /// program and its id.
     pub fn present(self, label: impl Fn(&str, u32) -> String) -> Outcome<Gate> {
         let files = self.folder().read_dir()?.flatten();
-        let pids: BTreeSet<u32> =
-            files.filter_map(|it| it.path().file_stem()?.to_str()?.parse().ok()).collect();
+        // A file is called after its process's id, with a count if another process has had that since.
+        let process = |stem: &str| Some((stem.split('-').next()?.parse().ok()?, stem.to_owned()));
+        let pids: BTreeSet<(u32, String)> =
+            files.filter_map(|it| process(it.path().file_stem()?.to_str()?)).collect();
         let (mut merger, mut silent) = (Merger::default(), Vec::new());
-        for &pid in &pids {
-            let path = self.folder().join(format!("{pid}.json"));
+        for &(pid, ref stem) in &pids {
+            let path = self.folder().join(format!("{stem}.json"));
             // One that is not from the exit is an interval's, of a process that was killed or still runs.
             let report = path.exists().then(|| Report::load(&path)).transpose()?;
             if report.as_ref().is_none_or(|it| !it.process.at_exit) {

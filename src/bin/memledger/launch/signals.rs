@@ -86,7 +86,9 @@ pub fn run_to_its_end(command: &mut Command) -> Outcome<ExitStatus> {
             let mut about = std::mem::zeroed();
             (libc::sigwaitinfo(&awaited, &mut about), about)
         };
-        if FORWARDED.contains(&signal) && about.si_code <= libc::SI_USER {
+        // SAFETY: this only asks. A terminal that hangs up tells only the leader of its session.
+        let is_hang_up = signal == libc::SIGHUP && unsafe { libc::getsid(0) == libc::getpid() };
+        if is_hang_up || FORWARDED.contains(&signal) && about.si_code <= libc::SI_USER {
             // SAFETY: the child has not been waited for, so the id is still its own.
             unsafe { libc::kill(child.id() as i32, signal) };
         } else if signal == libc::SIGCHLD
