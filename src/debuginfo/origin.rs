@@ -5,7 +5,7 @@ use crate::modules::{KnownModule, Role, file_name};
 use crate::report::Origin;
 use crate::report::paths::crate_of;
 
-const RUNTIME_CRATES: [&str; 8] =
+pub const RUNTIME_CRATES: [&str; 8] =
     ["std", "core", "alloc", "hashbrown", "test", "__rustc", "backtrace", "__gnu_cxx"];
 const RUNTIME_FOLDERS: [&str; 7] = [
     "/include/c++/",
@@ -36,6 +36,16 @@ const ALLOCATOR_ENTRIES: [&str; 3] = ["__rust_alloc", "__rust_alloc_zeroed", "__
 pub enum Owner {
     Tracker,
     Code(Origin),
+}
+
+/// Whose a source file is, by its folder.
+pub fn origin_of_file(file: &str) -> Origin {
+    let is_in = |folders: &[&str]| folders.iter().any(|folder| file.contains(folder));
+    match (is_in(&RUNTIME_FOLDERS), is_in(&LIBRARY_FOLDERS)) {
+        (true, _) => Origin::Runtime,
+        (_, true) => Origin::Library,
+        _ => Origin::User,
+    }
 }
 
 pub struct Classifier {
@@ -86,9 +96,10 @@ impl Classifier {
             _ if matches!(module.role, Role::Runtime | Role::Loader | Role::Interpreter) => {
                 Origin::Runtime
             }
-            (Some(file), _) if in_any(&file, &RUNTIME_FOLDERS) => Origin::Runtime,
-            (Some(file), _) if is_packaged || in_any(&file, &LIBRARY_FOLDERS) => Origin::Library,
-            (Some(_), _) => Origin::User,
+            (Some(file), _) => match origin_of_file(&file) {
+                Origin::User if is_packaged => Origin::Library,
+                origin => origin,
+            },
             (None, Some(name)) if RUNTIME_CRATES.contains(&name) => Origin::Runtime,
             (None, Some(name)) if name == self.program_crate => Origin::User,
             (None, None) if function.is_empty() => Origin::Unknown,

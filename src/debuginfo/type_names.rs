@@ -108,7 +108,7 @@ fn boxed(contents: &str) -> String {
 }
 
 /// Drops std's modules and default arguments.
-fn tidy(name: &str) -> String {
+pub fn tidy(name: &str) -> String {
     let name =
         name.replace(", alloc::alloc::Global", "").replace(", std::hash::random::RandomState", "");
     paths::without_modules(&name.replace("_env#", "#"), |first| paths::STD.contains(&first))

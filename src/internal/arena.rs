@@ -84,6 +84,18 @@ pub fn each_lock(visit: LockVisitor<'_>) {
     HEAPS.iter().for_each(|heap| visit(&**heap));
 }
 
+/// Runs `work` while no other thread is in the arena. `None` if one has not come out by `deadline`.
+#[cfg(leak_scan)]
+pub fn while_locked<R>(deadline: sys::Deadline, work: impl FnOnce() -> R) -> Option<R> {
+    let was_holding = is_holding();
+    set_holding(true);
+    let locked = HEAPS.each_ref().map(|heap| crate::sync::retry_until(deadline, || heap.try_lock()));
+    let result = locked.iter().all(Option::is_some).then(work);
+    drop(locked);
+    set_holding(was_holding);
+    result
+}
+
 /// `None` if this thread may already hold a heap's lock.
 fn with_heap<R>(index: usize, work: impl FnOnce(&mut Heap) -> R) -> Option<R> {
     if is_holding() {

@@ -140,6 +140,7 @@ pub enum Weakness {
     #[default]
     MayBeNumber,
     MayBeStale,
+    NoPointerByType,
     Constant,
     Unaligned,
     Unstopped,
@@ -151,6 +152,7 @@ impl Weakness {
         match self {
             Self::MayBeNumber => "held only by words that may be numbers",
             Self::MayBeStale => "held only by words that may be stale",
+            Self::NoPointerByType => "held only by numbers, spare capacity or other stale words",
             Self::Constant => "held only by words among a module's constants",
             Self::Unaligned => "held only by an unaligned word on a stack",
             Self::Unstopped => "no pointer was found, but a thread kept running",

@@ -1,5 +1,6 @@
 //! The blocks and pointers of one moment, as a scan copied them.
 
+use super::ownership::{Ownership, PlaceId};
 use crate::internal::MmapVec;
 use crate::ledger::ids::{SiteId, ThreadTag};
 use std::ops::Range;
@@ -27,6 +28,11 @@ pub struct RootWord {
     pub target: u32,
     /// If it is on a stack and points to what looks like an `Arc` or `Rc`, the strong count. Else 0.
     pub owners: u32,
+    /// The field that it is, or 0 if no type describes it. Unless it `is_owner`, the word is then listed
+    /// without its place too.
+    pub place: PlaceId,
+    /// Whether its type and the block's count show that it owns the block.
+    pub is_owner: bool,
 }
 
 pub struct StackFrame {
@@ -61,6 +67,9 @@ pub struct Graph {
     /// In order of address.
     pub frames: MmapVec<StackFrame>,
     pub threads: MmapVec<ThreadPlaces>,
+    pub ownership: Ownership,
+    /// Why no types were read, if the user could change that.
+    pub why_untyped: Option<&'static str>,
 }
 
 impl Graph {

@@ -11,6 +11,8 @@ mod graph;
 #[cfg(leak_scan)]
 mod holders;
 mod hook_verdict;
+#[cfg(leak_scan)]
+mod ownership;
 mod request;
 #[cfg(leak_scan)]
 mod scan;

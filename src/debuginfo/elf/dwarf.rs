@@ -13,8 +13,8 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::sync::Arc;
 
-type Slice<'a> = EndianSlice<'a, NativeEndian>;
-type Sections<'a> = gimli::Dwarf<Slice<'a>>;
+pub type Slice<'a> = EndianSlice<'a, NativeEndian>;
+pub type Sections<'a> = gimli::Dwarf<Slice<'a>>;
 type LazyUnit<'a> = OnceCell<Option<Box<Unit<Slice<'a>>>>>;
 
 pub struct Dwarf<'a> {

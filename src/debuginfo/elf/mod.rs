@@ -4,6 +4,7 @@ mod dwarf;
 mod files;
 #[cfg_attr(not(can_capture), allow(dead_code))]
 pub mod survey;
+pub mod typed;
 
 use super::source_paths::Sources;
 use super::{Function, Names};
@@ -129,7 +130,15 @@ pub fn variables_at(
     offsets: &[usize],
     is_thread_local: bool,
 ) -> Vec<Option<String>> {
-    /// What std's and lazy_static's macros add to the path that the user wrote.
+    let stash = Stash::default();
+    let Ok((file, _)) = open(&stash, module) else { return vec![None; offsets.len()] };
+    let kind = if is_thread_local { SymbolKind::Tls } else { SymbolKind::Data };
+    symbols_at(&file, kind, offsets).iter().map(|it| Some(variable_name(it.first()?))).collect()
+}
+
+/// The path that the user wrote for the variable with that symbol.
+fn variable_name(symbol: &str) -> String {
+    /// What std's and lazy_static's macros add to it.
     const MACRO_PARTS: [&str; 5] = [
         "::{{constant}}",
         "::{K#",
@@ -137,20 +146,10 @@ pub fn variables_at(
         "::__getit",
         " as core::ops::deref::Deref>::deref::__stability",
     ];
-    let stash = Stash::default();
-    let Ok((file, _)) = open(&stash, module) else { return vec![None; offsets.len()] };
-    let kind = if is_thread_local { SymbolKind::Tls } else { SymbolKind::Data };
-    let name = |symbols: Vec<&str>| {
-        let name = demangle(symbols.first()?).or_else(|| demangle_cpp(symbols[0]));
-        let name = name.unwrap_or_else(|| symbols[0].into());
-        // The compiler may split a variable into pieces, called `NAME.0` and so on.
-        let end = MACRO_PARTS
-            .iter()
-            .find_map(|part| name.rfind(part))
-            .or_else(|| name.find('.').filter(|&at| at > 0));
-        Some(end.map_or(&*name, |end| name[..end].trim_start_matches('<')).into())
-    };
-    symbols_at(&file, kind, offsets).into_iter().map(name).collect()
+    let name = demangle(symbol).or_else(|| demangle_cpp(symbol)).unwrap_or_else(|| symbol.into());
+    // The compiler may split a variable into pieces, called `NAME.0` and so on.
+    let end = MACRO_PARTS.iter().find_map(|part| name.rfind(part)).or_else(|| name.find('.').filter(|&at| at > 0));
+    end.map_or(&*name, |end| name[..end].trim_start_matches('<')).into()
 }
 
 #[cfg(test)]

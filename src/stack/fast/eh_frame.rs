@@ -42,6 +42,32 @@ pub unsafe fn fingerprint(index: usize, address: usize) -> u64 {
         .map_or(0, |entry| hash::of_bytes(index as u64, entry))
 }
 
+/// The registers that the function at `address` has saved: each one's DWARF number and, if it is known, the
+/// offset of its slot from the caller's stack pointer. This allocates, and needs a large stack.
+///
+/// # Safety
+/// As for [`rule_at`].
+pub unsafe fn saved_registers(index: usize, address: usize) -> Option<Vec<(u16, Option<i64>)>> {
+    // SAFETY: the caller's promise.
+    let (bytes, offset) = unsafe { find_entry(index, address) }?;
+    let (section, bases) = section_of(bytes);
+    let entry = section.fde_from_offset(&bases, offset.into(), EhFrame::cie_from_offset).ok()?;
+    let mut context = gimli::UnwindContext::new();
+    let row = entry.unwind_info_for_address(&section, &bases, &mut context, address as u64).ok()?;
+    let changed = row.registers().filter(|it| it.1 != gimli::RegisterRule::SameValue);
+    let slot = |rule: &_| if let gimli::RegisterRule::Offset(offset) = *rule { Some(offset) } else { None };
+    Some(changed.map(|(register, rule)| (register.0, slot(rule))).collect())
+}
+
+#[inline(always)]
+fn section_of(bytes: &[u8]) -> (EhFrame<EndianSlice<'_, NativeEndian>>, BaseAddresses) {
+    let mut section = EhFrame::new(bytes, NativeEndian);
+    if cfg!(target_arch = "aarch64") {
+        section.set_vendor(gimli::Vendor::AArch64);
+    }
+    (section, BaseAddresses::default().set_eh_frame(bytes.as_ptr().addr() as u64))
+}
+
 /// Returns `.eh_frame` up to the end of the FDE that may cover `address`, and the FDE's offset.
 ///
 /// # Safety
@@ -109,11 +135,7 @@ struct Machine {
 
 #[inline(never)]
 fn interpret(bytes: &[u8], offset: usize, address: u64) -> Option<Rule> {
-    let mut section: EhFrame<EndianSlice<'_, NativeEndian>> = EhFrame::new(bytes, NativeEndian);
-    if cfg!(target_arch = "aarch64") {
-        section.set_vendor(gimli::Vendor::AArch64);
-    }
-    let bases = BaseAddresses::default().set_eh_frame(bytes.as_ptr().addr() as u64);
+    let (section, bases) = section_of(bytes);
     let entry = section.fde_from_offset(&bases, offset.into(), EhFrame::cie_from_offset);
     let entry = entry.as_ref().ok().filter(|entry| entry.contains(address))?;
     if entry.is_signal_trampoline() {

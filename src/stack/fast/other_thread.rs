@@ -33,15 +33,30 @@ pub fn each_frame(
     }
 }
 
+/// Changes a frame's callee-saved `registers`, each with its DWARF number, into those of its caller, whose
+/// stack pointer is `end`. Those that cannot be known are dropped. Unlike the rest here, it allocates.
+#[cfg(linux_sys)]
+pub fn restore_registers(return_address: usize, end: usize, registers: &mut Vec<(u16, usize)>, mut read: impl FnMut(usize) -> Option<usize>) {
+    let call = return_address.wrapping_sub(1);
+    // SAFETY: the module is loaded, and a program does not close one that a thread has a frame in.
+    let saved = tables_at(call).and_then(|it| unsafe { tables::saved_registers(it, call) });
+    let Some(saved) = saved else { return registers.clear() };
+    for (number, offset) in saved {
+        registers.retain(|it| it.0 != number);
+        let value = offset.and_then(|it| read(end.wrapping_add_signed(it as isize)));
+        registers.extend(value.map(|value| (number, value)));
+    }
+}
+
+fn tables_at(call: usize) -> Option<usize> {
+    let permanent = modules::permanent_at(call).map(|module| module.unwind_tables);
+    permanent.or_else(|| Some(sys::find_module(call, false)?.unwind_tables)).filter(|&it| it != 0)
+}
+
 fn rule_of(frame: Registers) -> Option<Rule> {
     let call = frame.pc.wrapping_sub(1);
-    let permanent = modules::permanent_at(call).map(|module| module.unwind_tables);
-    let tables @ 1.. = permanent.or_else(|| Some(sys::find_module(call, false)?.unwind_tables))?
-    else {
-        return None;
-    };
     // SAFETY: the module is loaded, and a program does not close one that a thread has a frame in.
-    Some(unsafe { tables::rule_at(tables, call) })
+    tables_at(call).map(|tables| unsafe { tables::rule_at(tables, call) })
 }
 
 fn step(frame: Registers, read: &mut dyn FnMut(usize) -> Option<usize>) -> Option<Registers> {

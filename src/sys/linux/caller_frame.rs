@@ -7,10 +7,12 @@ use std::ffi::{c_int, c_void};
 
 /// DWARF numbers of the callee-saved registers.
 #[cfg(target_arch = "x86_64")]
-const PRESERVED: [c_int; 6] = [3, 6, 12, 13, 14, 15];
+pub const PRESERVED: [c_int; 6] = [3, 6, 12, 13, 14, 15];
 #[cfg(target_arch = "aarch64")]
-const PRESERVED: [c_int; 19] =
+pub const PRESERVED: [c_int; 19] =
     [19, 20, 21, 22, 23, 24, 25, 26, 27, 28, 29, 72, 73, 74, 75, 76, 77, 78, 79];
+
+pub const STACK_POINTER: u16 = if cfg!(target_arch = "x86_64") { 7 } else { 31 };
 
 /// A frame's stack pointer and callee-saved registers.
 #[derive(Clone, Copy)]

@@ -133,6 +133,14 @@ impl Nodes {
         start..if size < LARGE { start + size } else { self.end_of_large(start) }
     }
 
+    /// `None` for a large block, whose end takes a search.
+    #[cfg(linux_sys)]
+    #[inline(always)]
+    pub fn small_range_of(&self, node: Node) -> Option<Range<usize>> {
+        let size = node.place & LARGE;
+        (size < LARGE).then(|| node.start()..node.start() + size)
+    }
+
     #[inline(never)]
     fn end_of_large(&self, start: usize) -> usize {
         let index = self.large.partition_point(|block| block.start < start);

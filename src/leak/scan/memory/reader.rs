@@ -244,6 +244,28 @@ impl Reader {
         check_time(*deadline)
     }
 
+    #[inline(always)]
+    fn may_load_from(&self, block: Extent) -> bool {
+        // Any whole page may be a guard region, which faults but does not show in the mappings.
+        let has_whole_page = block.start.next_multiple_of(4096) + 4096 <= block.end;
+        block.stays_mapped && self.may_load && !has_whole_page
+    }
+
+    /// The aligned word at `address`, if it lies in the block and needs no system call.
+    #[cfg(linux_sys)]
+    #[inline(always)]
+    pub fn load(&self, block: Extent, address: usize) -> Option<usize> {
+        let is_inside = address.is_multiple_of(WORD) && (block.start..block.end).contains(&address);
+        // SAFETY: the block stays mapped and readable, and an aligned word lies in one page.
+        (is_inside && self.may_load_from(block)).then(|| unsafe { cpu::load_word(address) })
+    }
+
+    /// Fills `words` from `address`. False if some could not be read.
+    #[cfg(linux_sys)]
+    pub fn copy(&self, address: usize, words: &mut [usize]) -> bool {
+        self.window.copier.copy(address, words) == words.len()
+    }
+
     /// Calls `visit` on each word of a block.
     #[inline]
     pub fn each_word_of(
@@ -262,9 +284,7 @@ impl Reader {
         mut visit: impl FnMut(usize, usize),
     ) -> Result<(), Halt> {
         let range = whole_words(block.start..block.end + block.spare_bytes);
-        // Any whole page may be a guard region, which faults but does not show in the mappings.
-        let has_whole_page = block.start.next_multiple_of(4096) + 4096 <= block.end;
-        if !(block.stays_mapped && self.may_load) || has_whole_page {
+        if !self.may_load_from(block) {
             return self.each_word(range, 0, visit);
         }
         for address in range.clone().step_by(WORD) {

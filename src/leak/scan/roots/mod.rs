@@ -13,6 +13,7 @@ use crate::config;
 use crate::heap::dirty_lines;
 use crate::internal::regions::{self, REGION_BYTES};
 use crate::internal::{ArenaKind, MmapVec};
+use crate::leak::ownership::Ownership;
 use crate::leak::scan::allocators::{self, Survey};
 use crate::leak::scan::evidence::hash_tables::Tables;
 use crate::leak::scan::evidence::{Memory, TREE_KEY_STEP};
@@ -65,7 +66,7 @@ impl<'a> Roots<'a> {
         (mappings, survey): (&'a Mappings, &'a Survey),
         stopped: &Stopped<'_>,
         around: &ThreadInfo<'a>,
-        edges: Option<Edges>,
+        edges: (Option<Edges<'a>>, &'a Ownership),
     ) -> Result<Self, Halt> {
         distrust_unreadable(blocks, mappings);
         let mut excluded =
@@ -229,6 +230,27 @@ impl<'a> Roots<'a> {
         self.settle()
     }
 
+    /// Visits the words that types call no pointers. An unsafe container may keep a live one there, so what
+    /// only they reach is possibly lost. Call it last, once the edges have been taken.
+    pub fn weigh_stale_words(&mut self) -> Result<(), Halt> {
+        let Self { marker, reader, .. } = self;
+        let ownership = marker.ownership;
+        if marker.is_done() || ownership.nodes.is_empty() {
+            return Ok(());
+        }
+        (marker.is_stale, marker.is_doubtful, marker.memory) = (true, false, Memory::Program);
+        for &address in ownership.stale_words.iter() {
+            marker.company = Company::Alone;
+            reader.word(address, address + WORD).into_iter().for_each(|word| marker.visit(word));
+        }
+        for index in 0..marker.blocks.nodes.len() {
+            if ownership.is_exact(index) && marker.blocks.is_reached(index) {
+                marker.read_block(reader, index)?;
+            }
+        }
+        self.settle()
+    }
+
     /// Follows the marked blocks and tokens, and weighs the deep hits, until none of them marks anything new.
     pub(super) fn settle(&mut self) -> Result<(), Halt> {
         loop {
@@ -308,6 +330,9 @@ impl<'a> Roots<'a> {
                 // have taken this address since the list of mappings was read.
                 if !marker.may_hit(word) || marker.blocks.is_in_a_block(source) || is_table(source)
                 {
+                    return;
+                }
+                if marker.ownership.stale_words.binary_search(&source).is_ok() {
                     return;
                 }
                 // Telling a key of jemalloc's cache takes more reads, so such a word waits for the loop below.

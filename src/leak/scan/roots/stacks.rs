@@ -36,6 +36,33 @@ pub fn low_of(context: &Context<'_>, reader: &mut Reader) -> usize {
     left_at.unwrap_or(context.stack_low())
 }
 
+/// Where the unwinding of one thread starts.
+pub struct Innermost<'a> {
+    /// `None` for the thread that scans, and for one that sleeps without having stopped.
+    #[cfg_attr(not(linux_sys), expect(dead_code))]
+    pub context: Option<Context<'a>>,
+    /// The lowest address in use on its own stack.
+    pub low: usize,
+    /// The return address, stack pointer and frame pointer of the frame there.
+    pub frame: [usize; 3],
+}
+
+/// `None` if there is no memory.
+pub fn innermost_frames<'a>(stopped: &'a Stopped<'_>, around: &ThreadInfo<'_>, reader: &mut Reader) -> Option<MmapVec<Innermost<'a>>> {
+    let mut all = MmapVec::default();
+    for context in stopped.threads().flatten() {
+        let low = low_of(&context, reader);
+        let frame = match side_stack_of(&context) {
+            None => Some(context.frame()),
+            Some(_) => sys::frame_left_at(low, |address| reader.word(address, address + WORD)),
+        };
+        frame.into_iter().try_for_each(|frame| all.push(Innermost { context: Some(context), low, frame }))?;
+    }
+    let mut known = stopped.sleepers().chain(around.caller.map(|it| it.frame()));
+    known.try_for_each(|frame| all.push(Innermost { context: None, low: frame[1], frame }))?;
+    Some(all)
+}
+
 /// What lies below each live thread's stack pointer, and the stacks of ended threads.
 pub fn dead_stacks(
     reader: &mut Reader,

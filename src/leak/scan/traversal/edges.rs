@@ -2,12 +2,13 @@
 
 use crate::internal::{MmapVec, regions};
 use crate::leak::graph::{Graph, GraphNode, IN_ARENA, RootWord, StackFrame, ThreadPlaces};
+use crate::leak::ownership::{Fact, Ownership, STRONG, VariableLink};
 use crate::leak::scan::index::BlockIndex;
 use crate::leak::scan::memory::reader::{Reader, WORD};
-use crate::leak::scan::roots::stacks::{ThreadInfo, side_stack_of};
+use crate::leak::scan::roots::stacks::{Innermost, ThreadInfo, innermost_frames};
 use crate::ledger::threads;
 use crate::stack::other_thread;
-use crate::sys::stop::{Context, Stopped};
+use crate::sys::stop::Stopped;
 
 /// Where the word that is being visited lies.
 #[derive(Clone, Copy)]
@@ -21,8 +22,9 @@ pub enum WordSource {
 /// Stands for the source of a pointer that may be stale, or is not the program's.
 pub const NOWHERE: WordSource = WordSource::Address(0);
 
-pub struct Edges {
+pub struct Edges<'a> {
     graph: Graph,
+    ownership: &'a Ownership,
     block: usize,
     pub holder: WordSource,
     /// A bit for each node that an edge leads to.
@@ -30,8 +32,8 @@ pub struct Edges {
     is_whole: bool,
 }
 
-impl Edges {
-    pub fn new(blocks: &BlockIndex) -> Option<Self> {
+impl<'a> Edges<'a> {
+    pub fn new(blocks: &BlockIndex, ownership: &'a Ownership) -> Option<Self> {
         let mut graph = Graph::default();
         let count = blocks.nodes.len() + blocks.tokens.len();
         graph.nodes.reserve(Some(count).filter(|&count| count < u32::MAX as usize / 2)?)?;
@@ -41,7 +43,10 @@ impl Edges {
             graph.nodes.push(GraphNode { bytes, site, first_edge: 0, edges: 0 })?;
         }
         let is_held = MmapVec::filled(count.div_ceil(64), || 0)?;
-        let mut edges = Self { graph, block: 0, holder: NOWHERE, is_held, is_whole: true };
+        let mut edges = Self { graph, ownership, block: 0, holder: NOWHERE, is_held, is_whole: true };
+        for &VariableLink { target, place, address, is_owner, .. } in ownership.variable_links.iter() {
+            edges.graph.root_words.push(RootWord { address, target, owners: 0, place, is_owner })?;
+        }
         // The first piece of a mapping stands for it, and so holds the others.
         let mut pieces = MmapVec::default();
         for (index, token) in blocks.tokens.iter().enumerate().filter(|it| it.1.head != it.0) {
@@ -59,10 +64,31 @@ impl Edges {
     pub fn begin_block(&mut self, index: usize) {
         (self.block, self.holder) = (index, WordSource::Block);
         self.graph.nodes[index].first_edge = self.graph.edges.len() as u32;
+        let ownership = self.ownership;
+        for &listed in ownership.targets_of(index) {
+            let target = (listed & !STRONG) as usize;
+            let facts = ownership.of(target);
+            let is_owner = if facts.has(Fact::Owned) { facts.holder as usize == index } else { listed & STRONG != 0 };
+            if facts.is_settled() && is_owner {
+                self.push(WordSource::Block, target, false);
+            }
+        }
     }
 
     /// `target` is a block's index or, past those, a token's.
+    #[inline]
     pub fn add(&mut self, holder: WordSource, target: usize, is_to_start: bool) {
+        let facts = self.ownership.of(target);
+        if !facts.is_settled() {
+            self.push(holder, target, is_to_start);
+        } else if !facts.has(Fact::Rooted) {
+            // Only its owners hold it. But they may be lost, and then this word is all that reaches it.
+            self.add_if_unheld(target);
+        }
+    }
+
+    #[inline]
+    fn push(&mut self, holder: WordSource, target: usize, is_to_start: bool) {
         let Graph { nodes, edges, root_words, .. } = &mut self.graph;
         let added = match holder {
             WordSource::Block if target == self.block => Some(()),
@@ -72,6 +98,7 @@ impl Edges {
                 address,
                 target: target as u32,
                 owners: is_to_start.into(),
+ place: 0, is_owner: false,
             }),
         };
         self.is_whole &= added.is_some();
@@ -81,7 +108,7 @@ impl Edges {
     /// For a node that is reachable by a word whose place is no longer known.
     pub fn add_if_unheld(&mut self, target: usize) {
         if self.is_held[target / 64] & 1 << (target % 64) == 0 {
-            self.add(NOWHERE, target, false);
+            self.push(NOWHERE, target, false);
         }
     }
 
@@ -92,12 +119,7 @@ impl Edges {
         reader: &mut Reader,
         (stopped, around): (&Stopped<'_>, &ThreadInfo<'_>),
     ) -> Option<Graph> {
-        let own = around.caller.map(|it| (it.stack_pointer, it.frame()));
-        let known = stopped.sleepers().map(|frame| (frame[1], frame)).chain(own);
-        let contexts = stopped.threads().flatten().map(|context| (Some(context), None));
-        for (context, known) in contexts.chain(known.map(|known| (None, Some(known)))) {
-            let innermost = context.map_or(known, |context| innermost_frame(&context, reader));
-            let Some((thread, registers)) = innermost else { continue };
+        for &Innermost { low: thread, frame: registers, .. } in innermost_frames(stopped, around, reader)?.iter() {
             // The innermost frame also has the registers, which were saved below it.
             let mut lowest = Some(thread);
             let read = |address: usize| reader.word(address, address.saturating_add(4096));
@@ -127,18 +149,6 @@ impl Edges {
         }
         self.is_whole.then_some(self.graph)
     }
-}
-
-/// The lowest address in use on the thread's own stack, and the registers of the frame there.
-fn innermost_frame(context: &Context<'_>, reader: &mut Reader) -> Option<(usize, [usize; 3])> {
-    let Some(side) = side_stack_of(context) else {
-        return Some((context.stack_low(), context.frame()));
-    };
-    let left_at = reader.word(side.end - WORD, side.end)?;
-    Some((
-        left_at,
-        crate::sys::frame_left_at(left_at, |address| reader.word(address, address + WORD))?,
-    ))
 }
 
 /// The number of owners, if the block starts as an `Arc` or an `Rc` does: with two small counts.

@@ -6,6 +6,7 @@ use super::unaligned::Search;
 use super::work_list::WorkList;
 use crate::internal::MmapVec;
 use crate::leak::doubt::Weakness;
+use crate::leak::ownership::{Fact, Ownership, STRONG};
 use crate::leak::scan::evidence::hash_tables::{self, Tables};
 use crate::leak::scan::evidence::thread_table;
 use crate::leak::scan::evidence::{self, Aim, Evidence, Hit, Memory};
@@ -56,7 +57,10 @@ pub struct Marker<'a> {
     /// Once this is set, blocks are searched for unaligned words too.
     pub unaligned: Option<Search>,
     /// If holders are wanted, the pointers that have been followed.
-    pub edges: Option<Edges>,
+    pub edges: Option<Edges<'a>>,
+    pub ownership: &'a Ownership,
+    /// Whether types say that the words which are visited next are no pointers.
+    pub is_stale: bool,
     deep_hits: DeepHits,
     /// The nodes that have weak evidence. Some may have been marked since.
     pub weak: MmapVec<(usize, Weakness)>,
@@ -72,7 +76,7 @@ impl<'a> Marker<'a> {
         blocks: &'a mut BlockIndex,
         mappings: &'a Mappings,
         has_other_allocator: bool,
-        mut edges: Option<Edges>,
+        (mut edges, ownership): (Option<Edges<'a>>, &'a Ownership),
     ) -> Result<Self, Halt> {
         let nodes = &mut blocks.nodes;
         let mut pending = WorkList::new(nodes.len()).ok_or(Halt::NoMemory)?;
@@ -103,6 +107,8 @@ impl<'a> Marker<'a> {
             tables: None,
             unaligned: None,
             edges,
+            ownership,
+ is_stale: false,
             deep_hits: DeepHits::new().ok_or(Halt::NoMemory)?,
             weak: MmapVec::default(),
             known_to_c: MmapVec::default(),
@@ -223,7 +229,7 @@ impl<'a> Marker<'a> {
                 self.blocks.nodes[node].set(NodeFlag::MayBeTable, true);
             }
             self.mark(node);
-        } else if hit.is_some()
+        } else if hit.is_some() && !self.is_stale
             && self.blocks.nodes[node].is(NodeFlag::StartSeen)
             && !self.is_doubtful
         {
@@ -243,6 +249,9 @@ impl<'a> Marker<'a> {
             return;
         }
         debug_assert!(!self.blocks.is_reached(node));
+        if self.is_stale {
+            return self.accept(node, Evidence::Weak(Weakness::NoPointerByType));
+        }
         self.unmarked -= 1;
         let BlockIndex { nodes, tokens, .. } = &mut *self.blocks;
         if let Some(index) = node.checked_sub(nodes.len()) {
@@ -329,6 +338,35 @@ impl<'a> Marker<'a> {
         while !self.is_done()
             && let Some(index) = self.pending.pop(&mut self.blocks.nodes)
         {
+            self.edges.iter_mut().for_each(|edges| edges.begin_block(index));
+            if self.ownership.is_exact(index) {
+                self.follow_typed(index);
+            } else {
+                self.read_block(reader, index)?;
+            }
+            if self.unaligned.is_some() {
+                self.search_block(reader, index)?;
+            }
+        }
+        if self.has_dropped { Err(Halt::NoMemory) } else { Ok(()) }
+    }
+
+    fn follow_typed(&mut self, index: usize) {
+        self.company = Company::Site(self.blocks.nodes[index].site());
+        for target in self.ownership.targets_of(index).iter().map(|it| (it & !STRONG) as usize) {
+            let block = (target < self.blocks.nodes.len()).then(|| self.blocks.nodes.range(target));
+            let was_reached = self.blocks.is_reached(target);
+            self.mark_surely(target, block.map(|block| Hit { word: block.start, block, aim: Aim::HeapBlock }).as_ref());
+            // If its words are read after all, a table's empty buckets are still passed over.
+            if !was_reached && self.ownership.of(target).has(Fact::Table) {
+                self.blocks.nodes[target].set(NodeFlag::MayBeTable, true);
+            }
+        }
+    }
+
+    /// Visits every word of a block.
+    #[inline(always)]
+    pub fn read_block(&mut self, reader: &mut Reader, index: usize) -> Result<(), Halt> {
             let (node, block) = (self.blocks.nodes[index], self.blocks.nodes.extent(index));
             (self.last, self.company) = (index, Company::Site(node.site()));
             self.memory = if thread_table::is_node(reader, block)? {
@@ -338,7 +376,6 @@ impl<'a> Marker<'a> {
             } else {
                 Memory::Program
             };
-            self.edges.iter_mut().for_each(|edges| edges.begin_block(index));
             let is_huge = block.end - block.start >= HUGE_BYTES;
             if node.is(NodeFlag::MayBeTable)
                 && let Some(mut tables) = self.tables.take()
@@ -355,11 +392,7 @@ impl<'a> Marker<'a> {
             if is_huge {
                 self.visit_queued();
             }
-            if self.unaligned.is_some() {
-                self.search_block(reader, index)?;
-            }
-        }
-        if self.has_dropped { Err(Halt::NoMemory) } else { Ok(()) }
+        Ok(())
     }
 
     /// Weighs the deep hits so far. Returns whether that marked anything.

@@ -47,6 +47,12 @@ impl Context<'_> {
         [read(libc::REG_RIP).wrapping_add(1), read(libc::REG_RSP), read(libc::REG_RBP)]
     }
 
+    /// Its callee-saved registers, in the order of their DWARF numbers.
+    pub fn preserved(&self) -> [usize; 6] {
+        [libc::REG_RBX, libc::REG_RBP, libc::REG_R12, libc::REG_R13, libc::REG_R14, libc::REG_R15]
+            .map(|register| self.0.uc_mcontext.gregs[register as usize] as usize)
+    }
+
     /// Where its registers are saved.
     pub fn registers(&self) -> [Range<usize>; 3] {
         /// Offsets in the `XSAVE` area: SSE registers, `_fpx_sw_bytes` fields, extended state.
@@ -96,6 +102,11 @@ impl Context<'_> {
     pub fn frame(&self) -> [usize; 3] {
         let saved = &self.0.uc_mcontext;
         [saved.regs[30], saved.sp, saved.regs[29]].map(|register| register as usize)
+    }
+
+    /// Its callee-saved general registers, in the order of their DWARF numbers.
+    pub fn preserved(&self) -> [usize; 11] {
+        std::array::from_fn(|index| self.0.uc_mcontext.regs[19 + index] as usize)
     }
 
     /// Where its registers are saved.

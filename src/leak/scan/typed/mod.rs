@@ -1,0 +1,101 @@
+//! The walk by types. It comes before the marking, and tells that which words are no pointers.
+//!
+//! Unlike the rest of a scan it allocates from the tracker's arena while threads are stopped. They are
+//! stopped with the arena's locks held, so none of them can have one.
+
+#![deny(unsafe_code)]
+
+mod containers;
+#[cfg(test)]
+mod fuzz;
+mod live;
+mod plans;
+mod pointers;
+mod variables;
+mod walk;
+
+use super::index::BlockIndex;
+use super::memory::{mappings::Mappings, reader::Reader};
+use super::roots::stacks::ThreadInfo;
+use crate::debuginfo::typed::{Catalog, TypeFiles, TypeReader};
+use crate::debuginfo::types::{Type, TypeId, Types};
+use crate::hash::Map;
+use crate::internal::{self, ArenaKind, allowance};
+use crate::leak::ownership::Ownership;
+use crate::ledger::ids::SiteId;
+use crate::modules::{KnownModule, Role};
+use crate::sync::SpinLock;
+use crate::sys::{Deadline, stop::Stopped};
+use crate::{config, debuginfo};
+use live::Live;
+use plans::Plans;
+use std::cell::RefCell;
+use std::sync::Arc;
+use variables::Start;
+use walk::Walk;
+
+/// What one scan leaves for the next.
+#[derive(Default)]
+struct Learned {
+    catalog: Catalog,
+    plans: Plans,
+    boxes: Map<SiteId, Option<TypeId>>,
+}
+
+/// A scan takes it out. One that finds it gone, or locked, starts afresh.
+static LEARNED: SpinLock<Option<Box<Learned>>> = SpinLock::new(None);
+
+/// The open debug info of the modules that have types.
+pub struct Session<'a> {
+    reader: RefCell<TypeReader<'a>>,
+    plans: &'a mut Plans,
+    boxes: &'a mut Map<SiteId, Option<TypeId>>,
+}
+
+/// Runs `work` with a session, if the program has types. Call it before any lock is taken.
+pub fn with_session<R>(modules: &[KnownModule], work: impl FnOnce(Option<&mut Session>) -> R) -> R {
+    if allowance::is_limited() || !debuginfo::can_read_names() {
+        return work(None);
+    }
+    let learned = LEARNED.try_lock().and_then(|mut it| it.take());
+    let mut learned = learned.unwrap_or_else(|| internal::with_arena(ArenaKind::Unscanned, Box::default));
+    let (Learned { catalog, plans, boxes }, files) = (&mut *learned, TypeFiles::default());
+    // The system's libraries are not Rust, or not the user's to change.
+    let may_have_types = |it: &&KnownModule| it.role == Role::Users || it.role == Role::Library && !it.path.starts_with("/usr/") && !it.path.starts_with("/lib");
+    let reader = internal::with_arena(ArenaKind::Unscanned, || TypeReader::open(&files, catalog, modules.iter().filter(may_have_types)));
+    let result = work(reader.map(|reader| Session { reader: reader.into(), plans, boxes }).as_mut());
+    let _freed_after_unlocking = LEARNED.try_lock().map(|mut it| it.replace(learned));
+    result
+}
+
+impl Types for &RefCell<TypeReader<'_>> {
+    fn get(&mut self, id: TypeId) -> Arc<Type> {
+        self.borrow_mut().get(id)
+    }
+
+    fn of_vtable(&mut self, address: usize) -> Option<TypeId> {
+        self.borrow_mut().of_vtable(address)
+    }
+}
+
+impl Session<'_> {
+    /// `None` if time or memory ran out. It leaves half of the scan's time for the marking.
+    pub fn walk(
+        &mut self,
+        (blocks, reader, mappings): (&BlockIndex, &mut Reader, &Mappings),
+        (stopped, around): (&Stopped<'_>, &ThreadInfo<'_>),
+    ) -> Option<Ownership> {
+        let [deadline, for_sites] = [2, 4].map(|part| Deadline::after(config::get().leak_time_limit() / part));
+        let nodes = Some(blocks.nodes.len() + blocks.tokens.len()).filter(|&it| it < u32::MAX as usize / 2)?;
+        internal::with_arena(ArenaKind::Unscanned, || {
+            let mut types = &self.reader;
+            let walk = Walk::new(Live::new(blocks, reader, mappings, deadline)?, &mut types, self.plans, nodes)?;
+            let mut start = Start { walk, reader: &self.reader };
+            start.statics(around.modules)?;
+            start.thread_locals(around.modules)?;
+            start.locals(stopped, around)?;
+            start.boxes(self.boxes, for_sites);
+            start.walk.finish()
+        })
+    }
+}
