@@ -4,7 +4,7 @@ use super::Findings;
 use super::holders::Holding;
 use super::rows::{Entry, Listing, Row};
 use crate::order::{grouped, sum};
-use crate::report::Report;
+use crate::report::{Field, Report, Site};
 
 /// Everything that grows, with each byte counted once.
 #[derive(Clone, Copy, Default)]
@@ -73,6 +73,8 @@ pub enum Cause<'a> {
     /// The leak check found most of them leaked.
     Leaked,
     Held(Holding<'a>),
+    /// A field has that many bytes of them.
+    InField(&'a Field, u64),
 }
 
 impl<'a> Findings<'a> {
@@ -98,6 +100,13 @@ impl<'a> Findings<'a> {
         if sum(of_line.map(|it| it.bytes)) > row.sum.grown_bytes? / 2 {
             return Some(Cause::Leaked);
         }
-        self.holding(row.site).map(Cause::Held)
+        self.keeper_of(row.site)
+    }
+
+    /// The field that holds a line's blocks or, if most of them are in none, the root.
+    pub fn keeper_of(&self, site: &Site) -> Option<Cause<'a>> {
+        let (holding, field) = (self.holding(site), self.field_holding(site));
+        let field = field.filter(|field| holding.as_ref().is_none_or(|it| field.1 >= it.bytes / 2));
+        field.map(|(field, bytes)| Cause::InField(field, bytes)).or(holding.map(Cause::Held))
     }
 }

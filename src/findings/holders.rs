@@ -3,7 +3,7 @@
 use super::Findings;
 use crate::order::sum;
 use crate::report::lines;
-use crate::report::{Held, Origin, Report, Root, Shared, Site};
+use crate::report::{Held, Moment, Origin, Report, Root, Shared, Site};
 use std::cmp::Reverse;
 use std::collections::HashMap;
 
@@ -54,10 +54,10 @@ pub fn unheld_bytes(report: &Report) -> u64 {
     report.roots_moment.map_or(0, |moment| moment.live_bytes.saturating_sub(held))
 }
 
-/// The total peak, if the roots were found when much less than that was live.
-pub fn missed_peak(report: &Report) -> Option<u64> {
+/// The total peak, if much less than that was live at `moment`.
+pub fn missed_peak(report: &Report, moment: Moment) -> Option<u64> {
     let peak = report.total?.peak_bytes;
-    (report.roots_moment?.live_bytes < peak / 4 * 3).then_some(peak)
+    (moment.live_bytes < peak / 4 * 3).then_some(peak)
 }
 
 /// A row's parent, if it is an earlier row. A loaded report may have any index there.

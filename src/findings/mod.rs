@@ -7,6 +7,7 @@
 pub mod bands;
 pub mod changes;
 pub mod churn;
+pub mod fields;
 pub mod growth;
 pub mod holders;
 pub mod leaks;

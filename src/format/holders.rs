@@ -3,7 +3,7 @@
 use super::names::{self, site_text};
 use super::words::{bytes, duration, number, width};
 use crate::findings::holders::{self, Holding, Keeper, Link, Roots};
-use crate::report::{HEAP, Report, Root, RootKind, Shared, paths};
+use crate::report::{HEAP, Moment, Report, Root, RootKind, Shared, paths};
 
 /// `static app::AUDIT`
 pub(super) fn title_of(kind: RootKind, name: &str) -> String {
@@ -41,11 +41,9 @@ fn shared_title(report: &Report, shared: &Shared) -> String {
 }
 
 /// `what kept 7.0 MiB alive after 1.2 s`
-pub(super) fn moment(report: &Report) -> Option<String> {
-    let (live, when) = report.roots_moment.map(|it| (bytes(it.live_bytes), duration(it.at_ns)))?;
-    let peak =
-        holders::missed_peak(report).map(|peak| format!(", away from the peak of {}", bytes(peak)));
-    Some(format!("what kept {live} alive after {when}{}", peak.unwrap_or_default()))
+pub(super) fn moment(report: &Report, moment: Moment) -> String {
+    let peak = holders::missed_peak(report, moment).map(|peak| format!(", away from the peak of {}", bytes(peak)));
+    format!("what kept {} alive after {}{}", bytes(moment.live_bytes), duration(moment.at_ns), peak.unwrap_or_default())
 }
 
 /// Why the holders add up to less than was live.
@@ -79,21 +77,17 @@ pub(super) fn tags(keeper: &Keeper, link: &Link) -> Vec<String> {
     tags.into_iter().flatten().collect()
 }
 
-/// `held by static app::AUDIT, through Vec<Arc<Session>> made by app::audit at src/main.rs:31`. It says
-/// how much was held, if that is under half of `whole_bytes`.
-pub(super) fn held_by(report: &Report, holding: &Holding, whole_bytes: u64) -> String {
+/// `held by static app::AUDIT, through Vec<Arc<Session>> made by app::audit at src/main.rs:31`
+pub(super) fn held_by(report: &Report, holding: &Holding) -> String {
     const ROOM: usize = 100;
     let through = holding.through.map(|link| {
         let contents = counted_contents(&link);
         let made = site_text(report, link.site, ROOM.saturating_sub(width(&contents)));
         format!(", through {contents} made by {made}")
     });
-    let part =
-        (holding.bytes < whole_bytes / 2).then(|| format!("{} of it was ", bytes(holding.bytes)));
     let by = if matches!(holding.keeper.roots, Roots::Several(_)) { "" } else { "held by " };
     format!(
-        "{}{by}{}{}",
-        part.unwrap_or_default(),
+        "{by}{}{}",
         title(report, &holding.keeper),
         through.unwrap_or_default()
     )

@@ -7,6 +7,7 @@ mod ending;
 mod error;
 #[cfg(feature = "formats")]
 mod export;
+mod fields;
 mod holders;
 mod json;
 mod load;

@@ -106,10 +106,17 @@ pub(super) fn holder_words(row: &Row) -> &'static str {
 
 /// Why the blocks of a growing row are still there.
 pub(super) fn cause<'a>(found: &Findings<'a>, row: &Row<'a>) -> Option<String> {
-    Some(match found.cause_of(row)? {
-        Cause::Leaked => "most of it has leaked, and is listed among the leaks".into(),
-        Cause::Held(holding) => holders::held_by(found.report, &holding, row.sum.grown_bytes?),
-    })
+    Some(cause_words(found.report, &found.cause_of(row)?, row.sum.grown_bytes?))
+}
+
+/// It says how much is held, if that is under half of `whole_bytes`.
+pub(super) fn cause_words(report: &Report, cause: &Cause, whole_bytes: u64) -> String {
+    let (held, words) = match cause {
+        Cause::Leaked => return "most of it has leaked, and is listed among the leaks".into(),
+        Cause::Held(holding) => (holding.bytes, holders::held_by(report, holding)),
+        Cause::InField(field, held) => (*held, format!("held by {}", field.path)),
+    };
+    if held < whole_bytes / 2 { format!("{} of it was {words}", bytes(held)) } else { words }
 }
 
 pub(super) fn churn_type(churn: &Churn) -> Option<String> {

@@ -20,7 +20,7 @@ pub mod suppressions;
 mod verdict;
 
 pub use request::{Purpose, Request, Start};
-pub use verdict::{Finding, Holders, Holds, Verdict};
+pub use verdict::{FieldRow, Finding, Holds, Moments, Verdict};
 
 use crate::report::{LeakStatus, Mode};
 use crate::{config, sys};
@@ -42,11 +42,16 @@ fn obstacle() -> Option<Doubt> {
 
 #[cfg(leak_scan)]
 fn scan(mut request: Request) -> Verdict {
-    if config::get().settings.holders && request.only.is_none() && holders::is_near_peak() {
+    let (was_asked, is_on) = (request.purpose == Purpose::Both, config::get().settings.holders && request.only.is_none());
+    let is_past_peak = is_on && !holders::is_near_peak();
+    // Without types the holders of a second moment are not worth their cost.
+    if is_on && (!is_past_peak || scan::has_types()) {
         request.purpose = Purpose::Both;
     }
     let (mut verdict, copy) = scan_and_copy(request);
-    verdict.holders = copy.and_then(|copy| copy.analyse());
+    let now = copy.and_then(|copy| copy.analyse());
+    let wants_peak = is_past_peak && now.as_ref().is_some_and(|it| it.fields.is_ok() || !was_asked);
+    verdict.holders = Moments { peak: wants_peak.then(holders::near_peak).flatten(), now, leads_with_now: was_asked };
     verdict
 }
 
@@ -96,12 +101,12 @@ pub fn unchecked() -> Verdict {
 }
 
 fn add_kept_holders(verdict: &mut Verdict, was_asked: bool) {
-    if verdict.holders.is_some() || !(was_asked || config::get().settings.holders) {
+    if verdict.holders.now.is_some() || !(was_asked || config::get().settings.holders) {
         return;
     }
     #[cfg(leak_scan)]
     if let Some(kept) = holders::near_peak() {
-        verdict.holders = Some(kept);
+        verdict.holders.peak = Some(kept);
         return;
     }
     let other = match verdict.status() {

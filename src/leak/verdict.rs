@@ -4,7 +4,8 @@ use super::doubt::{Doubt, Doubts, Weakness};
 use crate::hash::Map;
 use crate::ledger::ids::{DomainId, SiteId};
 use crate::ledger::tests::TestId;
-use crate::report::{Held, LeakClass, LeakStatus, Moment, Root, Shared};
+use crate::report::{ExcessCount, Field, FieldSite, Held, LeakClass, LeakStatus, Moment, Root, Shared};
+use std::sync::Arc;
 
 /// The scan's result for one block or token.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
@@ -42,17 +43,42 @@ pub struct Finding {
 /// The rows of what a root holds, each with its site.
 pub type Holds = Vec<(SiteId, Held)>;
 
+/// A field, whose sites are not numbered yet.
+#[cfg_attr(not(leak_scan), allow(dead_code))]
+pub struct FieldRow {
+    pub field: Field,
+    pub sites: Vec<(SiteId, FieldSite)>,
+}
+
+#[cfg_attr(not(leak_scan), allow(dead_code))]
+pub struct Fields {
+    pub rows: Vec<FieldRow>,
+    pub excess_counts: Vec<(SiteId, ExcessCount)>,
+}
+
 /// What keeps the memory alive.
 #[cfg_attr(not(leak_scan), allow(dead_code))]
 pub struct Holders {
     pub roots: Vec<(Root, Holds)>,
     pub shared: Vec<(Shared, Holds)>,
+    /// Or else how to get them, if there is a way.
+    pub fields: Result<Fields, Option<&'static str>>,
     pub moment: Moment,
+}
+
+/// The holders of a report's two moments.
+#[derive(Clone, Default)]
+pub struct Moments {
+    /// Absent if the peak is now.
+    pub peak: Option<Arc<Holders>>,
+    pub now: Option<Arc<Holders>>,
+    /// Whether the report's roots are those of now, though there is an earlier peak.
+    pub leads_with_now: bool,
 }
 
 #[derive(Default)]
 pub struct Verdict {
-    pub holders: Option<std::sync::Arc<Holders>>,
+    pub holders: Moments,
     pub doubts: Doubts,
     /// What the reader should know besides.
     pub notes: Vec<String>,

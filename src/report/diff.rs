@@ -1,7 +1,7 @@
 //! What changed between two reports.
 
 use super::{
-    FORMAT_VERSION, Frame, HEAP, Mode, Origin, Part, Report, RootKind, ScopeFigures, Site, SiteRole,
+    FORMAT_VERSION, Frame, HEAP, Mode, Origin, Part, Report, RootKind, ScopeFigures, Site, SiteRole, When,
 };
 use crate::order::grouped;
 use crate::report::{lines, paths};
@@ -24,6 +24,8 @@ rows! {
         pub tests: Vec<TestChange>,
         /// The roots that changed, by the rise in what they keep alive, if both reports have roots.
         pub roots: Vec<RootChange>,
+        /// The fields that changed, parents first, if both reports have fields.
+        pub fields: Vec<FieldChange>,
         /// Change in the resident size, if both reports know it.
         pub resident_bytes: Option<i64>,
         /// The change in each of its parts, if both reports know them.
@@ -56,6 +58,22 @@ rows! {
         pub shared_with: Vec<String>,
         /// Change in the bytes.
         pub retained_bytes: i64,
+    }
+
+    /// The change in what a field keeps alive.
+    pub struct FieldChange {
+        /// Its path.
+        pub path: String,
+        /// The index of an earlier row, whose path this one's starts with.
+        pub parent: Option<u32>,
+        /// Whether it compares the reports' peaks, or their own moments.
+        pub moment: When,
+        /// Whose code declares it.
+        pub origin: Origin,
+        /// Change in the bytes.
+        pub retained_bytes: i64,
+        /// Change in how many of those are unused capacity.
+        pub spare_bytes: i64,
     }
 
     /// The change in a part of the resident size.
@@ -148,6 +166,7 @@ impl Report {
         let resident_bytes = self.process.resident_bytes.zip(earlier.process.resident_bytes);
         Diff {
             roots: roots(reports),
+            fields: fields(reports),
             resident_bytes: resident_bytes
                 .map(|(later, earlier)| later.wrapping_sub(earlier) as i64),
             resident: resident(reports),
@@ -254,6 +273,48 @@ fn roots(reports: [&Report; 2]) -> Vec<RootChange> {
     });
     let mut changes: Vec<_> = changes.collect();
     changes.sort_by_cached_key(|it| Reverse(it.retained_bytes));
+    changes
+}
+
+/// A report that was made near its peak has one moment, which stands for both.
+fn fields(reports: [&Report; 2]) -> Vec<FieldChange> {
+    let has_peak = reports.map(|it| it.fields_peak.is_some());
+    let has_now = reports.map(|it| it.fields_now.is_some());
+    let peaks = has_peak.map(|has| if has { When::Peak } else { When::Now });
+    let has_fields = (0..2).all(|index| has_peak[index] || has_now[index]);
+    let pairs = [
+        (has_fields && has_peak.contains(&true)).then_some((When::Peak, peaks)),
+        (has_now == [true; 2]).then_some((When::Now, [When::Now; 2])),
+    ];
+    let signed = |bytes: u64, sign: i64| sign * i64::try_from(bytes).unwrap_or(i64::MAX);
+    let mut all = Vec::<FieldChange>::new();
+    for (moment, compared) in pairs.into_iter().flatten() {
+        let mut indices = HashMap::new();
+        for ((report, when), sign) in reports.into_iter().zip(compared).zip([1, -1]) {
+            for field in report.fields.iter().filter(|it| it.moment == when) {
+                let parent = field.parent.and_then(|it| report.fields.get(it as usize));
+                let parent = parent.and_then(|it| indices.get(&it.path).copied());
+                let index = *indices.entry(&field.path).or_insert_with(|| {
+                    let (path, origin) = (field.path.clone(), field.origin);
+                    all.push(FieldChange { path, parent, moment, origin, ..Default::default() });
+                    all.len() as u32 - 1
+                });
+                let row = &mut all[index as usize];
+                row.retained_bytes = row.retained_bytes.saturating_add(signed(field.retained_bytes, sign));
+                row.spare_bytes = row.spare_bytes.saturating_add(signed(field.spare_bytes, sign));
+            }
+        }
+    }
+    // A row that did not change stays if one under it did.
+    let mut stays: Vec<_> = all.iter().map(|it| (it.retained_bytes, it.spare_bytes) != (0, 0)).collect();
+    for (index, row) in all.iter().enumerate().rev() {
+        row.parent.into_iter().for_each(|parent| stays[parent as usize] |= stays[index]);
+    }
+    let (mut changes, mut moved) = (Vec::new(), Vec::new());
+    for (row, stays) in all.into_iter().zip(stays) {
+        moved.push(changes.len() as u32);
+        changes.extend(stays.then(|| FieldChange { parent: row.parent.map(|it| moved[it as usize]), ..row }));
+    }
     changes
 }
 

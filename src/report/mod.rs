@@ -21,6 +21,7 @@ macro_rules! rows {
 
 mod diff;
 mod domains;
+mod fields;
 mod key;
 mod leaks;
 pub(crate) mod lines;
@@ -34,12 +35,13 @@ mod timeline;
 mod top;
 
 pub use diff::{
-    Diff, DomainChange, ResidentChange, RootChange, ScopeChange, SiteChange, TestChange,
+    Diff, DomainChange, FieldChange, ResidentChange, RootChange, ScopeChange, SiteChange, TestChange,
 };
 pub use domains::{
     DomainFigures, DriverFigures, Failure, Fragmentation, Holder, Kind, KindUsage, Level, Misuse,
     Segment, SegmentBlock, SizeBucket, Sizes, Usage,
 };
+pub use fields::{ExcessCount, Field, FieldDomain, FieldSite, Waste, WasteKind, When};
 pub use key::Key;
 pub use leaks::{DomainGrowth, Growth, Leak, LeakClass, LeakStatus, Leaks, Suppression};
 pub use process::{Build, Member, Mode, Part, Process, Resident, ThreadFigures};
@@ -124,6 +126,16 @@ rows! {
         pub shared: Vec<Shared>,
         /// When the roots were found.
         pub roots_moment: Option<Moment>,
+        /// What holds the memory, by variable and field. Parents come before children.
+        pub fields: Vec<Field>,
+        /// When the fields near the peak were found. Absent if that was now.
+        pub fields_peak: Option<Moment>,
+        /// When the fields of the report's own moment were found.
+        pub fields_now: Option<Moment>,
+        /// If there are roots and no fields, how to get those.
+        pub why_no_fields: Option<String>,
+        /// The forgotten clones, at the later moment of the fields.
+        pub excess_counts: Vec<ExcessCount>,
         /// One row for each scope and each domain that it used. Parents come before children.
         pub scopes: Vec<ScopeFigures>,
         /// The tests of a test program.

@@ -4,12 +4,11 @@
 //! learn which sites they mention, and then with the numbers.
 
 use super::domains::name_of;
-use crate::leak::{Holders, Holds};
+use crate::leak::{FieldRow, Holds, Moments};
 use crate::ledger::hook_blocks::{FailureRecord, PoolLayout};
 use crate::ledger::ids::SiteId;
 use crate::ledger::logs;
 use crate::report::*;
-use std::sync::Arc;
 
 #[derive(Default)]
 pub struct Mentions {
@@ -17,7 +16,7 @@ pub struct Mentions {
     pub domains: Vec<(usize, Option<PoolLayout>, Option<FailureRecord>)>,
     /// The sites that grow. Their rows are written once the sites have names.
     pub growing: Vec<SiteId>,
-    pub holders: Option<Arc<Holders>>,
+    pub holders: Moments,
     pub blocks: Vec<(SiteId, Block)>,
     pub failures: Vec<logs::LoggedEvent>,
     pub events: Vec<logs::LoggedEvent>,
@@ -44,20 +43,8 @@ impl Mentions {
             });
         }
         self.growing.iter().for_each(|&id| _ = number(id, true));
-        if let Some(Holders { roots, shared, moment }) = self.holders.as_deref() {
-            let mut held = |rows: &Holds| {
-                rows.iter().map(|&(id, row)| Held { site: number(id, true), ..row }).collect()
-            };
-            report.roots = roots
-                .iter()
-                .map(|(row, holds)| Root { holds: held(holds), ..row.clone() })
-                .collect();
-            report.shared = shared
-                .iter()
-                .map(|(row, holds)| Shared { holds: held(holds), ..row.clone() })
-                .collect();
-            report.roots_moment = Some(*moment);
-        }
+        roots(&self.holders, report, number);
+        fields(&self.holders, report, number);
         report.timeline.failures = self.failures.iter().map(|it| event(it, number)).collect();
         report.blocks = (self.blocks.iter())
             .map(|(id, row)| Block { site: number(*id, false), ..row.clone() })
@@ -65,6 +52,33 @@ impl Mentions {
         if let Some(log) = &mut report.events {
             log.events = self.events.iter().map(|it| event(it, number)).collect();
         }
+    }
+}
+
+fn roots(Moments { peak, now, leads_with_now }: &Moments, report: &mut Report, number: IndexOf<'_>) {
+    let leading = if *leads_with_now { now.as_ref().or(peak.as_ref()) } else { peak.as_ref().or(now.as_ref()) };
+    let Some(holders) = leading else { return };
+    let mut held = |rows: &Holds| rows.iter().map(|&(id, row)| Held { site: number(id, true), ..row }).collect();
+    report.roots = holders.roots.iter().map(|(row, holds)| Root { holds: held(holds), ..row.clone() }).collect();
+    report.shared = holders.shared.iter().map(|(row, holds)| Shared { holds: held(holds), ..row.clone() }).collect();
+    report.roots_moment = Some(holders.moment);
+    report.why_no_fields = holders.fields.as_ref().err().copied().flatten().map(String::from);
+}
+
+fn fields(moments: &Moments, report: &mut Report, number: IndexOf<'_>) {
+    report.fields.clear();
+    for (moment, holders) in [(When::Peak, &moments.peak), (When::Now, &moments.now)] {
+        let Some((Ok(fields), at)) = holders.as_ref().map(|it| (&it.fields, it.moment)) else { continue };
+        *if moment == When::Peak { &mut report.fields_peak } else { &mut report.fields_now } = Some(at);
+        let first = report.fields.len() as u32;
+        report.fields.extend(fields.rows.iter().map(|FieldRow { field, sites }| Field {
+            parent: field.parent.map(|parent| first + parent),
+            moment,
+            sites: sites.iter().map(|&(id, row)| FieldSite { site: number(id, true), ..row }).collect(),
+            ..field.clone()
+        }));
+        let excess = fields.excess_counts.iter().map(|(id, row)| ExcessCount { site: number(*id, true), ..row.clone() });
+        report.excess_counts = excess.collect();
     }
 }
 

@@ -21,6 +21,8 @@ pub fn renumber(report: &mut Report, moved: &[Option<u32>]) {
     let shared = report.shared.iter_mut().map(|it| &mut it.holds);
     let holds = report.roots.iter_mut().map(|it| &mut it.holds).chain(shared);
     holds.flatten().for_each(|held| optional(&mut held.site));
+    report.fields.iter_mut().flat_map(|it| &mut it.sites).for_each(|it| optional(&mut it.site));
+    report.excess_counts.iter_mut().for_each(|it| optional(&mut it.site));
     let read = report.timeline.readings.iter_mut().map(|reading| &mut reading.sites);
     read.for_each(|rows| rows.retain_mut(|row| row.site.as_mut().is_none_or(required)));
     report.blocks.iter_mut().for_each(|block| optional(&mut block.site));

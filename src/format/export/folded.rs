@@ -1,9 +1,9 @@
 //! Folded stacks: `domain;outermost;…;innermost bytes`, at each domain's peak.
 
+use super::retained;
 use super::stacks::{self, Numbering};
-use crate::findings::holders::{keepers, parent_of, site_of};
 use crate::format::words::{marked, printable};
-use crate::format::{holders, names};
+use crate::format::names;
 use crate::order::{grouped, sum};
 use crate::report::Report;
 use std::io::{self, Write};
@@ -35,30 +35,24 @@ pub(in crate::format) fn write(report: &Report, out: &mut dyn Write) -> io::Resu
     Ok(())
 }
 
-/// `root;blocks;…;blocks bytes`. A row's bytes include those of the rows under it that are not listed.
+/// `root;blocks;…;blocks bytes`, or `variable;field;…;field bytes`. A row's bytes include those of the rows under it that are not listed.
 pub(in crate::format) fn holders(report: &Report, out: &mut dyn Write) -> io::Result<()> {
     /// No report is made with longer chains, and a line for each would take quadratic space.
     const MAX_DEPTH: usize = 64;
     if report.roots_moment.is_none() {
         return Err(io::Error::other("the report has no holders: run with MEMLEDGER_HOLDERS=on"));
     }
-    let clean = |name: &str| printable(name).replace(';', ",");
-    for keeper in keepers(report) {
-        // Row 0 is the root.
-        let mut rows = vec![(None, clean(&holders::title(report, &keeper)), keeper.retained_bytes)];
-        for (index, held) in keeper.holds.iter().enumerate() {
-            let parent = parent_of(index, held).map_or(0, |parent| parent + 1);
-            rows[parent].2 = rows[parent].2.saturating_sub(held.retained_bytes);
-            let name = site_of(report, held).map(|site| holders::describe(report, site));
-            let name = clean(name.as_deref().unwrap_or("blocks"));
-            rows.push((Some(parent), name, held.retained_bytes));
-        }
-        for row in rows.iter().filter(|row| row.2 > 0) {
-            let chain = std::iter::successors(Some(row), |row| Some(&rows[row.0?])).take(MAX_DEPTH);
-            let mut names: Vec<_> = chain.map(|row| row.1.as_str()).collect();
-            names.reverse();
-            writeln!(out, "{} {}", names.join(";"), row.2)?;
-        }
+    let mut names = Numbering::new();
+    let rows = retained::tree(report, &mut names);
+    let mut own: Vec<_> = rows.iter().map(|row| row.bytes).collect();
+    for row in &rows {
+        row.parent.into_iter().for_each(|it| own[it] = own[it].saturating_sub(row.bytes));
+    }
+    for (row, bytes) in rows.iter().zip(own).filter(|it| it.1 > 0) {
+        let chain = std::iter::successors(Some(row), |row| Some(&rows[row.parent?])).take(MAX_DEPTH);
+        let mut chain: Vec<_> = chain.map(|row| printable(&names.values[row.text]).replace(';', ",")).collect();
+        chain.reverse();
+        writeln!(out, "{} {bytes}", chain.join(";"))?;
     }
     Ok(())
 }

@@ -5,5 +5,6 @@ pub(super) mod dhat;
 pub(super) mod folded;
 pub(super) mod html;
 pub(super) mod pprof;
+mod retained;
 mod stacks;
 pub(super) mod trace;

@@ -3,11 +3,12 @@
 use super::page::{self, Page};
 use super::resident;
 use crate::findings::changes::{self, LineChange};
+use crate::findings::fields::{Step, leading};
 use crate::format::holders;
 use crate::format::names::frame_text;
 use crate::format::names::{self, shorten};
 use crate::format::words::{bytes, marked, number};
-use crate::report::{Diff, HEAP, Report, SiteChange, TestChange};
+use crate::report::{Diff, HEAP, Report, SiteChange, TestChange, When};
 use std::cmp::Reverse;
 use std::fmt;
 
@@ -21,7 +22,10 @@ impl fmt::Display for Diff {
         tests(&mut page, self);
         domains(&mut page, self);
         resident(&mut page, self);
-        roots(&mut page, self);
+        if self.fields.is_empty() {
+            roots(&mut page, self);
+        }
+        fields(&mut page, self);
         scopes(&mut page, self);
         let live = |it: &SiteChange| it.current_bytes;
         lines(&mut page, "Live bytes that grew:", &changes::lines(self, live, 1), SITES, bytes);
@@ -143,6 +147,36 @@ fn roots(page: &mut Page, diff: &Diff) {
         page.wrap(INDENT + 2, &(holders::title_of(root.kind, &root.name) + &others));
     }
     page.left_out(roots.len(), SITES / 2, "holder");
+}
+
+fn fields(page: &mut Page, diff: &Diff) {
+    for (when, title) in [(When::Peak, "Kept alive near the peak by:"), (When::Now, "Kept alive by:")] {
+        // One field may rise as much as another falls, so a row weighs what the rows under it do.
+        let mut steps = Vec::from_iter(diff.fields.iter().map(|it| {
+            let weight = if it.moment == when { it.retained_bytes.unsigned_abs() } else { 0 };
+            Step { path: &it.path, parent: it.parent, origin: it.origin, weight }
+        }));
+        let mut below = vec![0u64; steps.len()];
+        for (index, step) in steps.iter_mut().enumerate().rev() {
+            step.weight = step.weight.max(below[index]);
+            if let Some(parent) = step.parent.and_then(|it| below[..index].get_mut(it as usize)) {
+                *parent = parent.saturating_add(step.weight);
+            }
+        }
+        let changes = Vec::from_iter(leading(&steps).into_iter().map(|it| &diff.fields[it]).filter(|it| it.retained_bytes != 0));
+        if !changes.is_empty() {
+            page.gap();
+            page.heading(page::STRONG, title, "");
+        }
+        for change in changes.iter().take(SITES / 2) {
+            page.put_right(INDENT - 2, page::STRONG, &signed(change.retained_bytes, bytes));
+            page.flow(INDENT, "", page::PLAIN, &change.path);
+            let is_spare = change.spare_bytes.unsigned_abs() > change.retained_bytes.unsigned_abs() / 4;
+            page.tags(INDENT + 2, is_spare.then(|| format!("{} unused capacity", signed(change.spare_bytes, bytes))));
+            page.end_line();
+        }
+        page.left_out(changes.len(), SITES / 2, "field");
+    }
 }
 
 fn scopes(page: &mut Page, diff: &Diff) {

@@ -6,8 +6,8 @@ use super::listing::{self, Layout};
 use super::page::{self, Page};
 use crate::findings::Findings;
 use crate::findings::usage::FAILURE_HOLDERS;
-use crate::format::holders::held_by;
 use crate::format::names::{frame_text, rate, site_text};
+use crate::format::rows::cause_words;
 use crate::format::words::{bytes, counted, duration, marked};
 use crate::order::sum;
 use crate::report::{
@@ -126,7 +126,7 @@ fn held(found: &Findings, domain: &DomainFigures, failure: &Failure) -> String {
     });
     let top = top.unwrap_or_default();
     let largest = found.at_failure(failure).rows.into_iter().next();
-    let holder = largest.and_then(|row| found.holding(row.site)).map(|it| held_by(report, &it, 0));
+    let holder = largest.and_then(|row| found.keeper_of(row.site)).map(|it| cause_words(report, &it, 0));
     let holder =
         holder.map(|text| format!(" The largest site's blocks were {text}.")).unwrap_or_default();
     format!("{held} was in use; the peak until then was {peak}{top}.{holder}")

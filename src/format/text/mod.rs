@@ -4,6 +4,7 @@ pub(super) mod churn;
 mod diff;
 pub(super) mod domains;
 pub(super) mod failure;
+pub(super) mod fields;
 pub(super) mod footer;
 mod groups;
 pub(super) mod growth;

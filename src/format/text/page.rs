@@ -129,6 +129,15 @@ impl Page {
         }
     }
 
+    /// A line of less weight in a list of sizes, unless its size is 0.
+    pub(super) fn faint_figure(&mut self, size: u64, words: &str) {
+        if size > 0 {
+            self.put_right(12, FAINT, &bytes(size));
+            self.put(FAINT, &format!("  {words}"));
+            self.end_line();
+        }
+    }
+
     /// The first row is the header. The first `names` columns are text and the rest are figures.
     /// A column with nothing under its header is left out.
     pub(super) fn table(&mut self, names: usize, rows: &[Vec<String>]) {

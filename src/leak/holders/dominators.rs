@@ -44,6 +44,11 @@ impl DepthSearch {
         self.visited[number as usize].node
     }
 
+    /// 0 if the search did not reach it.
+    pub fn number(&self, node: u32) -> u32 {
+        self.numbers[node as usize]
+    }
+
     /// Whether the search had reached `node` before it gave out `number`.
     pub fn came_before(&self, node: u32, number: u32) -> bool {
         (1..number).contains(&self.numbers[node as usize])

@@ -5,6 +5,7 @@
 //! analysed until a report needs it or the rise has paused.
 
 mod dominators;
+mod fields;
 mod python;
 mod retention;
 mod roots;
@@ -41,11 +42,11 @@ impl HeapCopy {
 
     /// `None` if there is no memory.
     pub fn analyse(&self) -> Option<Arc<Holders>> {
-        let (roots, shared) = sys::on_side_stack(|| {
+        let ((roots, shared), fields) = sys::on_side_stack(|| {
             debuginfo::can_read_names().then_some(())?;
             retention::of(&self.graph, roots::find(&self.graph, &self.layout)?)
         })?;
-        Some(Arc::new(Holders { roots, shared, moment: self.moment }))
+        Some(Arc::new(Holders { roots, shared, fields: fields.ok_or(self.graph.why_untyped), moment: self.moment }))
     }
 }
 

@@ -1,11 +1,13 @@
 //! From a graph to what each root keeps alive, merged by site so that its size follows the sites.
 
 use super::dominators::{DepthSearch, NO_NODE};
+use super::fields::{self, Searched};
 use super::roots::NamedRoots;
 use crate::hash::Map;
 use crate::internal::MmapVec;
 use crate::leak::graph::Graph;
-use crate::leak::verdict::Holds;
+use crate::leak::ownership::PlaceId;
+use crate::leak::verdict::{Fields, Holds};
 use crate::ledger::ids::{NO_SITE, SiteId};
 use crate::ledger::sites::SameStack;
 use crate::report::{Held, Root, RootKind, Shared};
@@ -19,23 +21,30 @@ const MAX_ROWS: usize = 200_000;
 const LISTED_ROWS: usize = 2000;
 const LISTED_ROOTS: usize = 200;
 
-/// Searches the graph from each root in turn. The search numbers each root and block as it comes to it, and
-/// the roots' numbers are returned too.
+struct Search {
+    search: DepthSearch,
+    root_numbers: Vec<u32>,
+    /// The target and the place of each pointer with a type that it followed from a root, in order.
+    variables: MmapVec<(u32, PlaceId)>,
+}
+
+/// Searches the graph from each root in turn. The search numbers each root and block as it comes to it.
 ///
 /// A block has one owner unless it counts its references. So a frame's pointer to a block that an
 /// earlier root reaches is taken as borrowed or stale, unless that count has room for it.
 fn search(
     graph: &Graph,
     NamedRoots { roots, words }: &NamedRoots,
-) -> Option<(DepthSearch, Vec<u32>)> {
+) -> Option<Search> {
     let mut spare_owners = spare_owners(graph, roots, words)?;
     let (mut search, mut numbers) = (DepthSearch::new(graph.nodes.len())?, Vec::new());
+    let mut variables = MmapVec::default();
     for run in words.chunk_by(|a, b| a.0 == b.0) {
         let (number, kind) = (search.add_root()?, roots[run[0].0 as usize].kind);
         numbers.push(number);
         let mut claimed = Map::default();
         for word in run.iter().map(|&(_, index)| graph.root_words[index as usize]) {
-            let mut is_owner = false;
+            let mut is_owner = word.is_owner;
             if word.owners > 0
                 && let Some(spare @ 1..) = spare_owners.get_mut(&word.target)
             {
@@ -45,10 +54,14 @@ fn search(
             }
             if kind < RootKind::Stack || is_owner || !search.came_before(word.target, number) {
                 search.follow(number, word.target, |node| graph.edges_of(node))?;
+                if word.place != 0 {
+                    variables.push((word.target, word.place))?;
+                }
             }
         }
     }
-    Some((search, numbers))
+    variables.sort_unstable();
+    Some(Search { search, root_numbers: numbers, variables })
 }
 
 /// For each `Arc` or `Rc` that a frame points to: its strong count, less the pointers to it that lie in
@@ -59,7 +72,7 @@ fn spare_owners(graph: &Graph, roots: &[Root], words: &[(u32, u32)]) -> Option<M
     let mut is_counted = MmapVec::filled(graph.nodes.len().div_ceil(8), || 0u8)?;
     spare.keys().for_each(|&node| is_counted[node as usize / 8] |= 1 << (node % 8));
     let variables = words.iter().filter(|it| roots[it.0 as usize].kind < RootKind::Stack);
-    let of_variables = variables.map(|it| graph.root_words[it.1 as usize].target);
+    let of_variables = variables.map(|it| graph.root_words[it.1 as usize]).filter(|it| it.place == 0).map(|it| it.target);
     let targets = graph.edges.iter().copied().chain(of_variables);
     for node in targets.filter(|&node| is_counted[node as usize / 8] >> (node % 8) & 1 == 1) {
         spare.entry(node).and_modify(|spare| *spare = spare.saturating_sub(1));
@@ -215,9 +228,11 @@ impl Tree {
 type Retention = (Vec<(Root, Holds)>, Vec<(Shared, Holds)>);
 
 /// `None` if there is no memory.
-pub fn of(graph: &Graph, roots: NamedRoots) -> Option<Retention> {
-    let (search, root_numbers) = search(graph, &roots)?;
+pub fn of(graph: &Graph, roots: NamedRoots) -> Option<(Retention, Option<Fields>)> {
+    let Search { search, root_numbers, variables } = search(graph, &roots)?;
     let dominators = search.dominators()?;
+    let searched = Searched { graph, search: &search, dominators: &dominators, variables: &variables };
+    let fields = if graph.ownership.nodes.is_empty() { None } else { Some(fields::of(searched)?) };
     // A set's number is also that of its row in the tree. The loop below comes to a dominator before the
     // blocks under it, and replaces each block's entry by the row that it counts in.
     let (sets, mut rows) = sharers(&search, &dominators, &root_numbers)?;
@@ -240,7 +255,7 @@ pub fn of(graph: &Graph, roots: NamedRoots) -> Option<Retention> {
             (held.bytes, held.blocks) = (held.bytes.saturating_add(node.bytes), held.blocks + 1);
         }
     }
-    Some(list(roots.roots, tree.finish(sets.members.len()), sets))
+    Some((list(roots.roots, tree.finish(sets.members.len()), sets), fields))
 }
 
 /// Keeps the largest roots and sets, and the roots that those sets name.

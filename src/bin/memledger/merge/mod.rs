@@ -6,7 +6,7 @@
 mod rows;
 
 use crate::{check, sites};
-use memledger::report::{
+use memledger::report::{ExcessCount, Field, When, 
     Block, DomainFigures, DomainGrowth, FORMAT_VERSION, Frame, Growth, KindUsage, Leak, LeakClass,
     LeakStatus, Member, Module, Root, RootKind, ScopeFigures, Shared, Site, SiteRole,
     ThreadFigures,
@@ -60,6 +60,8 @@ pub struct Merger {
     domain_growth: Table<(String, bool), DomainGrowth>,
     roots: Table<(RootKind, String, Option<String>), Root>,
     shared: Table<(Vec<u32>, bool), Shared>,
+    fields: Table<(When, String), Field>,
+    excess_counts: Table<(Option<u32>, String), ExcessCount>,
 }
 
 impl Merger {
@@ -103,6 +105,7 @@ impl Merger {
             self.domain_growth.put(key, growth, rows::domain_growth);
         }
         self.add_holders(&mut report);
+        self.add_fields(&mut report);
 
         let merged = &mut self.merged;
         if self.growth.rows.is_empty() && self.domain_growth.rows.is_empty() {
@@ -187,6 +190,30 @@ impl Merger {
         rows::either(&mut self.merged.roots_moment, report.roots_moment, rows::moment);
     }
 
+    /// The roots' moment of each process counts as its peak, so that fields and roots add up alike.
+    fn add_fields(&mut self, report: &mut Report) {
+        let is_one_moment = report.fields_peak.is_none();
+        let peak = report.fields_peak.or(report.fields_now);
+        for moment in [When::Peak, When::Now] {
+            let mut moved = Vec::<Option<u32>>::new();
+            for field in &report.fields {
+                let parent = field.parent.and_then(|it| *moved.get(it as usize)?);
+                moved.push((field.moment == moment || is_one_moment).then(|| {
+                    let mut row = field.clone();
+                    (row.parent, row.moment) = (parent, moment);
+                    self.fields.put((moment, field.path.clone()), row, rows::field)
+                }));
+            }
+        }
+        for count in take(&mut report.excess_counts) {
+            self.excess_counts.put((count.site, count.type_name.clone()), count, rows::excess_count);
+        }
+        let merged = &mut self.merged;
+        rows::either(&mut merged.fields_peak, peak, rows::moment);
+        rows::either(&mut merged.fields_now, report.fields_now, rows::moment);
+        merged.why_no_fields = merged.why_no_fields.take().or(report.why_no_fields.take());
+    }
+
     fn add_notes(&mut self, report: &mut Report, name: &str) {
         let notes = &mut self.merged.notes;
         let run = report.process.pid.zip(report.process.started_unix_ms);
@@ -248,6 +275,7 @@ impl Merger {
         (report.scopes, report.threads) = (self.scopes.rows, self.threads.rows);
         (report.leaks.groups, report.growth) = (self.groups.rows, self.growth.rows);
         (report.roots, report.shared) = (self.roots.rows, self.shared.rows);
+        (report.fields, report.excess_counts) = (self.fields.rows, self.excess_counts.rows);
         report.domain_growth = self.domain_growth.rows;
         let groups = &mut report.leaks.groups;
         groups.sort_by_key(|it| {

@@ -2,7 +2,7 @@
 
 use memledger::Mode;
 use memledger::report::{
-    DomainFigures, DomainGrowth, Growth, Held, KindUsage, Leak, LeakStatus, Leaks, Moment, Process,
+    DomainFigures, DomainGrowth, ExcessCount, Field, Growth, Held, KindUsage, Leak, LeakStatus, Leaks, Moment, Process,
     Root, ScopeFigures, Shared, Site, Sizes, ThreadFigures, Usage,
 };
 
@@ -160,6 +160,29 @@ pub fn root(into: &mut Root, from: Root) {
 pub fn shared(into: &mut Shared, from: Shared) {
     add!(into, from: retained_bytes);
     append_holds(&mut into.holds, from.holds);
+}
+
+/// Adds each of `from` to the row with its key, or else appends it.
+fn join<T, K: PartialEq>(into: &mut Vec<T>, from: Vec<T>, key: impl Fn(&T) -> K, add: impl Fn(&mut T, T)) {
+    for row in from {
+        match into.iter_mut().find(|known| key(known) == key(&row)) {
+            Some(known) => add(known, row),
+            None => into.push(row),
+        }
+    }
+}
+
+pub fn field(into: &mut Field, from: Field) {
+    add!(into, from: retained_bytes spare_bytes);
+    into.is_recursive |= from.is_recursive;
+    join(&mut into.domains, from.domains, |it| it.domain.clone(), |into, from| { add!(into, from: bytes); });
+    join(&mut into.sites, from.sites, |it| it.site, |into, from| { add!(into, from: bytes blocks); });
+    join(&mut into.waste, from.waste, |it| it.kind, |into, from| { add!(into, from: bytes blocks used); });
+    join(&mut into.shared_with, from.shared_with, String::clone, |_, _| {});
+}
+
+pub fn excess_count(into: &mut ExcessCount, from: ExcessCount) {
+    add!(into, from: blocks references pointers);
 }
 
 pub fn moment(into: &mut Moment, from: Moment) {

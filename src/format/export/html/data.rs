@@ -4,7 +4,7 @@
 //! the summary, so that the two cannot differ.
 
 use super::findings::PageFindings;
-use super::retained::{self, Retained};
+use crate::format::export::retained::{self, Retained};
 use super::rows::List;
 use crate::findings::Findings;
 use crate::findings::peaks::Peak;

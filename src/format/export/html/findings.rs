@@ -1,5 +1,6 @@
 //! A report's findings as the page gets them, in the summary's rows and words.
 
+use super::fields::PageFields;
 use super::rows::{ChurnRow, Line, List, lead_index, site_index};
 use crate::findings::topics::{self, Topic};
 use crate::findings::usage::Grouping;
@@ -30,6 +31,7 @@ pub(super) struct PageFindings<'a> {
     growing_domains: Vec<String>,
     growth_advice: Option<&'static str>,
     holders: Option<Holders>,
+    fields: PageFields<'a>,
     /// Every line, by its bytes at the peak.
     lines: List,
     crates: Vec<Group>,
@@ -125,6 +127,7 @@ impl<'a> PageFindings<'a> {
                 .collect(),
             growth_advice: growth::advice(found),
             holders: holders(found),
+            fields: PageFields::new(found),
             lines: List::new(found, &found.at_peak(|_| true), 0, 0),
             crates: groups(Grouping::Crate),
             types: groups(Grouping::Type),
@@ -165,7 +168,7 @@ fn holders(found: &Findings) -> Option<Holders> {
         }
     });
     Some(Holders {
-        moment: holders::moment(report)?,
+        moment: holders::moment(report, report.roots_moment?),
         keepers: keepers.collect(),
         unheld_bytes: findings::holders::unheld_bytes(report),
         why_unheld: holders::UNHELD,

@@ -1,8 +1,8 @@
 //! One HTML page that fetches nothing: the report as data, with the script and style that show it.
 
 mod data;
+mod fields;
 mod findings;
-mod retained;
 mod rows;
 
 use crate::report::Report;
@@ -30,6 +30,7 @@ const SCRIPTS: &[&str] = &[
     include_str!("script/tree.js"),
     include_str!("script/flame.js"),
     include_str!("script/calls.js"),
+    include_str!("script/fields.js"),
     include_str!("script/holders.js"),
     include_str!("script/sites.js"),
     include_str!("script/churn.js"),

@@ -91,6 +91,37 @@ interface ChurnRow extends Line {
   estimated: boolean;
 }
 
+interface FieldRow {
+  parent: Maybe;
+  step: string;
+  type_name: string | null;
+  bytes: number;
+  spare_bytes: number;
+}
+
+interface LeadingField {
+  row: number;
+  path: string;
+  made: Maybe;
+  tags: string[];
+}
+
+interface Fields {
+  lead: boolean;
+  rows: FieldRow[];
+  views: {
+    title: string;
+    moment: string;
+    tops: number[];
+    leading: LeadingField[];
+    waste: [bytes: number, words: string][];
+  }[];
+  excess_title: string;
+  excess_meaning: string;
+  excess: [words: string, frame: Maybe][];
+  advice: string | null;
+}
+
 interface Keeper {
   title: string;
   bytes: number;
@@ -111,6 +142,7 @@ interface Findings {
   growing_domains: string[];
   growth_advice: string | null;
   holders: { moment: string; keepers: Keeper[]; unheld_bytes: number; why_unheld: string } | null;
+  fields: Fields;
   lines: List;
   crates: Group[];
   types: Group[];

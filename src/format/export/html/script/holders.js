@@ -2,6 +2,7 @@
 // each root, and under it the blocks that only it keeps alive.
 
 import { html, section } from "./dom.js";
+import { fieldViews } from "./fields.js";
 import { flameGraph } from "./flame.js";
 import { badges, frameLine } from "./naming.js";
 import { mentions } from "./stacks.js";
@@ -81,7 +82,7 @@ function keeperCell({ title, links }, frames) {
 
 /** @param {Data} data @param {Catalogue} catalogue */
 export function holderSection(data, { sites, frames }) {
-  const { holders } = data.findings;
+  const { holders, fields } = data.findings;
   if (!holders || holders.keepers.length === 0) return null;
   const root = holderTree(data, sites);
   const graph = flameGraph(
@@ -98,11 +99,15 @@ export function holderSection(data, { sites, frames }) {
   return section(
     "Holders",
     graph.controls,
+    fields.lead && fieldViews(fields, frames),
+    fields.lead && html("h3", {}, "By root"),
     html("p", { class: "faint" }, `This is ${holders.moment}.`),
     table(holders.keepers, columns, undefined, FIRST_KEEPERS),
     holders.unheld_bytes > 0 &&
       html("p", { class: "faint" }, `${bytes(holders.unheld_bytes)} ${holders.why_unheld}.`),
-    html("p", { class: "faint" }, "Each box is as wide as the memory that only it keeps alive."),
+    fields.advice && html("p", { class: "faint" }, fields.advice),
+    !fields.lead && fieldViews(fields, frames),
+    html("p", { class: "faint" }, "Each box is as wide as the memory that it keeps alive."),
     graph.body,
   );
 }

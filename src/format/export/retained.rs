@@ -1,8 +1,10 @@
-//! The tree of retained bytes: each keeper, and under it the blocks that only it keeps alive.
+//! The tree of retained bytes: each keeper, and under it the blocks that only it keeps alive. If fields
+//! stand in for the roots, it is their tree.
 
 use crate::findings::holders::{keepers, parent_of, site_of};
 use crate::format::export::stacks::Numbering;
-use crate::format::holders;
+use crate::findings::fields::{self, View};
+use crate::format::{self, holders};
 use crate::order::sum;
 use crate::report::Report;
 use serde::Serialize;
@@ -12,16 +14,38 @@ use std::collections::HashMap;
 #[derive(Serialize)]
 pub(super) struct Retained {
     /// An earlier row. Absent for a keeper.
-    parent: Option<usize>,
+    pub parent: Option<usize>,
     /// An index into the string table.
-    text: usize,
+    pub text: usize,
     site: Option<u32>,
     blocks: u64,
-    bytes: u64,
+    pub bytes: u64,
 }
 
 /// The rows of the tree, parents first.
 pub(super) fn tree(report: &Report, strings: &mut Numbering<String>) -> Vec<Retained> {
+    match fields::in_place_of_roots(report) {
+        Some(view) => of_fields(report, view, strings),
+        None => of_roots(report, strings),
+    }
+}
+
+fn of_fields(report: &Report, view: View, strings: &mut Numbering<String>) -> Vec<Retained> {
+    let (mut rows, mut places) = (Vec::new(), Vec::new());
+    for (index, field) in report.fields.iter().enumerate() {
+        places.push((field.moment == view.when).then_some(rows.len()));
+        if field.moment == view.when {
+            let (parent, text) = (fields::parent_of(report, index).and_then(|it| places[it]), strings.of(fields::last_step(report, index)));
+            rows.push(Retained { parent, text, site: None, blocks: 0, bytes: field.retained_bytes });
+        }
+    }
+    let held = sum(keepers(report).iter().map(|it| it.retained_bytes));
+    let (text, bytes) = (strings.of(format!("what {}", format::fields::UNNAMED).as_str()), held.saturating_sub(view.named_bytes));
+    rows.push(Retained { parent: None, text, site: None, blocks: 0, bytes });
+    rows
+}
+
+fn of_roots(report: &Report, strings: &mut Numbering<String>) -> Vec<Retained> {
     let mut rows = Vec::new();
     let mut merged = HashMap::new();
     for keeper in keepers(report) {

@@ -1,0 +1,157 @@
+//! From a graph whose pointers have types to what each variable and field keeps alive.
+
+#![deny(unsafe_code)]
+
+mod excess;
+mod owners;
+mod paths;
+
+pub use owners::Searched;
+
+use super::dominators::NO_NODE;
+use crate::hash::Map;
+use crate::leak::ownership::Fact;
+use crate::leak::verdict::{FieldRow, Fields};
+use crate::ledger::domains;
+use crate::ledger::ids::SiteId;
+use crate::ledger::sites::{self, SameStack};
+use crate::order::sum;
+use crate::report::{Field, FieldDomain, FieldSite, HEAP, Waste, WasteKind};
+use owners::Owners;
+use std::cmp::Reverse;
+
+const LISTED_ROWS: usize = 2000;
+const LISTED_SITES: usize = 4;
+const LISTED_SHARERS: usize = 3;
+
+/// The figures of a row's own blocks.
+#[derive(Clone, Default)]
+struct Own {
+    bytes: u64,
+    blocks: u64,
+    waste: Vec<Waste>,
+}
+
+impl Own {
+    fn add_waste(&mut self, kind: WasteKind, bytes: u64, used: u64) {
+        let index = self.waste.iter().position(|it| it.kind == kind).unwrap_or_else(|| {
+            self.waste.push(Waste { kind, ..Waste::default() });
+            self.waste.len() - 1
+        });
+        let all = &mut self.waste[index];
+        (all.bytes, all.blocks, all.used) = (all.bytes + bytes, all.blocks + 1, all.used + used);
+    }
+}
+
+/// Whether slices are all that lead to a block. The `bytes` crate keeps a small header beside them.
+fn has_only_slices(searched: Searched, node: u32) -> bool {
+    const HEADER_BYTES: u64 = 48;
+    let Searched { graph: crate::leak::graph::Graph { nodes, ownership, .. }, search, .. } = searched;
+    let facts = ownership.of(node as usize);
+    let is_accounted_for = |holder| match holder {
+        NO_NODE => searched.places_in_variables(node).next().is_some(),
+        _ if ownership.places_between(holder, node).next().is_some() => true,
+        _ => nodes[holder as usize].bytes <= HEADER_BYTES && !ownership.of(holder as usize).has(Fact::Typed),
+    };
+    !facts.is_settled()
+        && !facts.has(Fact::HasRawPointer)
+        && !facts.has(Fact::Typed)
+        && search.predecessors(search.number(node)).all(|it| is_accounted_for(search.node(it)))
+}
+
+/// Each row's own figures, and its bytes and blocks by site.
+fn count(searched: Searched, owners: &Owners) -> (Vec<Own>, Map<(u32, SiteId), FieldSite>) {
+    let (Searched { graph, search, .. }, ownership) = (searched, &searched.graph.ownership);
+    let (mut own, mut by_site) = (vec![Own::default(); owners.paths.rows.len()], Map::<_, FieldSite>::default());
+    for number in 1..search.len() {
+        let Some(row) = owners.row_of(number) else { continue };
+        let (node, own) = (search.node(number) as usize, &mut own[row as usize]);
+        let (bytes, site) = (graph.nodes[node].bytes, graph.nodes[node].site);
+        (own.bytes, own.blocks) = (sum([own.bytes, bytes]), own.blocks + 1);
+        let of_site = by_site.entry((row, site)).or_default();
+        (of_site.bytes, of_site.blocks) = (sum([of_site.bytes, bytes]), of_site.blocks + 1);
+        if ownership.of(node).has(Fact::OnlyWeak) {
+            own.add_waste(WasteKind::Weak, bytes, 0);
+        }
+    }
+    let row_of = |node| owners.row_of(search.number(node)).map(|it| it as usize);
+    for spare in ownership.spares.iter() {
+        row_of(spare.node).into_iter().for_each(|row| own[row].add_waste(WasteKind::Capacity, spare.bytes, spare.entries));
+    }
+    for slices in ownership.slices.chunk_by(|a, b| a.0 == b.0) {
+        let (node, used) = (slices[0].0, sum(slices.iter().map(|it| it.1)));
+        let bytes = graph.nodes[node as usize].bytes;
+        if let Some(row) = row_of(node).filter(|_| used < bytes / 4 && has_only_slices(searched, node)) {
+            own[row].add_waste(WasteKind::Slice, bytes - used, used);
+        }
+    }
+    (own, by_site)
+}
+
+/// The largest rows, with all but their sites. Also, for each row, the listed one that it counts in.
+fn list(owners: &Owners, own: Vec<Own>) -> (Vec<FieldRow>, Vec<Option<u32>>) {
+    let rows = &owners.paths.rows;
+    let spare = |own: &Own| sum(own.waste.iter().filter(|it| it.kind == WasteKind::Capacity).map(|it| it.bytes));
+    let mut totals: Vec<_> = own.iter().map(|it| [it.bytes, spare(it)]).collect();
+    for (index, row) in rows.iter().enumerate().rev() {
+        if let Some(parent) = row.parent.map(|it| it as usize) {
+            totals[parent] = [0, 1].map(|figure| sum([totals[parent][figure], totals[index][figure]]));
+        }
+    }
+    let mut sizes: Vec<_> = totals.iter().map(|it| Reverse(it[0])).collect();
+    sizes.sort_unstable();
+    let least = sizes.get(LISTED_ROWS).map_or(0, |size| size.0);
+    let (mut listed, mut places) = (Vec::new(), Vec::<Option<u32>>::new());
+    for ((row, Own { waste, .. }), [retained_bytes, spare_bytes]) in rows.iter().zip(own).zip(totals) {
+        let parent = row.parent.and_then(|it| places[it as usize]);
+        places.push(if retained_bytes > least { Some(listed.len() as u32) } else { parent });
+        if retained_bytes > least {
+            let (path, type_name, origin, is_recursive) = (row.path.clone(), row.type_name.clone(), row.origin, row.is_recursive);
+            let field = Field { path, parent, type_name, origin, retained_bytes, spare_bytes, waste, is_recursive, ..Field::default() };
+            listed.push(FieldRow { field, sites: Vec::new() });
+        }
+    }
+    (listed, places)
+}
+
+fn add_site(listed: &mut [FieldRow], index: u32, site: SiteId, blocks: FieldSite) {
+    listed[index as usize].sites.push((site, blocks));
+    let domain = sites::get(site).and_then(|it| domains::get(it.place()?.domain)).map(|it| it.name.to_string());
+    let (Some(domain), mut next) = (domain.filter(|it| it != HEAP), Some(index)) else { return };
+    while let Some(field) = next.map(|it| &mut listed[it as usize].field) {
+        match field.domains.iter_mut().find(|it| it.domain == domain) {
+            Some(known) => known.bytes = sum([known.bytes, blocks.bytes]),
+            None => field.domains.push(FieldDomain { domain: domain.clone(), bytes: blocks.bytes }),
+        }
+        next = field.parent;
+    }
+}
+
+/// `None` if there is no memory.
+pub fn of(searched: Searched) -> Option<Fields> {
+    let mut owners = Owners::find(searched)?;
+    let (own, by_site) = count(searched, &owners);
+    let mut sharing: Vec<_> = owners.sharing().into_iter().filter(|&((row, _), blocks)| 2 * blocks > own[row as usize].blocks).collect();
+    sharing.sort_unstable();
+    let (mut rows, places) = list(&owners, own);
+    for ((row, other), _) in sharing {
+        let [path, other] = [row, other].map(|it| &owners.paths.rows[it as usize].path);
+        let field = places[row as usize].map(|it| &mut rows[it as usize].field);
+        if let Some(field) = field.filter(|it| it.path == *path && it.shared_with.len() < LISTED_SHARERS) {
+            field.shared_with.push(other.clone());
+        }
+    }
+    let (mut merged, mut same_stack) = (Map::<_, FieldSite>::default(), SameStack::new());
+    for ((row, site), blocks) in by_site {
+        let Some(index) = places[row as usize] else { continue };
+        let all = merged.entry((index, same_stack.first(site))).or_default();
+        (all.bytes, all.blocks) = (sum([all.bytes, blocks.bytes]), all.blocks + blocks.blocks);
+    }
+    merged.into_iter().for_each(|((index, site), blocks)| add_site(&mut rows, index, site, blocks));
+    for FieldRow { field, sites } in &mut rows {
+        field.domains.sort_by_cached_key(|it| (Reverse(it.bytes), it.domain.clone()));
+        sites.sort_by_cached_key(|(site, it)| (Reverse(it.bytes), *site));
+        sites.truncate(LISTED_SITES);
+    }
+    Some(Fields { rows, excess_counts: excess::find(searched, &owners)? })
+}
