@@ -30,7 +30,9 @@ fn nearest_names(rows: &[Step]) -> Vec<usize> {
     let mut nearest = Vec::new();
     for (index, row) in rows.iter().enumerate() {
         let last = row.path.rsplit('.').next().unwrap_or_default();
-        let is_name = row.origin == Origin::User && !last.ends_with([']', ')']) && last.parse::<u32>().is_err();
+        let is_name = row.origin == Origin::User
+            && !last.ends_with([']', ')'])
+            && last.parse::<u32>().is_err();
         let above = row.parent.and_then(|it| nearest.get(it as usize).copied());
         nearest.push(if is_name { index } else { above.unwrap_or(index) });
     }
@@ -41,16 +43,18 @@ fn nearest_names(rows: &[Step]) -> Vec<usize> {
 pub fn leading(rows: &[Step]) -> Vec<usize> {
     let nearest = nearest_names(rows);
     let (mut below, mut pending) = (vec![Vec::new(); rows.len()], Vec::new());
-    for (index, row) in rows.iter().enumerate().filter(|it| nearest[it.0] == it.0 && it.1.weight > 0) {
+    for (index, row) in
+        rows.iter().enumerate().filter(|it| nearest[it.0] == it.0 && it.1.weight > 0)
+    {
         match row.parent.filter(|&it| (it as usize) < index) {
             Some(parent) => below[nearest[parent as usize]].push(index),
             None => pending.push(index),
         }
     }
-    let (least, mut found) = (sum(pending.iter().map(|&it| rows[it].weight)) / 20, Vec::new());
+    let (least, mut found) = (sum(pending.iter().map(|&it| rows[it].weight)) / 50, Vec::new());
     while let Some(index) = pending.pop() {
         let large = below[index].iter().map(|&it| rows[it].weight).filter(|&it| it >= least);
-        if sum(large) > rows[index].weight / 4 * 3 {
+        if sum(large) > rows[index].weight / 2 {
             pending.extend(&below[index]);
         } else {
             found.push(index);
@@ -75,7 +79,12 @@ pub fn last_step(report: &Report, index: usize) -> &str {
 fn steps(report: &Report, when: When) -> Vec<Step<'_>> {
     let step = |it| {
         let Field { path, parent, origin, moment, retained_bytes, .. }: &Field = it;
-        Step { path, parent: *parent, origin: *origin, weight: if *moment == when { *retained_bytes } else { 0 } }
+        Step {
+            path,
+            parent: *parent,
+            origin: *origin,
+            weight: if *moment == when { *retained_bytes } else { 0 },
+        }
     };
     report.fields.iter().map(step).collect()
 }
@@ -88,11 +97,10 @@ pub fn views(report: &Report) -> Vec<View> {
         Some(View { when, moment: moment?, named_bytes: sum(tops.map(|it| it.retained_bytes)) })
     });
     let mut views: Vec<_> = views.collect();
+    let least = MIN_NOTABLE_BYTES.max(report.roots_moment.map_or(0, |it| it.live_bytes / 100));
     views.sort_by_cached_key(|it| Some(it.moment) != report.roots_moment);
-    let least = views.first().map_or(0, |first| MIN_NOTABLE_BYTES.max(first.named_bytes / 100));
-    if views.get(1).is_some_and(|it| it.named_bytes < least || it.moment == views[0].moment) {
-        views.pop();
-    }
+    views.retain(|it| Some(it.moment) == report.roots_moment || it.named_bytes >= least);
+    views.dedup_by_key(|it| it.moment);
     views
 }
 
@@ -110,7 +118,8 @@ impl<'a> Findings<'a> {
     /// The field with that index, and those above it.
     pub fn fields_up_from(&self, index: usize) -> impl Iterator<Item = &'a Field> + use<'a> {
         let report = self.report;
-        std::iter::successors(Some(index), move |&it| parent_of(report, it)).map(|it| &report.fields[it])
+        std::iter::successors(Some(index), move |&it| parent_of(report, it))
+            .map(|it| &report.fields[it])
     }
 
     /// A site of the line that made the most of what a field keeps alive.
@@ -118,13 +127,15 @@ impl<'a> Findings<'a> {
         let (fields, mut sites) = (&self.report.fields, Vec::new());
         let mut is_under = vec![false; fields.len()];
         for row in index..fields.len() {
-            is_under[row] = row == index || parent_of(self.report, row).is_some_and(|it| is_under[it]);
+            is_under[row] =
+                row == index || parent_of(self.report, row).is_some_and(|it| is_under[it]);
             for blocks in fields[row].sites.iter().filter(|_| is_under[row]) {
                 let site = blocks.site.and_then(|it| self.site(it));
                 sites.extend(site.map(|site| (self.lines.number(site), (site, blocks.bytes))));
             }
         }
-        let heaviest = grouped(sites).into_iter().max_by_key(|it| sum(it.1.iter().map(|it| it.1)))?;
+        let heaviest =
+            grouped(sites).into_iter().max_by_key(|it| sum(it.1.iter().map(|it| it.1)))?;
         Some(heaviest.1[0].0)
     }
 
@@ -142,10 +153,18 @@ impl<'a> Findings<'a> {
     /// the later moment wins a tie.
     pub fn field_holding(&self, site: &Site) -> Option<(&'a Field, u64)> {
         let (line, fields) = (self.lines.number(site), &self.report.fields);
-        let is_of_line = |site: Option<u32>| site.and_then(|it| self.site(it)).is_some_and(|it| self.lines.number(it) == line);
-        let (nearest, mut weights) = (nearest_names(&steps(self.report, When::Now)), vec![0; fields.len()]);
+        let is_of_line = |site: Option<u32>| {
+            site.and_then(|it| self.site(it)).is_some_and(|it| self.lines.number(it) == line)
+        };
+        let (nearest, mut weights) =
+            (nearest_names(&steps(self.report, When::Now)), vec![0; fields.len()]);
         for (field, named) in fields.iter().zip(nearest) {
-            weights[named] = sum(field.sites.iter().filter(|it| is_of_line(it.site)).map(|it| it.bytes).chain([weights[named]]));
+            weights[named] = sum(field
+                .sites
+                .iter()
+                .filter(|it| is_of_line(it.site))
+                .map(|it| it.bytes)
+                .chain([weights[named]]));
         }
         fields.iter().zip(weights).filter(|it| it.1 > 0).max_by_key(|it| it.1)
     }

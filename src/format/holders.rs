@@ -42,8 +42,14 @@ fn shared_title(report: &Report, shared: &Shared) -> String {
 
 /// `what kept 7.0 MiB alive after 1.2 s`
 pub(super) fn moment(report: &Report, moment: Moment) -> String {
-    let peak = holders::missed_peak(report, moment).map(|peak| format!(", away from the peak of {}", bytes(peak)));
-    format!("what kept {} alive after {}{}", bytes(moment.live_bytes), duration(moment.at_ns), peak.unwrap_or_default())
+    let peak = holders::missed_peak(report, moment)
+        .map(|peak| format!(", away from the peak of {}", bytes(peak)));
+    format!(
+        "what kept {} alive after {}{}",
+        bytes(moment.live_bytes),
+        duration(moment.at_ns),
+        peak.unwrap_or_default()
+    )
 }
 
 /// Why the holders add up to less than was live.
@@ -86,9 +92,5 @@ pub(super) fn held_by(report: &Report, holding: &Holding) -> String {
         format!(", through {contents} made by {made}")
     });
     let by = if matches!(holding.keeper.roots, Roots::Several(_)) { "" } else { "held by " };
-    format!(
-        "{by}{}{}",
-        title(report, &holding.keeper),
-        through.unwrap_or_default()
-    )
+    format!("{by}{}{}", title(report, &holding.keeper), through.unwrap_or_default())
 }

@@ -89,7 +89,8 @@ pub fn each_lock(visit: LockVisitor<'_>) {
 pub fn while_locked<R>(deadline: sys::Deadline, work: impl FnOnce() -> R) -> Option<R> {
     let was_holding = is_holding();
     set_holding(true);
-    let locked = HEAPS.each_ref().map(|heap| crate::sync::retry_until(deadline, || heap.try_lock()));
+    let locked =
+        HEAPS.each_ref().map(|heap| crate::sync::retry_until(deadline, || heap.try_lock()));
     let result = locked.iter().all(Option::is_some).then(work);
     drop(locked);
     set_holding(was_holding);

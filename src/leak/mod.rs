@@ -42,7 +42,10 @@ fn obstacle() -> Option<Doubt> {
 
 #[cfg(leak_scan)]
 fn scan(mut request: Request) -> Verdict {
-    let (was_asked, is_on) = (request.purpose == Purpose::Both, config::get().settings.holders && request.only.is_none());
+    let (was_asked, is_on) = (
+        request.purpose == Purpose::Both,
+        config::get().settings.holders && request.only.is_none(),
+    );
     let is_past_peak = is_on && !holders::is_near_peak();
     // Without types the holders of a second moment are not worth their cost.
     if is_on && (!is_past_peak || scan::has_types()) {
@@ -51,7 +54,11 @@ fn scan(mut request: Request) -> Verdict {
     let (mut verdict, copy) = scan_and_copy(request);
     let now = copy.and_then(|copy| copy.analyse());
     let wants_peak = is_past_peak && now.as_ref().is_some_and(|it| it.fields.is_ok() || !was_asked);
-    verdict.holders = Moments { peak: wants_peak.then(holders::near_peak).flatten(), now, leads_with_now: was_asked };
+    verdict.holders = Moments {
+        peak: wants_peak.then(holders::near_peak).flatten(),
+        now,
+        leads_with_now: was_asked,
+    };
     verdict
 }
 

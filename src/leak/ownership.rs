@@ -125,6 +125,8 @@ pub struct ShortCount {
     pub count: u32,
     pub strong_pointers: u32,
     pub weak_pointers: u32,
+    /// The words that types call numbers, and that `into_raw` may have given.
+    pub numbers: u32,
 }
 
 #[derive(Default)]
@@ -171,7 +173,8 @@ impl Ownership {
         let first = (facts.has(Fact::Linked) && facts.holder == holder).then_some(facts.place);
         let others = if facts.has(Fact::Owned) { &[][..] } else { &self.links };
         let start = others.partition_point(|it| (it.target, it.holder) < (target, holder));
-        let others = others[start..].iter().take_while(move |it| (it.target, it.holder) == (target, holder));
+        let others =
+            others[start..].iter().take_while(move |it| (it.target, it.holder) == (target, holder));
         first.into_iter().chain(others.map(|it| it.place))
     }
 }

@@ -4,7 +4,9 @@ use super::doubt::{Doubt, Doubts, Weakness};
 use crate::hash::Map;
 use crate::ledger::ids::{DomainId, SiteId};
 use crate::ledger::tests::TestId;
-use crate::report::{ExcessCount, Field, FieldSite, Held, LeakClass, LeakStatus, Moment, Root, Shared};
+use crate::report::{
+    ExcessCount, Field, FieldSite, Held, LeakClass, LeakStatus, Moment, Root, Shared,
+};
 use std::sync::Arc;
 
 /// The scan's result for one block or token.

@@ -1,7 +1,8 @@
 //! What changed between two reports.
 
 use super::{
-    FORMAT_VERSION, Frame, HEAP, Mode, Origin, Part, Report, RootKind, ScopeFigures, Site, SiteRole, When,
+    FORMAT_VERSION, Frame, HEAP, Mode, Origin, Part, Report, RootKind, ScopeFigures, Site,
+    SiteRole, When,
 };
 use crate::order::grouped;
 use crate::report::{lines, paths};
@@ -300,20 +301,24 @@ fn fields(reports: [&Report; 2]) -> Vec<FieldChange> {
                     all.len() as u32 - 1
                 });
                 let row = &mut all[index as usize];
-                row.retained_bytes = row.retained_bytes.saturating_add(signed(field.retained_bytes, sign));
+                row.retained_bytes =
+                    row.retained_bytes.saturating_add(signed(field.retained_bytes, sign));
                 row.spare_bytes = row.spare_bytes.saturating_add(signed(field.spare_bytes, sign));
             }
         }
     }
     // A row that did not change stays if one under it did.
-    let mut stays: Vec<_> = all.iter().map(|it| (it.retained_bytes, it.spare_bytes) != (0, 0)).collect();
+    let mut stays: Vec<_> =
+        all.iter().map(|it| (it.retained_bytes, it.spare_bytes) != (0, 0)).collect();
     for (index, row) in all.iter().enumerate().rev() {
         row.parent.into_iter().for_each(|parent| stays[parent as usize] |= stays[index]);
     }
     let (mut changes, mut moved) = (Vec::new(), Vec::new());
     for (row, stays) in all.into_iter().zip(stays) {
         moved.push(changes.len() as u32);
-        changes.extend(stays.then(|| FieldChange { parent: row.parent.map(|it| moved[it as usize]), ..row }));
+        changes.extend(
+            stays.then(|| FieldChange { parent: row.parent.map(|it| moved[it as usize]), ..row }),
+        );
     }
     changes
 }

@@ -35,7 +35,8 @@ mod timeline;
 mod top;
 
 pub use diff::{
-    Diff, DomainChange, FieldChange, ResidentChange, RootChange, ScopeChange, SiteChange, TestChange,
+    Diff, DomainChange, FieldChange, ResidentChange, RootChange, ScopeChange, SiteChange,
+    TestChange,
 };
 pub use domains::{
     DomainFigures, DriverFigures, Failure, Fragmentation, Holder, Kind, KindUsage, Level, Misuse,

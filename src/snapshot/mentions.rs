@@ -55,12 +55,30 @@ impl Mentions {
     }
 }
 
-fn roots(Moments { peak, now, leads_with_now }: &Moments, report: &mut Report, number: IndexOf<'_>) {
-    let leading = if *leads_with_now { now.as_ref().or(peak.as_ref()) } else { peak.as_ref().or(now.as_ref()) };
+fn roots(
+    Moments { peak, now, leads_with_now }: &Moments,
+    report: &mut Report,
+    number: IndexOf<'_>,
+) {
+    let leading = if *leads_with_now {
+        now.as_ref().or(peak.as_ref())
+    } else {
+        peak.as_ref().or(now.as_ref())
+    };
     let Some(holders) = leading else { return };
-    let mut held = |rows: &Holds| rows.iter().map(|&(id, row)| Held { site: number(id, true), ..row }).collect();
-    report.roots = holders.roots.iter().map(|(row, holds)| Root { holds: held(holds), ..row.clone() }).collect();
-    report.shared = holders.shared.iter().map(|(row, holds)| Shared { holds: held(holds), ..row.clone() }).collect();
+    let mut held = |rows: &Holds| {
+        rows.iter().map(|&(id, row)| Held { site: number(id, true), ..row }).collect()
+    };
+    report.roots = holders
+        .roots
+        .iter()
+        .map(|(row, holds)| Root { holds: held(holds), ..row.clone() })
+        .collect();
+    report.shared = holders
+        .shared
+        .iter()
+        .map(|(row, holds)| Shared { holds: held(holds), ..row.clone() })
+        .collect();
     report.roots_moment = Some(holders.moment);
     report.why_no_fields = holders.fields.as_ref().err().copied().flatten().map(String::from);
 }
@@ -68,16 +86,27 @@ fn roots(Moments { peak, now, leads_with_now }: &Moments, report: &mut Report, n
 fn fields(moments: &Moments, report: &mut Report, number: IndexOf<'_>) {
     report.fields.clear();
     for (moment, holders) in [(When::Peak, &moments.peak), (When::Now, &moments.now)] {
-        let Some((Ok(fields), at)) = holders.as_ref().map(|it| (&it.fields, it.moment)) else { continue };
-        *if moment == When::Peak { &mut report.fields_peak } else { &mut report.fields_now } = Some(at);
+        let Some((Ok(fields), at)) = holders.as_ref().map(|it| (&it.fields, it.moment)) else {
+            continue;
+        };
+        *if moment == When::Peak { &mut report.fields_peak } else { &mut report.fields_now } =
+            Some(at);
         let first = report.fields.len() as u32;
-        report.fields.extend(fields.rows.iter().map(|FieldRow { field, sites }| Field {
-            parent: field.parent.map(|parent| first + parent),
-            moment,
-            sites: sites.iter().map(|&(id, row)| FieldSite { site: number(id, true), ..row }).collect(),
-            ..field.clone()
-        }));
-        let excess = fields.excess_counts.iter().map(|(id, row)| ExcessCount { site: number(*id, true), ..row.clone() });
+        report.fields.extend(
+            fields.rows.iter().map(|FieldRow { field, sites }| Field {
+                parent: field.parent.map(|parent| first + parent),
+                moment,
+                sites: sites
+                    .iter()
+                    .map(|&(id, row)| FieldSite { site: number(id, true), ..row })
+                    .collect(),
+                ..field.clone()
+            }),
+        );
+        let excess = fields
+            .excess_counts
+            .iter()
+            .map(|(id, row)| ExcessCount { site: number(*id, true), ..row.clone() });
         report.excess_counts = excess.collect();
     }
 }

@@ -142,7 +142,8 @@ impl Filter {
         let holds = report.roots.iter().flat_map(|it| &it.holds).chain(shared);
         let holders = report.leaks.groups.iter().filter_map(|it| it.held_by);
         let of_fields = report.fields.iter().flat_map(|it| &it.sites).map(|it| it.site);
-        let holders = holders.chain(of_fields.chain(report.excess_counts.iter().map(|it| it.site)).flatten());
+        let holders =
+            holders.chain(of_fields.chain(report.excess_counts.iter().map(|it| it.site)).flatten());
         let holders: HashSet<_> = holders.chain(holds.filter_map(|it| it.site)).collect();
         let mut moved = Vec::new();
         for (mut site, index) in std::mem::take(&mut report.sites).into_iter().zip(0..) {

@@ -148,7 +148,10 @@ fn variable_name(symbol: &str) -> String {
     ];
     let name = demangle(symbol).or_else(|| demangle_cpp(symbol)).unwrap_or_else(|| symbol.into());
     // The compiler may split a variable into pieces, called `NAME.0` and so on.
-    let end = MACRO_PARTS.iter().find_map(|part| name.rfind(part)).or_else(|| name.find('.').filter(|&at| at > 0));
+    let end = MACRO_PARTS
+        .iter()
+        .find_map(|part| name.rfind(part))
+        .or_else(|| name.find('.').filter(|&at| at > 0));
     end.map_or(&*name, |end| name[..end].trim_start_matches('<')).into()
 }
 

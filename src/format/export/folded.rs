@@ -2,8 +2,8 @@
 
 use super::retained;
 use super::stacks::{self, Numbering};
-use crate::format::words::{marked, printable};
 use crate::format::names;
+use crate::format::words::{marked, printable};
 use crate::order::{grouped, sum};
 use crate::report::Report;
 use std::io::{self, Write};
@@ -49,8 +49,10 @@ pub(in crate::format) fn holders(report: &Report, out: &mut dyn Write) -> io::Re
         row.parent.into_iter().for_each(|it| own[it] = own[it].saturating_sub(row.bytes));
     }
     for (row, bytes) in rows.iter().zip(own).filter(|it| it.1 > 0) {
-        let chain = std::iter::successors(Some(row), |row| Some(&rows[row.parent?])).take(MAX_DEPTH);
-        let mut chain: Vec<_> = chain.map(|row| printable(&names.values[row.text]).replace(';', ",")).collect();
+        let chain =
+            std::iter::successors(Some(row), |row| Some(&rows[row.parent?])).take(MAX_DEPTH);
+        let mut chain: Vec<_> =
+            chain.map(|row| printable(&names.values[row.text]).replace(';', ",")).collect();
         chain.reverse();
         writeln!(out, "{} {bytes}", chain.join(";"))?;
     }

@@ -1,9 +1,9 @@
 //! The tree of retained bytes: each keeper, and under it the blocks that only it keeps alive. If fields
 //! stand in for the roots, it is their tree.
 
+use crate::findings::fields::{self, View};
 use crate::findings::holders::{keepers, parent_of, site_of};
 use crate::format::export::stacks::Numbering;
-use crate::findings::fields::{self, View};
 use crate::format::{self, holders};
 use crate::order::sum;
 use crate::report::Report;
@@ -35,12 +35,24 @@ fn of_fields(report: &Report, view: View, strings: &mut Numbering<String>) -> Ve
     for (index, field) in report.fields.iter().enumerate() {
         places.push((field.moment == view.when).then_some(rows.len()));
         if field.moment == view.when {
-            let (parent, text) = (fields::parent_of(report, index).and_then(|it| places[it]), strings.of(fields::last_step(report, index)));
-            rows.push(Retained { parent, text, site: None, blocks: 0, bytes: field.retained_bytes });
+            let (parent, text) = (
+                fields::parent_of(report, index).and_then(|it| places[it]),
+                strings.of(fields::last_step(report, index)),
+            );
+            rows.push(Retained {
+                parent,
+                text,
+                site: None,
+                blocks: 0,
+                bytes: field.retained_bytes,
+            });
         }
     }
     let held = sum(keepers(report).iter().map(|it| it.retained_bytes));
-    let (text, bytes) = (strings.of(format!("what {}", format::fields::UNNAMED).as_str()), held.saturating_sub(view.named_bytes));
+    let (text, bytes) = (
+        strings.of(format!("what {}", format::fields::UNNAMED).as_str()),
+        held.saturating_sub(view.named_bytes),
+    );
     rows.push(Retained { parent: None, text, site: None, blocks: 0, bytes });
     rows
 }

@@ -150,7 +150,9 @@ fn roots(page: &mut Page, diff: &Diff) {
 }
 
 fn fields(page: &mut Page, diff: &Diff) {
-    for (when, title) in [(When::Peak, "Kept alive near the peak by:"), (When::Now, "Kept alive by:")] {
+    for (when, title) in
+        [(When::Peak, "Kept alive near the peak by:"), (When::Now, "Kept alive by:")]
+    {
         // One field may rise as much as another falls, so a row weighs what the rows under it do.
         let mut steps = Vec::from_iter(diff.fields.iter().map(|it| {
             let weight = if it.moment == when { it.retained_bytes.unsigned_abs() } else { 0 };
@@ -163,7 +165,12 @@ fn fields(page: &mut Page, diff: &Diff) {
                 *parent = parent.saturating_add(step.weight);
             }
         }
-        let changes = Vec::from_iter(leading(&steps).into_iter().map(|it| &diff.fields[it]).filter(|it| it.retained_bytes != 0));
+        let changes = Vec::from_iter(
+            leading(&steps)
+                .into_iter()
+                .map(|it| &diff.fields[it])
+                .filter(|it| it.retained_bytes != 0),
+        );
         if !changes.is_empty() {
             page.gap();
             page.heading(page::STRONG, title, "");
@@ -171,8 +178,12 @@ fn fields(page: &mut Page, diff: &Diff) {
         for change in changes.iter().take(SITES / 2) {
             page.put_right(INDENT - 2, page::STRONG, &signed(change.retained_bytes, bytes));
             page.flow(INDENT, "", page::PLAIN, &change.path);
-            let is_spare = change.spare_bytes.unsigned_abs() > change.retained_bytes.unsigned_abs() / 4;
-            page.tags(INDENT + 2, is_spare.then(|| format!("{} unused capacity", signed(change.spare_bytes, bytes))));
+            let is_spare =
+                change.spare_bytes.unsigned_abs() > change.retained_bytes.unsigned_abs() / 4;
+            page.tags(
+                INDENT + 2,
+                is_spare.then(|| format!("{} unused capacity", signed(change.spare_bytes, bytes))),
+            );
             page.end_line();
         }
         page.left_out(changes.len(), SITES / 2, "field");

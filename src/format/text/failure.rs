@@ -126,7 +126,8 @@ fn held(found: &Findings, domain: &DomainFigures, failure: &Failure) -> String {
     });
     let top = top.unwrap_or_default();
     let largest = found.at_failure(failure).rows.into_iter().next();
-    let holder = largest.and_then(|row| found.keeper_of(row.site)).map(|it| cause_words(report, &it, 0));
+    let holder =
+        largest.and_then(|row| found.keeper_of(row.site)).map(|it| cause_words(report, &it, 0));
     let holder =
         holder.map(|text| format!(" The largest site's blocks were {text}.")).unwrap_or_default();
     format!("{held} was in use; the peak until then was {peak}{top}.{holder}")

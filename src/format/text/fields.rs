@@ -41,7 +41,9 @@ pub(super) fn excess_counts(page: &mut Page, found: &Findings) {
 pub(super) fn rows(page: &mut Page, found: &Findings, view: View) {
     let (all, leading) = (&found.report.fields, found.leading_fields(view.when));
     let least = leading.first().map_or(0, |&it| all[it].retained_bytes / 100);
-    let shown = Vec::from_iter(leading.into_iter().take(FIELDS).take_while(|&it| all[it].retained_bytes >= least));
+    let shown = Vec::from_iter(
+        leading.into_iter().take(FIELDS).take_while(|&it| all[it].retained_bytes >= least),
+    );
     for &index in &shown {
         page.put_right(INDENT - 2, page::STRONG, &bytes(all[index].retained_bytes));
         page.flow(INDENT, "", page::STRONG, &all[index].path);
@@ -60,12 +62,12 @@ pub(super) fn rows(page: &mut Page, found: &Findings, view: View) {
 pub(super) fn waste(page: &mut Page, found: &Findings, view: View) {
     let all = found.waste(view);
     if !all.is_empty() {
-        page.heading(page::STRONG, "Of no use in those:", "");
+        page.heading(page::STRONG, "Wasted in those:", "");
     }
     for &(field, waste) in all.iter().take(WASTE) {
         page.put_right(INDENT - 2, page::STRONG, &bytes(waste.bytes));
         page.pad_to(INDENT);
-        page.wrap(INDENT + 2, &fields::waste(field, waste));
+        page.wrap(INDENT, &fields::waste(field, waste));
     }
     page.left_out(all.len(), WASTE, "field");
 }

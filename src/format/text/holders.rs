@@ -3,9 +3,9 @@
 use super::fields;
 use super::page::{self, Page, WIDTH};
 use crate::findings::{self, Findings};
-use crate::format::{self, holders};
 use crate::format::names::site_text;
 use crate::format::words::bytes;
+use crate::format::{self, holders};
 use crate::order::sum;
 
 const KEEPERS: usize = 4;
@@ -20,7 +20,8 @@ pub(super) fn write(page: &mut Page, found: &Findings) {
         roots(page, found);
     }
     for view in findings::fields::views(report) {
-        let ((mut title, mut moment), is_of_roots) = (format::fields::heading(report, view), Some(view.moment) == report.roots_moment);
+        let ((mut title, mut moment), is_of_roots) =
+            (format::fields::heading(report, view), Some(view.moment) == report.roots_moment);
         if is_of_roots && leading.is_none() {
             if view.named_bytes <= view.moment.live_bytes / 20 {
                 continue;
@@ -32,10 +33,16 @@ pub(super) fn write(page: &mut Page, found: &Findings) {
         fields::rows(page, found, view);
         if is_of_roots && leading.is_some() {
             let unheld = findings::holders::unheld_bytes(report);
-            page.faint_figure(view.moment.live_bytes.saturating_sub(sum([view.named_bytes, unheld])), format::fields::UNNAMED);
+            page.faint_figure(
+                view.moment.live_bytes.saturating_sub(sum([view.named_bytes, unheld])),
+                format::fields::UNNAMED,
+            );
             page.faint_figure(unheld, holders::UNHELD);
         } else if !is_of_roots {
-            page.faint_figure(view.moment.live_bytes.saturating_sub(view.named_bytes), format::fields::UNNAMED);
+            page.faint_figure(
+                view.moment.live_bytes.saturating_sub(view.named_bytes),
+                format::fields::UNNAMED,
+            );
         }
         fields::waste(page, found, view);
     }

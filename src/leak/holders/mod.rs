@@ -46,7 +46,12 @@ impl HeapCopy {
             debuginfo::can_read_names().then_some(())?;
             retention::of(&self.graph, roots::find(&self.graph, &self.layout)?)
         })?;
-        Some(Arc::new(Holders { roots, shared, fields: fields.ok_or(self.graph.why_untyped), moment: self.moment }))
+        Some(Arc::new(Holders {
+            roots,
+            shared,
+            fields: fields.ok_or(self.graph.why_untyped),
+            moment: self.moment,
+        }))
     }
 }
 

@@ -32,10 +32,7 @@ struct Search {
 ///
 /// A block has one owner unless it counts its references. So a frame's pointer to a block that an
 /// earlier root reaches is taken as borrowed or stale, unless that count has room for it.
-fn search(
-    graph: &Graph,
-    NamedRoots { roots, words }: &NamedRoots,
-) -> Option<Search> {
+fn search(graph: &Graph, NamedRoots { roots, words }: &NamedRoots) -> Option<Search> {
     let mut spare_owners = spare_owners(graph, roots, words)?;
     let (mut search, mut numbers) = (DepthSearch::new(graph.nodes.len())?, Vec::new());
     let mut variables = MmapVec::default();
@@ -72,7 +69,10 @@ fn spare_owners(graph: &Graph, roots: &[Root], words: &[(u32, u32)]) -> Option<M
     let mut is_counted = MmapVec::filled(graph.nodes.len().div_ceil(8), || 0u8)?;
     spare.keys().for_each(|&node| is_counted[node as usize / 8] |= 1 << (node % 8));
     let variables = words.iter().filter(|it| roots[it.0 as usize].kind < RootKind::Stack);
-    let of_variables = variables.map(|it| graph.root_words[it.1 as usize]).filter(|it| it.place == 0).map(|it| it.target);
+    let of_variables = variables
+        .map(|it| graph.root_words[it.1 as usize])
+        .filter(|it| it.place == 0)
+        .map(|it| it.target);
     let targets = graph.edges.iter().copied().chain(of_variables);
     for node in targets.filter(|&node| is_counted[node as usize / 8] >> (node % 8) & 1 == 1) {
         spare.entry(node).and_modify(|spare| *spare = spare.saturating_sub(1));
@@ -231,7 +231,8 @@ type Retention = (Vec<(Root, Holds)>, Vec<(Shared, Holds)>);
 pub fn of(graph: &Graph, roots: NamedRoots) -> Option<(Retention, Option<Fields>)> {
     let Search { search, root_numbers, variables } = search(graph, &roots)?;
     let dominators = search.dominators()?;
-    let searched = Searched { graph, search: &search, dominators: &dominators, variables: &variables };
+    let searched =
+        Searched { graph, search: &search, dominators: &dominators, variables: &variables };
     let fields = if graph.ownership.nodes.is_empty() { None } else { Some(fields::of(searched)?) };
     // A set's number is also that of its row in the tree. The loop below comes to a dominator before the
     // blocks under it, and replaces each block's entry by the row that it counts in.

@@ -69,10 +69,15 @@ pub fn run(request: Request) -> (Verdict, Option<Graph>) {
         let outcome = prepare(is_probed, request).and_then(|prepared| {
             found.has_pymalloc = prepared.has_pymalloc;
             let mut run = |types: Option<&mut typed::Session>| {
-                let _alone = retry_until(queue, || locks::WORLD.try_lock()).ok_or(Halt::OutOfTime)?;
+                let _alone =
+                    retry_until(queue, || locks::WORLD.try_lock()).ok_or(Halt::OutOfTime)?;
                 scan(request, (&prepared, types), Deadline::after(timeout), &mut found)
             };
-            if request.purpose == Purpose::Verdict { run(None) } else { typed::with_session(&prepared.modules, run) }
+            if request.purpose == Purpose::Verdict {
+                run(None)
+            } else {
+                typed::with_session(&prepared.modules, run)
+            }
         });
         stale_records::count_as_freed(&found.stale);
         let graph = found.graph.take();
@@ -86,7 +91,8 @@ pub fn run(request: Request) -> (Verdict, Option<Graph>) {
 
 /// Whether the program has the debug info that names fields.
 pub fn has_types() -> bool {
-    crate::debuginfo::may_use_loader() && sys::on_side_stack(|| typed::with_session(&modules::loaded(), |it| it.is_some()))
+    crate::debuginfo::may_use_loader()
+        && sys::on_side_stack(|| typed::with_session(&modules::loaded(), |it| it.is_some()))
 }
 
 /// This comes before any lock is taken: the allocator may wait for a forking thread that wants one.
@@ -120,15 +126,20 @@ fn may_have_dropped_locals(caller: sys::caller_frame::Caller) -> bool {
     caller.exits && cfg!(all(panic = "abort", any(optimised, not(debug_assertions))))
 }
 
-const NO_TYPES: &str = "To name the fields, build Rust with `debug = 2`, and without split debug info.";
-const TOO_SLOW: &str = "Fields are not named: following the types took too long. Raise MEMLEDGER_LEAK_TIMEOUT.";
+const NO_TYPES: &str =
+    "To name the fields, build Rust with `debug = 2`, and without split debug info.";
+const TOO_SLOW: &str =
+    "Fields are not named: following the types took too long. Raise MEMLEDGER_LEAK_TIMEOUT.";
 
 /// Stack space that the stop signal's handler needs, with a wide margin.
 const HANDLER_STACK_BYTES: usize = 32 << 10;
 
 fn scan(
     request: Request,
-    (Prepared { probes, modules, may_have_dropped_locals, .. }, types): (&Prepared, Option<&mut typed::Session>),
+    (Prepared { probes, modules, may_have_dropped_locals, .. }, types): (
+        &Prepared,
+        Option<&mut typed::Session>,
+    ),
     deadline: Deadline,
     found: &mut Found,
 ) -> Result<(), Halt> {
@@ -161,7 +172,11 @@ fn scan(
         deadline,
     };
     let stop = || stop::stop_others(&slots, &options);
-    let stopped = if types.is_some() { arena::while_locked(deadline, stop).ok_or(Halt::OutOfTime)? } else { stop() };
+    let stopped = if types.is_some() {
+        arena::while_locked(deadline, stop).ok_or(Halt::OutOfTime)?
+    } else {
+        stop()
+    };
     found.unstopped_threads = stopped.threads().filter(Option::is_none).count() as u32;
     let all_stopped = found.unstopped_threads == 0;
     if !all_stopped {
@@ -210,12 +225,27 @@ fn scan(
     let (why_untyped, ownership) = match types {
         None => ((cfg!(linux_sys) && !config::get().is_python).then_some(NO_TYPES), None),
         // A thread that stops late could do so with a lock of the arena.
-        Some(_) if !all_stopped => (Some("Fields are not named, since a thread did not stop."), None),
-        Some(types) => (Some(TOO_SLOW), types.walk((blocks, &mut reader, &mappings), (&stopped, &around))),
+        #[cfg(linux_sys)]
+        Some(_) if stopped.may_stop_late() => {
+            (Some("Fields are not named, since a thread did not stop."), None)
+        }
+        Some(types) => {
+            (Some(TOO_SLOW), types.walk((blocks, &mut reader, &mappings), (&stopped, &around)))
+        }
     };
-    let (why_untyped, ownership) = ownership.map_or((why_untyped, Ownership::default()), |it| (None, it));
-    let edges = (request.purpose != Purpose::Verdict).then(|| edges::Edges::new(blocks, &ownership)).flatten();
-    let mut roots = roots::Roots::new(blocks, &mut reader, (&mappings, &survey), &stopped, &around, (edges, &ownership))?;
+    let (why_untyped, ownership) =
+        ownership.map_or((why_untyped, Ownership::default()), |it| (None, it));
+    let edges = (request.purpose != Purpose::Verdict)
+        .then(|| edges::Edges::new(blocks, &ownership))
+        .flatten();
+    let mut roots = roots::Roots::new(
+        blocks,
+        &mut reader,
+        (&mappings, &survey),
+        &stopped,
+        &around,
+        (edges, &ownership),
+    )?;
     roots.mark(&stopped, &around)?;
     found.held_by_untracked_bytes = roots.mark_from_untracked()?;
     roots.mark_from_drivers()?;
@@ -227,12 +257,13 @@ fn scan(
         roots.look_again(&mut found.doubts)?;
     }
     roots.mark_doubtful()?;
-    let edges = roots.marker.edges.take();
+    let graph = roots.marker.edges.take().and_then(edges::Edges::into_graph);
     if request.purpose != Purpose::Holders {
         roots.weigh_stale_words()?;
     }
     let marker::Marker { weak, known_to_c, .. } = roots.marker;
-    let graph = edges.and_then(|edges| edges.finish(blocks, &mut reader, (&stopped, &around)));
+    let graph =
+        graph.and_then(|graph| edges::complete(graph, blocks, &mut reader, (&stopped, &around)));
     found.graph = graph.map(|graph| Graph { ownership, why_untyped, ..graph });
     if request.purpose == Purpose::Holders {
         return Ok(());

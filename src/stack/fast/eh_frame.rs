@@ -55,7 +55,9 @@ pub unsafe fn saved_registers(index: usize, address: usize) -> Option<Vec<(u16, 
     let mut context = gimli::UnwindContext::new();
     let row = entry.unwind_info_for_address(&section, &bases, &mut context, address as u64).ok()?;
     let changed = row.registers().filter(|it| it.1 != gimli::RegisterRule::SameValue);
-    let slot = |rule: &_| if let gimli::RegisterRule::Offset(offset) = *rule { Some(offset) } else { None };
+    let slot = |rule: &_| {
+        if let gimli::RegisterRule::Offset(offset) = *rule { Some(offset) } else { None }
+    };
     Some(changed.map(|(register, rule)| (register.0, slot(rule))).collect())
 }
 

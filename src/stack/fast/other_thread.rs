@@ -36,7 +36,12 @@ pub fn each_frame(
 /// Changes a frame's callee-saved `registers`, each with its DWARF number, into those of its caller, whose
 /// stack pointer is `end`. Those that cannot be known are dropped. Unlike the rest here, it allocates.
 #[cfg(linux_sys)]
-pub fn restore_registers(return_address: usize, end: usize, registers: &mut Vec<(u16, usize)>, mut read: impl FnMut(usize) -> Option<usize>) {
+pub fn restore_registers(
+    return_address: usize,
+    end: usize,
+    registers: &mut Vec<(u16, usize)>,
+    mut read: impl FnMut(usize) -> Option<usize>,
+) {
     let call = return_address.wrapping_sub(1);
     // SAFETY: the module is loaded, and a program does not close one that a thread has a frame in.
     let saved = tables_at(call).and_then(|it| unsafe { tables::saved_registers(it, call) });

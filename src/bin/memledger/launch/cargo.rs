@@ -62,8 +62,14 @@ fn build_options(
 ) -> Outcome<Vec<OsString>> {
     let named = option(arguments, profile_option).and_then(OsStr::to_str);
     let profiles = ["dev", "release", "test", "bench"].into_iter().chain(named);
+    // Fields need types, which make a build much larger.
+    let holders =
+        std::env::var("MEMLEDGER_HOLDERS").unwrap_or_default().trim().to_ascii_lowercase();
+    let wants_types = ["on", "1", "true", "yes"].contains(&&*holders);
+    let debug: &[_] =
+        if wants_types { &["debug='full'", "split-debuginfo='off'"] } else { &["debug='limited'"] };
     let settings = profiles.flat_map(|name| {
-        ["debug='limited'", "strip='none'"].map(|it| format!("profile.{name}.{it}"))
+        debug.iter().chain(&["strip='none'"]).map(move |it| format!("profile.{name}.{it}"))
     });
     let mut options: Vec<_> =
         settings.flat_map(|setting| ["--config".into(), setting.into()]).collect();

@@ -6,10 +6,10 @@
 mod rows;
 
 use crate::{check, sites};
-use memledger::report::{ExcessCount, Field, When, 
-    Block, DomainFigures, DomainGrowth, FORMAT_VERSION, Frame, Growth, KindUsage, Leak, LeakClass,
-    LeakStatus, Member, Module, Root, RootKind, ScopeFigures, Shared, Site, SiteRole,
-    ThreadFigures,
+use memledger::report::{
+    Block, DomainFigures, DomainGrowth, ExcessCount, FORMAT_VERSION, Field, Frame, Growth,
+    KindUsage, Leak, LeakClass, LeakStatus, Member, Module, Root, RootKind, ScopeFigures, Shared,
+    Site, SiteRole, ThreadFigures, When,
 };
 use memledger::{Kind, Report};
 use std::cmp::Reverse;
@@ -206,7 +206,11 @@ impl Merger {
             }
         }
         for count in take(&mut report.excess_counts) {
-            self.excess_counts.put((count.site, count.type_name.clone()), count, rows::excess_count);
+            self.excess_counts.put(
+                (count.site, count.type_name.clone()),
+                count,
+                rows::excess_count,
+            );
         }
         let merged = &mut self.merged;
         rows::either(&mut merged.fields_peak, peak, rows::moment);

@@ -2,8 +2,8 @@
 
 use memledger::Mode;
 use memledger::report::{
-    DomainFigures, DomainGrowth, ExcessCount, Field, Growth, Held, KindUsage, Leak, LeakStatus, Leaks, Moment, Process,
-    Root, ScopeFigures, Shared, Site, Sizes, ThreadFigures, Usage,
+    DomainFigures, DomainGrowth, ExcessCount, Field, Growth, Held, KindUsage, Leak, LeakStatus,
+    Leaks, Moment, Process, Root, ScopeFigures, Shared, Site, Sizes, ThreadFigures, Usage,
 };
 
 trait Figure {
@@ -163,7 +163,12 @@ pub fn shared(into: &mut Shared, from: Shared) {
 }
 
 /// Adds each of `from` to the row with its key, or else appends it.
-fn join<T, K: PartialEq>(into: &mut Vec<T>, from: Vec<T>, key: impl Fn(&T) -> K, add: impl Fn(&mut T, T)) {
+fn join<T, K: PartialEq>(
+    into: &mut Vec<T>,
+    from: Vec<T>,
+    key: impl Fn(&T) -> K,
+    add: impl Fn(&mut T, T),
+) {
     for row in from {
         match into.iter_mut().find(|known| key(known) == key(&row)) {
             Some(known) => add(known, row),
@@ -175,9 +180,30 @@ fn join<T, K: PartialEq>(into: &mut Vec<T>, from: Vec<T>, key: impl Fn(&T) -> K,
 pub fn field(into: &mut Field, from: Field) {
     add!(into, from: retained_bytes spare_bytes);
     into.is_recursive |= from.is_recursive;
-    join(&mut into.domains, from.domains, |it| it.domain.clone(), |into, from| { add!(into, from: bytes); });
-    join(&mut into.sites, from.sites, |it| it.site, |into, from| { add!(into, from: bytes blocks); });
-    join(&mut into.waste, from.waste, |it| it.kind, |into, from| { add!(into, from: bytes blocks used); });
+    join(
+        &mut into.domains,
+        from.domains,
+        |it| it.domain.clone(),
+        |into, from| {
+            add!(into, from: bytes);
+        },
+    );
+    join(
+        &mut into.sites,
+        from.sites,
+        |it| it.site,
+        |into, from| {
+            add!(into, from: bytes blocks);
+        },
+    );
+    join(
+        &mut into.waste,
+        from.waste,
+        |it| it.kind,
+        |into, from| {
+            add!(into, from: bytes blocks used);
+        },
+    );
     join(&mut into.shared_with, from.shared_with, String::clone, |_, _| {});
 }
 

@@ -27,8 +27,9 @@ impl Types for TypeReader<'_> {
         let mut read = || {
             let (start, entry) = self.index(module)?.units[unit].variable_before(false, offset)?;
             (start == offset).then_some(())?;
- let variable = self.entry(TypeId { module, offset: entry })?;
-            self.entry(variable.reference(gimli::DW_AT_type)?)?.reference(gimli::DW_AT_containing_type)
+            let variable = self.entry(TypeId { module, offset: entry })?;
+            self.entry(variable.reference(gimli::DW_AT_type)?)?
+                .reference(gimli::DW_AT_containing_type)
         };
         let found = read();
         self.catalog.vtables.insert(address, found);
@@ -56,27 +57,39 @@ fn array_of(entry: &Entry) -> Option<(TypeId, usize)> {
 fn form_of(entry: &Entry) -> Option<Form> {
     Some(match entry.die.tag() {
         gimli::DW_TAG_base_type => match entry.die.attr_value(gimli::DW_AT_encoding)? {
-            gimli::AttributeValue::Encoding(gimli::DW_ATE_signed | gimli::DW_ATE_unsigned) => Form::Integer,
+            gimli::AttributeValue::Encoding(gimli::DW_ATE_signed | gimli::DW_ATE_unsigned) => {
+                Form::Integer
+            }
             _ => Form::Scalar,
         },
         gimli::DW_TAG_enumeration_type => Form::Scalar,
         gimli::DW_TAG_pointer_type => Form::Pointer(entry.reference(gimli::DW_AT_type)),
-        gimli::DW_TAG_array_type => array_of(entry).map(|(element, count)| Form::Array(element, count))?,
+        gimli::DW_TAG_array_type => {
+            array_of(entry).map(|(element, count)| Form::Array(element, count))?
+        }
         gimli::DW_TAG_union_type => Form::Union(members(entry)?),
-        gimli::DW_TAG_structure_type if entry.die.has_attr(gimli::DW_AT_declaration) => return None,
-        gimli::DW_TAG_structure_type => match entry.children(|tag| tag == gimli::DW_TAG_variant_part).pop() {
-            None => Form::Struct(members(entry)?),
-            Some(part) => {
-                let variant = |it: &Entry| {
-                    // A tag of 128 bits is written as a block, and is not read.
-                    let tag = it.number(gimli::DW_AT_discr_value);
-                    (tag.is_some() == it.die.has_attr(gimli::DW_AT_discr_value)).then_some(())?;
-                    Some(Variant { tag, contents: members(it)?.pop()? })
-                };
-                let variants = part.children(|tag| tag == gimli::DW_TAG_variant);
-                Form::Enum(members(&part)?.pop(), variants.iter().map(variant).collect::<Option<_>>()?)
+        gimli::DW_TAG_structure_type if entry.die.has_attr(gimli::DW_AT_declaration) => {
+            return None;
+        }
+        gimli::DW_TAG_structure_type => {
+            match entry.children(|tag| tag == gimli::DW_TAG_variant_part).pop() {
+                None => Form::Struct(members(entry)?),
+                Some(part) => {
+                    let variant = |it: &Entry| {
+                        // A tag of 128 bits is written as a block, and is not read.
+                        let tag = it.number(gimli::DW_AT_discr_value);
+                        (tag.is_some() == it.die.has_attr(gimli::DW_AT_discr_value))
+                            .then_some(())?;
+                        Some(Variant { tag, contents: members(it)?.pop()? })
+                    };
+                    let variants = part.children(|tag| tag == gimli::DW_TAG_variant);
+                    Form::Enum(
+                        members(&part)?.pop(),
+                        variants.iter().map(variant).collect::<Option<_>>()?,
+                    )
+                }
             }
-        },
+        }
         _ => return None,
     })
 }
@@ -89,7 +102,12 @@ impl<'a> TypeReader<'a> {
         let namespace = index.namespace_of(id.offset);
         let crate_name = namespace.split("::").next().filter(|it| !it.is_empty());
         let origin = crate_name.map_or(Origin::Unknown, |it| index.origin_of(it));
-        let given = entry.children(|tag| tag == gimli::DW_TAG_template_type_parameter);
+        // An enum's generic parameters are given with each of its variants.
+        let variant = entry.children(|tag| tag == gimli::DW_TAG_structure_type).pop();
+        let given = variant
+            .as_ref()
+            .unwrap_or(&entry)
+            .children(|tag| tag == gimli::DW_TAG_template_type_parameter);
         let parameters = given.iter().filter_map(|it| {
             let id = it.reference(gimli::DW_AT_type)?;
             let argument = self.entry(id)?;
@@ -108,7 +126,11 @@ impl<'a> TypeReader<'a> {
             return Some((format!("[{name}; {count}]"), size.checked_mul(count)?));
         }
         let is_pointer = entry.die.tag() == gimli::DW_TAG_pointer_type;
-        let size = if is_pointer { size_of::<usize>() } else { entry.number(gimli::DW_AT_byte_size)? as usize };
+        let size = if is_pointer {
+            size_of::<usize>()
+        } else {
+            entry.number(gimli::DW_AT_byte_size)? as usize
+        };
         let name = entry.text(gimli::DW_AT_name).unwrap_or_default();
         let namespace = self.index(entry.id.module)?.namespace_of(entry.id.offset);
         Some((if namespace.is_empty() { name } else { format!("{namespace}::{name}") }, size))

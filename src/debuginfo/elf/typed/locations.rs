@@ -34,9 +34,12 @@ pub enum Piece {
 
 impl Location {
     pub(super) fn with_addresses(mut self, unit: UnitRef<Slice>) -> Self {
-        let mut operations = Expression(Slice::new(&self.expression, NativeEndian)).operations(self.encoding);
+        let mut operations =
+            Expression(Slice::new(&self.expression, NativeEndian)).operations(self.encoding);
         while let Ok(Some(operation)) = operations.next() {
-            if let Operation::AddressIndex { index } | Operation::ConstantIndex { index } = operation {
+            if let Operation::AddressIndex { index } | Operation::ConstantIndex { index } =
+                operation
+            {
                 self.addresses.extend(unit.address(index).map(|address| (index.0, address)));
             }
         }
@@ -48,7 +51,12 @@ impl Location {
         self.evaluate(&self.expression, machine, true)
     }
 
-    fn evaluate(&self, code: &[u8], machine: &mut dyn Machine, may_use_base: bool) -> Option<Vec<(Piece, Option<usize>)>> {
+    fn evaluate(
+        &self,
+        code: &[u8],
+        machine: &mut dyn Machine,
+        may_use_base: bool,
+    ) -> Option<Vec<(Piece, Option<usize>)>> {
         const MAX_STEPS: u32 = 4096;
         let mut evaluation = Expression(Slice::new(code, NativeEndian)).evaluation(self.encoding);
         evaluation.set_max_iterations(MAX_STEPS);
@@ -56,19 +64,21 @@ impl Location {
         loop {
             state = match state.ok()? {
                 EvaluationResult::Complete => break,
-                EvaluationResult::RequiresMemory { address, size: 8, .. } => {
-                    evaluation.resume_with_memory(Value::Generic(machine.word(address as usize)? as u64))
-                }
-                EvaluationResult::RequiresRegister { register, .. } => {
-                    evaluation.resume_with_register(Value::Generic(machine.register(register.0)? as u64))
-                }
+                EvaluationResult::RequiresMemory { address, size: 8, .. } => evaluation
+                    .resume_with_memory(Value::Generic(machine.word(address as usize)? as u64)),
+                EvaluationResult::RequiresRegister { register, .. } => evaluation
+                    .resume_with_register(Value::Generic(machine.register(register.0)? as u64)),
                 EvaluationResult::RequiresFrameBase if may_use_base => {
-                    let [(Piece::At(base) | Piece::Is(base), _)] = self.evaluate(&self.frame_base, machine, false)?[..] else {
+                    let [(Piece::At(base) | Piece::Is(base), _)] =
+                        self.evaluate(&self.frame_base, machine, false)?[..]
+                    else {
                         return None;
                     };
                     evaluation.resume_with_frame_base(base as u64)
                 }
-                EvaluationResult::RequiresCallFrameCfa => evaluation.resume_with_call_frame_cfa(machine.frame_end()? as u64),
+                EvaluationResult::RequiresCallFrameCfa => {
+                    evaluation.resume_with_call_frame_cfa(machine.frame_end()? as u64)
+                }
                 EvaluationResult::RequiresTls(offset) => {
                     evaluation.resume_with_tls(offset.wrapping_add(machine.thread_locals()? as u64))
                 }
@@ -77,7 +87,11 @@ impl Location {
                 }
                 EvaluationResult::RequiresIndexedAddress { index, relocate } => {
                     let address = self.addresses.iter().find(|it| it.0 == index.0)?.1;
-                    evaluation.resume_with_indexed_address(address.wrapping_add(if relocate { bias } else { 0 }))
+                    evaluation.resume_with_indexed_address(address.wrapping_add(if relocate {
+                        bias
+                    } else {
+                        0
+                    }))
                 }
                 _ => return None,
             };
@@ -85,12 +99,20 @@ impl Location {
         let pieces = evaluation.result().into_iter().map(|piece| {
             let place = match piece.location {
                 gimli::Location::Address { address } => Some(Piece::At(address as usize)),
-                gimli::Location::Register { register } => machine.register(register.0).map(Piece::Is),
-                gimli::Location::Value { value } => value.to_u64(u64::MAX).ok().map(|it| Piece::Is(it as usize)),
+                gimli::Location::Register { register } => {
+                    machine.register(register.0).map(Piece::Is)
+                }
+                gimli::Location::Value { value } => {
+                    value.to_u64(u64::MAX).ok().map(|it| Piece::Is(it as usize))
+                }
                 _ => None,
             };
-            let is_whole_bytes = piece.size_in_bits.is_none_or(|bits| bits % 8 == 0) && piece.bit_offset.is_none();
-            is_whole_bytes.then_some((place.unwrap_or(Piece::Gone), piece.size_in_bits.map(|bits| bits as usize / 8)))
+            let is_whole_bytes =
+                piece.size_in_bits.is_none_or(|bits| bits % 8 == 0) && piece.bit_offset.is_none();
+            is_whole_bytes.then_some((
+                place.unwrap_or(Piece::Gone),
+                piece.size_in_bits.map(|bits| bits as usize / 8),
+            ))
         });
         pieces.collect()
     }

@@ -72,12 +72,21 @@ impl<'a> TypeReader<'a> {
                 continue;
             }
             let Ok((file, _)) = super::open(stash, module) else { continue };
-            let load = |id: gimli::SectionId| Ok::<_, ()>(Slice::new(stash.section(&file, id.name()), NativeEndian));
+            let load = |id: gimli::SectionId| {
+                Ok::<_, ()>(Slice::new(stash.section(&file, id.name()), NativeEndian))
+            };
             let sections = files::has_dwarf(&file).then(|| Sections::load(load).ok()).flatten();
-            let index = catalog.modules.entry(number).or_insert_with(|| ModuleIndex::new(&file, sections.as_ref()?));
+            let index = catalog
+                .modules
+                .entry(number)
+                .or_insert_with(|| ModuleIndex::new(&file, sections.as_ref()?));
             if let (Some(_), Some(sections)) = (index, sections) {
-                let (bias, addresses, units) = (module.bias, module.addresses.clone(), Map::default());
-                opened.insert(number, OpenModule { bias, addresses, sections: Rc::new(sections), units });
+                let (bias, addresses, units) =
+                    (module.bias, module.addresses.clone(), Map::default());
+                opened.insert(
+                    number,
+                    OpenModule { bias, addresses, sections: Rc::new(sections), units },
+                );
             }
         }
         (!opened.is_empty()).then_some(Self { catalog, modules: opened })
@@ -92,11 +101,19 @@ impl<'a> TypeReader<'a> {
     }
 
     /// The root of a module's unit with that index. The unit is indexed when it is first asked for.
-    fn unit(&mut self, module: usize, index: usize) -> Option<(Rc<Sections<'a>>, Rc<Unit<Slice<'a>>>)> {
-        let (open, known) = (self.modules.get_mut(&module)?, self.catalog.modules.get_mut(&module)?.as_mut()?);
+    fn unit(
+        &mut self,
+        module: usize,
+        index: usize,
+    ) -> Option<(Rc<Sections<'a>>, Rc<Unit<Slice<'a>>>)> {
+        let (open, known) =
+            (self.modules.get_mut(&module)?, self.catalog.modules.get_mut(&module)?.as_mut()?);
         if !open.units.contains_key(&index) {
             let offset = DebugInfoOffset(known.units.get(index)?.offset);
-            let unit = open.sections.unit(open.sections.debug_info.header_from_offset(offset).ok()?).ok()?;
+            let unit = open
+                .sections
+                .unit(open.sections.debug_info.header_from_offset(offset).ok()?)
+                .ok()?;
             known.read_unit(index, unit.unit_ref(&open.sections));
             open.units.insert(index, Rc::new(unit));
         }
@@ -126,7 +143,9 @@ impl<'a> TypeReader<'a> {
             if entry.die.has_attr(name) {
                 return Some(entry);
             }
-            let link = entry.reference(gimli::DW_AT_abstract_origin).or(entry.reference(gimli::DW_AT_specification));
+            let link = entry
+                .reference(gimli::DW_AT_abstract_origin)
+                .or(entry.reference(gimli::DW_AT_specification));
             entry = self.entry(link?)?;
         }
         None
@@ -162,7 +181,8 @@ impl<'a> Entry<'a> {
     /// The children for which `is_wanted` holds.
     fn children(&self, is_wanted: impl Fn(gimli::DwTag) -> bool) -> Vec<Self> {
         let mut found = Vec::new();
-        if let (true, Ok(mut cursor)) = (self.die.has_children(), self.unit.entries_at_offset(self.die.offset()))
+        if let (true, Ok(mut cursor)) =
+            (self.die.has_children(), self.unit.entries_at_offset(self.die.offset()))
             && cursor.next_entry() == Ok(true)
         {
             let mut next = cursor.next_dfs();

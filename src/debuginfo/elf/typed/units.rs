@@ -62,14 +62,20 @@ impl ModuleIndex {
             // rustc calls a unit `src/lib.rs/@/name.0123abcd-cgu.0`.
             let name = text(unit.name);
             let Some((source, piece)) = name.split_once("/@/") else { continue };
-            let (crate_name, origin) = (piece.split_once('.').map(|it| it.0.to_owned()), origin_in(&unit, source));
+            let (crate_name, origin) =
+                (piece.split_once('.').map(|it| it.0.to_owned()), origin_in(&unit, source));
             crates.extend(crate_name.clone().map(|name| (name, origin)));
             let mut kinds = (1..).map_while(|code| unit.abbreviations.get(code));
             has_types |= origin == Origin::User
                 && crate_name.as_deref() != Some("memledger")
                 && kinds.any(|it| it.tag() == gimli::DW_TAG_member);
             let offset = header.offset().0;
-            units.push(UnitIndex { offset, end: offset + header.length_including_self(), crate_name, ..UnitIndex::default() });
+            units.push(UnitIndex {
+                offset,
+                end: offset + header.length_including_self(),
+                crate_name,
+                ..UnitIndex::default()
+            });
         }
         has_types.then_some(())?;
         let (mut spans, mut headers) = (Vec::new(), sections.debug_aranges.headers());
@@ -82,10 +88,11 @@ impl ModuleIndex {
             }
         }
         spans.sort_by_cached_key(|it| it.0.start);
-        let thread_locals = file.symbols().filter(|it| it.kind() == SymbolKind::Tls).filter_map(|it| {
-            let name = paths::crate_of(&demangle(it.name().ok()?)?)?.to_owned();
-            Some((it.address()..it.address().saturating_add(it.size()), name))
-        });
+        let thread_locals =
+            file.symbols().filter(|it| it.kind() == SymbolKind::Tls).filter_map(|it| {
+                let name = paths::crate_of(&demangle(it.name().ok()?)?)?.to_owned();
+                Some((it.address()..it.address().saturating_add(it.size()), name))
+            });
         Some(Self { units, spans, thread_locals: thread_locals.collect(), crates })
     }
 
@@ -107,7 +114,8 @@ impl ModuleIndex {
     pub fn units_for_thread_local(&self, offset: u64) -> Option<(u64, Vec<usize>)> {
         let (offsets, name) = self.thread_locals.iter().find(|it| it.0.contains(&offset))?;
         (self.origin_of(name) != Origin::Runtime).then_some(())?;
-        let may_have = |index: &usize| self.units[*index].crate_name.as_ref().is_none_or(|it| it == name);
+        let may_have =
+            |index: &usize| self.units[*index].crate_name.as_ref().is_none_or(|it| it == name);
         Some((offsets.start, (0..self.units.len()).filter(may_have).collect()))
     }
 
@@ -115,15 +123,18 @@ impl ModuleIndex {
         if crate_name == "memledger" || RUNTIME_CRATES.contains(&crate_name) {
             return Origin::Runtime;
         }
-        self.crates.get(crate_name).copied().unwrap_or(Origin::User)
+        // A crate without a unit of its own was built without debug info, as only dependencies are.
+        self.crates.get(crate_name).copied().unwrap_or(Origin::Library)
     }
 
     /// The path of the namespace that the entry at `offset` lies in.
     pub fn namespace_of(&self, offset: usize) -> String {
         let all = self.unit_of(offset).map_or(&[][..], |index| &self.units[index].namespaces);
         let last = all.partition_point(|it| it.offsets.start < offset).checked_sub(1);
-        let around = std::iter::successors(last, |&index| all[index].parent).map(|index| &all[index]);
-        let mut names: Vec<_> = around.filter(|it| it.offsets.contains(&offset)).map(|it| &*it.name).collect();
+        let around =
+            std::iter::successors(last, |&index| all[index].parent).map(|index| &all[index]);
+        let mut names: Vec<_> =
+            around.filter(|it| it.offsets.contains(&offset)).map(|it| &*it.name).collect();
         names.reverse();
         names.join("::")
     }
@@ -139,7 +150,8 @@ impl ModuleIndex {
 }
 
 fn covering(spans: &[(Range<u64>, usize)], address: u64) -> Option<usize> {
-    let (span, offset) = &spans[spans.partition_point(|it| it.0.start <= address).checked_sub(1)?];
+    let (span, offset) =
+        &spans[spans.partition_point(|it| it.0.start <= address).checked_sub(1)?];
     span.contains(&address).then_some(*offset)
 }
 
@@ -154,40 +166,61 @@ impl UnitIndex {
         self.variables[..count].last().filter(|it| it.0 == is_thread_local).map(|it| (it.1, it.2))
     }
 
-    fn read(&mut self, unit: UnitRef<Slice>, crates: &mut Map<String, Origin>) -> gimli::Result<()> {
+    fn read(
+        &mut self,
+        unit: UnitRef<Slice>,
+        crates: &mut Map<String, Origin>,
+    ) -> gimli::Result<()> {
         let (mut entries, mut die) = (unit.entries_raw(None)?, DebuggingInformationEntry::null());
         // The namespaces that are open, from the crate inwards, and the origin of each source file.
         let (mut open, mut files) = (Vec::<usize>::new(), Map::default());
         while !entries.is_empty() {
-            let (offset, depth) = (self.offset + entries.next_offset().0, entries.next_depth().max(1) as usize);
+            let (offset, depth) =
+                (self.offset + entries.next_offset().0, entries.next_depth().max(1) as usize);
             for index in open.drain((depth - 1).min(open.len())..) {
                 self.namespaces[index].offsets.end = offset;
             }
             let mut start = entries.clone();
             let Some(kind) = entries.read_abbreviation()? else { continue };
             entries.skip_attributes(kind.attributes())?;
-            let is_wanted = [gimli::DW_TAG_namespace, gimli::DW_TAG_variable, gimli::DW_TAG_subprogram].contains(&kind.tag());
+            let is_wanted =
+                [gimli::DW_TAG_namespace, gimli::DW_TAG_variable, gimli::DW_TAG_subprogram]
+                    .contains(&kind.tag());
             if !is_wanted || depth != open.len() + 1 || !start.read_entry(&mut die)? {
                 continue;
             }
             match kind.tag() {
                 gimli::DW_TAG_namespace => {
-                    let name = text(die.attr_value(gimli::DW_AT_name).and_then(|it| unit.attr_string(it).ok()));
-                    self.namespaces.push(Namespace { offsets: offset..usize::MAX, parent: open.last().copied(), name });
+                    let name = text(
+                        die.attr_value(gimli::DW_AT_name).and_then(|it| unit.attr_string(it).ok()),
+                    );
+                    self.namespaces.push(Namespace {
+                        offsets: offset..usize::MAX,
+                        parent: open.last().copied(),
+                        name,
+                    });
                     open.push(self.namespaces.len() - 1);
                 }
                 gimli::DW_TAG_variable => self.add_variable(unit, &die, offset)?,
                 _ => {
                     let mut ranges = unit.die_ranges(&die)?;
                     while let Some(range) = ranges.next()? {
-                        self.functions.extend((range.begin > 0).then_some((range.begin..range.end, offset)));
+                        self.functions
+                            .extend((range.begin > 0).then_some((range.begin..range.end, offset)));
                     }
                     // A crate is the user's if any of its functions is. The others may come from a macro.
-                    if let (Some(&top), Some(AttributeValue::FileIndex(file))) = (open.first(), die.attr_value(gimli::DW_AT_decl_file)) {
-                        let is_users = *files.entry(file).or_insert_with(|| origin_of_source(unit, file)) == Some(Origin::User);
+                    if let (Some(&top), Some(AttributeValue::FileIndex(file))) =
+                        (open.first(), die.attr_value(gimli::DW_AT_decl_file))
+                    {
+                        let is_users =
+                            *files.entry(file).or_insert_with(|| origin_of_source(unit, file))
+                                == Some(Origin::User);
                         let name = &self.namespaces[top].name;
                         if crates.get(name).is_none_or(|&known| is_users && known != Origin::User) {
-                            crates.insert(name.clone(), if is_users { Origin::User } else { Origin::Library });
+                            crates.insert(
+                                name.clone(),
+                                if is_users { Origin::User } else { Origin::Library },
+                            );
                         }
                     }
                 }
@@ -197,13 +230,23 @@ impl UnitIndex {
     }
 
     /// A static that the compiler has split has an address for each piece.
-    fn add_variable<'a>(&mut self, unit: UnitRef<Slice<'a>>, die: &DebuggingInformationEntry<Slice<'a>>, offset: usize) -> gimli::Result<()> {
-        let Some(AttributeValue::Exprloc(expression)) = die.attr_value(gimli::DW_AT_location) else { return Ok(()) };
+    fn add_variable<'a>(
+        &mut self,
+        unit: UnitRef<Slice<'a>>,
+        die: &DebuggingInformationEntry<Slice<'a>>,
+        offset: usize,
+    ) -> gimli::Result<()> {
+        let Some(AttributeValue::Exprloc(expression)) = die.attr_value(gimli::DW_AT_location)
+        else {
+            return Ok(());
+        };
         let (mut operations, mut constant) = (expression.operations(unit.encoding()), 0);
         while let Some(operation) = operations.next()? {
             match operation {
                 Operation::Address { address } => self.variables.push((false, address, offset)),
-                Operation::AddressIndex { index } => self.variables.push((false, unit.address(index)?, offset)),
+                Operation::AddressIndex { index } => {
+                    self.variables.push((false, unit.address(index)?, offset))
+                }
                 Operation::UnsignedConstant { value } => constant = value,
                 Operation::TLS => self.variables.push((true, constant, offset)),
                 _ => {}
@@ -216,6 +259,7 @@ impl UnitIndex {
 fn origin_of_source(unit: UnitRef<Slice>, file: u64) -> Option<Origin> {
     let header = unit.line_program.as_ref()?.header();
     let file = header.file(file)?;
-    let [folder, name] = [file.directory(header)?, file.path_name()].map(|it| text(unit.attr_string(it).ok()));
+    let [folder, name] =
+        [file.directory(header)?, file.path_name()].map(|it| text(unit.attr_string(it).ok()));
     Some(origin_in(&unit, &if name.starts_with('/') { name } else { format!("{folder}/{name}") }))
 }

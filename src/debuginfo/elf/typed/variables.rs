@@ -36,7 +36,10 @@ impl<'a> TypeReader<'a> {
     /// The entry of the static that may have the byte at `address`.
     pub fn static_at(&mut self, address: usize) -> Option<TypeId> {
         let (module, offset, unit) = self.unit_at(address)?;
-        Some(TypeId { module, offset: self.index(module)?.units[unit].variable_before(false, offset)?.1 })
+        Some(TypeId {
+            module,
+            offset: self.index(module)?.units[unit].variable_before(false, offset)?.1,
+        })
     }
 
     /// The entry of the thread-local at `offset` among those of the module with that number.
@@ -55,8 +58,16 @@ impl<'a> TypeReader<'a> {
     pub fn variable(&mut self, id: TypeId) -> Option<Variable> {
         let entry = self.entry(id)?;
         let symbol = entry.text(gimli::DW_AT_linkage_name).or(entry.text(gimli::DW_AT_name))?;
-        let name = VariableName { function: None, name: variable_name(&symbol).into(), origin: self.origin_at(id)? };
-        Some(Variable { name, id: entry.reference(gimli::DW_AT_type)?, location: self.location(&entry, 0, &[])? })
+        let name = VariableName {
+            function: None,
+            name: variable_name(&symbol).into(),
+            origin: self.origin_at(id)?,
+        };
+        Some(Variable {
+            name,
+            id: entry.reference(gimli::DW_AT_type)?,
+            location: self.location(&entry, 0, &[])?,
+        })
     }
 
     fn origin_at(&mut self, id: TypeId) -> Option<Origin> {
@@ -65,14 +76,16 @@ impl<'a> TypeReader<'a> {
     }
 
     fn location(&self, entry: &Entry, address: u64, frame_base: &[u8]) -> Option<Location> {
-        Some(Location {
-            expression: expression_at(entry, gimli::DW_AT_location, address)?,
-            frame_base: frame_base.into(),
-            encoding: entry.unit.encoding(),
-            bias: self.modules.get(&entry.id.module)?.bias,
-            addresses: Vec::new(),
-        }
-        .with_addresses(entry.unit.unit_ref(&entry.sections)))
+        Some(
+            Location {
+                expression: expression_at(entry, gimli::DW_AT_location, address)?,
+                frame_base: frame_base.into(),
+                encoding: entry.unit.encoding(),
+                bias: self.modules.get(&entry.id.module)?.bias,
+                addresses: Vec::new(),
+            }
+            .with_addresses(entry.unit.unit_ref(&entry.sections)),
+        )
     }
 
     /// The function at `address`, and the blocks and inlined functions in it that cover the address, from
@@ -81,8 +94,10 @@ impl<'a> TypeReader<'a> {
         const MAX_SCOPES: usize = 512;
         let (module, address, unit) = self.unit_at(address)?;
         let offset = self.index(module)?.units[unit].function_at(address)?;
-        let is_scope = |tag| tag == gimli::DW_TAG_lexical_block || tag == gimli::DW_TAG_inlined_subroutine;
-        let inner = |scope: &Entry<'a>| scope.children(is_scope).into_iter().find(|it| covers(it, address));
+        let is_scope =
+            |tag| tag == gimli::DW_TAG_lexical_block || tag == gimli::DW_TAG_inlined_subroutine;
+        let inner =
+            |scope: &Entry<'a>| scope.children(is_scope).into_iter().find(|it| covers(it, address));
         let scopes = std::iter::successors(self.entry(TypeId { module, offset }), inner);
         Some((scopes.take(MAX_SCOPES).collect(), address))
     }
@@ -94,7 +109,8 @@ impl<'a> TypeReader<'a> {
         let path = named.text(gimli::DW_AT_linkage_name).and_then(|it| demangle(&it));
         let path = path.as_deref().map_or(own.clone(), paths::plain);
         // An async function's locals go by one name, whether it runs or waits.
-        let path = if own.starts_with("{async_") { path.trim_end_matches("::{{closure}}") } else { &path };
+        let path =
+            if own.starts_with("{async_") { path.trim_end_matches("::{{closure}}") } else { &path };
         Some((path.into(), self.origin_at(named.id)?))
     }
 
@@ -105,18 +121,30 @@ impl<'a> TypeReader<'a> {
             return known.clone();
         }
         let (scopes, offset) = self.scopes_at(address).unwrap_or_default();
-        let frame_base = scopes.first().and_then(|it| expression_at(it, gimli::DW_AT_frame_base, offset));
+        let frame_base =
+            scopes.first().and_then(|it| expression_at(it, gimli::DW_AT_frame_base, offset));
         let (mut locals, mut function) = (Vec::new(), None);
         for scope in &scopes {
             if scope.die.tag() != gimli::DW_TAG_lexical_block {
-                function = self.function(scope).map(|(path, origin)| (Arc::<str>::from(path), origin));
+                function =
+                    self.function(scope).map(|(path, origin)| (Arc::<str>::from(path), origin));
             }
-            let Some((path, origin)) = function.as_ref().filter(|it| it.1 != Origin::Runtime) else { continue };
-            let entries = scope.children(|tag| tag == gimli::DW_TAG_variable || tag == gimli::DW_TAG_formal_parameter);
+            let Some((path, origin)) = function.as_ref().filter(|it| it.1 != Origin::Runtime)
+            else {
+                continue;
+            };
+            let entries = scope.children(|tag| {
+                tag == gimli::DW_TAG_variable || tag == gimli::DW_TAG_formal_parameter
+            });
             locals.extend(entries.iter().filter_map(|entry| {
-                let location = self.location(entry, offset, frame_base.as_deref().unwrap_or_default())?;
+                let location =
+                    self.location(entry, offset, frame_base.as_deref().unwrap_or_default())?;
                 let declared = self.with_attribute(entry, gimli::DW_AT_name)?;
-                let name = VariableName { function: Some(path.clone()), name: declared.text(gimli::DW_AT_name)?.into(), origin: *origin };
+                let name = VariableName {
+                    function: Some(path.clone()),
+                    name: declared.text(gimli::DW_AT_name)?.into(),
+                    origin: *origin,
+                };
                 Some(Variable { name, id: declared.reference(gimli::DW_AT_type)?, location })
             }));
         }
@@ -130,11 +158,14 @@ impl<'a> TypeReader<'a> {
         const MAX_CALLS: usize = 10;
         for call in calls.take(MAX_CALLS) {
             let (scopes, _) = self.scopes_at(call).unwrap_or_default();
-            for scope in scopes.iter().rev().filter(|it| it.die.tag() != gimli::DW_TAG_lexical_block) {
+            for scope in
+                scopes.iter().rev().filter(|it| it.die.tag() != gimli::DW_TAG_lexical_block)
+            {
                 let (path, origin) = self.function(scope)?;
                 if path == "alloc::boxed::Box::new" {
                     let declared = self.with_attribute(scope, gimli::DW_AT_name)?;
-                    let parameters = declared.children(|tag| tag == gimli::DW_TAG_template_type_parameter);
+                    let parameters =
+                        declared.children(|tag| tag == gimli::DW_TAG_template_type_parameter);
                     return parameters.first()?.reference(gimli::DW_AT_type);
                 } else if origin != Origin::Runtime && !path.contains("__rust_") {
                     return None;

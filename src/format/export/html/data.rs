@@ -4,11 +4,11 @@
 //! the summary, so that the two cannot differ.
 
 use super::findings::PageFindings;
-use crate::format::export::retained::{self, Retained};
 use super::rows::List;
 use crate::findings::Findings;
 use crate::findings::peaks::Peak;
 use crate::findings::usage::FAILURE_HOLDERS;
+use crate::format::export::retained::{self, Retained};
 use crate::format::export::stacks::{self, Numbering};
 use crate::format::text::{self, domains, failure};
 use crate::format::{names, words};

@@ -53,18 +53,25 @@ struct Leading {
 fn view(found: &Findings, view: View) -> PageView {
     let (report, all) = (found.report, &found.report.fields);
     let (title, moment) = format::fields::heading(report, view);
-    let leading = found.leading_fields(view.when).into_iter().take(MAX_LEADING).map(|row| Leading {
-        row,
-        path: all[row].path.clone(),
-        made: found.maker_of(row).and_then(|site| lead_index(report, site)),
-        tags: format::fields::tags(found, row),
-    });
+    let leading =
+        found.leading_fields(view.when).into_iter().take(MAX_LEADING).map(|row| Leading {
+            row,
+            path: all[row].path.clone(),
+            made: found.maker_of(row).and_then(|site| lead_index(report, site)),
+            tags: format::fields::tags(found, row),
+        });
     PageView {
         title,
         moment,
-        tops: (0..all.len()).filter(|&it| all[it].moment == view.when && fields::parent_of(report, it).is_none()).collect(),
+        tops: (0..all.len())
+            .filter(|&it| all[it].moment == view.when && fields::parent_of(report, it).is_none())
+            .collect(),
         leading: leading.collect(),
-        waste: found.waste(view).into_iter().map(|(field, it)| (it.bytes, format::fields::waste(field, it))).collect(),
+        waste: found
+            .waste(view)
+            .into_iter()
+            .map(|(field, it)| (it.bytes, format::fields::waste(field, it)))
+            .collect(),
     }
 }
 

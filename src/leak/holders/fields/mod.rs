@@ -46,12 +46,16 @@ impl Own {
 /// Whether slices are all that lead to a block. The `bytes` crate keeps a small header beside them.
 fn has_only_slices(searched: Searched, node: u32) -> bool {
     const HEADER_BYTES: u64 = 48;
-    let Searched { graph: crate::leak::graph::Graph { nodes, ownership, .. }, search, .. } = searched;
+    let Searched { graph: crate::leak::graph::Graph { nodes, ownership, .. }, search, .. } =
+        searched;
     let facts = ownership.of(node as usize);
     let is_accounted_for = |holder| match holder {
         NO_NODE => searched.places_in_variables(node).next().is_some(),
         _ if ownership.places_between(holder, node).next().is_some() => true,
-        _ => nodes[holder as usize].bytes <= HEADER_BYTES && !ownership.of(holder as usize).has(Fact::Typed),
+        _ => {
+            nodes[holder as usize].bytes <= HEADER_BYTES
+                && !ownership.of(holder as usize).has(Fact::Typed)
+        }
     };
     !facts.is_settled()
         && !facts.has(Fact::HasRawPointer)
@@ -62,7 +66,8 @@ fn has_only_slices(searched: Searched, node: u32) -> bool {
 /// Each row's own figures, and its bytes and blocks by site.
 fn count(searched: Searched, owners: &Owners) -> (Vec<Own>, Map<(u32, SiteId), FieldSite>) {
     let (Searched { graph, search, .. }, ownership) = (searched, &searched.graph.ownership);
-    let (mut own, mut by_site) = (vec![Own::default(); owners.paths.rows.len()], Map::<_, FieldSite>::default());
+    let (mut own, mut by_site) =
+        (vec![Own::default(); owners.paths.rows.len()], Map::<_, FieldSite>::default());
     for number in 1..search.len() {
         let Some(row) = owners.row_of(number) else { continue };
         let (node, own) = (search.node(number) as usize, &mut own[row as usize]);
@@ -76,12 +81,16 @@ fn count(searched: Searched, owners: &Owners) -> (Vec<Own>, Map<(u32, SiteId), F
     }
     let row_of = |node| owners.row_of(search.number(node)).map(|it| it as usize);
     for spare in ownership.spares.iter() {
-        row_of(spare.node).into_iter().for_each(|row| own[row].add_waste(WasteKind::Capacity, spare.bytes, spare.entries));
+        row_of(spare.node)
+            .into_iter()
+            .for_each(|row| own[row].add_waste(WasteKind::Capacity, spare.bytes, spare.entries));
     }
     for slices in ownership.slices.chunk_by(|a, b| a.0 == b.0) {
         let (node, used) = (slices[0].0, sum(slices.iter().map(|it| it.1)));
         let bytes = graph.nodes[node as usize].bytes;
-        if let Some(row) = row_of(node).filter(|_| used < bytes / 4 && has_only_slices(searched, node)) {
+        if let Some(row) =
+            row_of(node).filter(|_| used < bytes / 4 && has_only_slices(searched, node))
+        {
             own[row].add_waste(WasteKind::Slice, bytes - used, used);
         }
     }
@@ -91,23 +100,39 @@ fn count(searched: Searched, owners: &Owners) -> (Vec<Own>, Map<(u32, SiteId), F
 /// The largest rows, with all but their sites. Also, for each row, the listed one that it counts in.
 fn list(owners: &Owners, own: Vec<Own>) -> (Vec<FieldRow>, Vec<Option<u32>>) {
     let rows = &owners.paths.rows;
-    let spare = |own: &Own| sum(own.waste.iter().filter(|it| it.kind == WasteKind::Capacity).map(|it| it.bytes));
+    let spare = |own: &Own| {
+        sum(own.waste.iter().filter(|it| it.kind == WasteKind::Capacity).map(|it| it.bytes))
+    };
     let mut totals: Vec<_> = own.iter().map(|it| [it.bytes, spare(it)]).collect();
     for (index, row) in rows.iter().enumerate().rev() {
         if let Some(parent) = row.parent.map(|it| it as usize) {
-            totals[parent] = [0, 1].map(|figure| sum([totals[parent][figure], totals[index][figure]]));
+            totals[parent] =
+                [0, 1].map(|figure| sum([totals[parent][figure], totals[index][figure]]));
         }
     }
     let mut sizes: Vec<_> = totals.iter().map(|it| Reverse(it[0])).collect();
     sizes.sort_unstable();
     let least = sizes.get(LISTED_ROWS).map_or(0, |size| size.0);
     let (mut listed, mut places) = (Vec::new(), Vec::<Option<u32>>::new());
-    for ((row, Own { waste, .. }), [retained_bytes, spare_bytes]) in rows.iter().zip(own).zip(totals) {
+    for ((row, Own { waste, .. }), [retained_bytes, spare_bytes]) in
+        rows.iter().zip(own).zip(totals)
+    {
         let parent = row.parent.and_then(|it| places[it as usize]);
         places.push(if retained_bytes > least { Some(listed.len() as u32) } else { parent });
         if retained_bytes > least {
-            let (path, type_name, origin, is_recursive) = (row.path.clone(), row.type_name.clone(), row.origin, row.is_recursive);
-            let field = Field { path, parent, type_name, origin, retained_bytes, spare_bytes, waste, is_recursive, ..Field::default() };
+            let (path, type_name, origin, is_recursive) =
+                (row.path.clone(), row.type_name.clone(), row.origin, row.is_recursive);
+            let field = Field {
+                path,
+                parent,
+                type_name,
+                origin,
+                retained_bytes,
+                spare_bytes,
+                waste,
+                is_recursive,
+                ..Field::default()
+            };
             listed.push(FieldRow { field, sites: Vec::new() });
         }
     }
@@ -116,7 +141,9 @@ fn list(owners: &Owners, own: Vec<Own>) -> (Vec<FieldRow>, Vec<Option<u32>>) {
 
 fn add_site(listed: &mut [FieldRow], index: u32, site: SiteId, blocks: FieldSite) {
     listed[index as usize].sites.push((site, blocks));
-    let domain = sites::get(site).and_then(|it| domains::get(it.place()?.domain)).map(|it| it.name.to_string());
+    let domain = sites::get(site)
+        .and_then(|it| domains::get(it.place()?.domain))
+        .map(|it| it.name.to_string());
     let (Some(domain), mut next) = (domain.filter(|it| it != HEAP), Some(index)) else { return };
     while let Some(field) = next.map(|it| &mut listed[it as usize].field) {
         match field.domains.iter_mut().find(|it| it.domain == domain) {
@@ -130,14 +157,18 @@ fn add_site(listed: &mut [FieldRow], index: u32, site: SiteId, blocks: FieldSite
 /// `None` if there is no memory.
 pub fn of(searched: Searched) -> Option<Fields> {
     let mut owners = Owners::find(searched)?;
+    // This comes first, since it can add rows.
+    let mut sharing = Vec::from_iter(owners.sharing());
     let (own, by_site) = count(searched, &owners);
-    let mut sharing: Vec<_> = owners.sharing().into_iter().filter(|&((row, _), blocks)| 2 * blocks > own[row as usize].blocks).collect();
+    sharing.retain(|&((row, _), blocks)| 2 * blocks > own[row as usize].blocks);
     sharing.sort_unstable();
     let (mut rows, places) = list(&owners, own);
     for ((row, other), _) in sharing {
         let [path, other] = [row, other].map(|it| &owners.paths.rows[it as usize].path);
         let field = places[row as usize].map(|it| &mut rows[it as usize].field);
-        if let Some(field) = field.filter(|it| it.path == *path && it.shared_with.len() < LISTED_SHARERS) {
+        if let Some(field) =
+            field.filter(|it| it.path == *path && it.shared_with.len() < LISTED_SHARERS)
+        {
             field.shared_with.push(other.clone());
         }
     }

@@ -41,7 +41,8 @@ impl<'a> Owners<'a> {
         let paths = Paths::new(&graph.ownership.places);
         let mut owners = Self { searched, paths, cursors, recent: [(UNNAMED, 0, UNNAMED); _] };
         for number in 0..search.len() {
-            let cursor = if search.node(number) == NO_NODE { UNNAMED } else { owners.choose(number) };
+            let cursor =
+                if search.node(number) == NO_NODE { UNNAMED } else { owners.choose(number) };
             owners.cursors.push(cursor)?;
         }
         Some(owners)
@@ -66,13 +67,19 @@ impl<'a> Owners<'a> {
         const MAX_LINKS: usize = 64;
         let searched = self.searched;
         let (Searched { graph, search, .. }, node) = (searched, searched.search.node(number));
-        let holders = search.predecessors(number).filter(|&it| (it as usize) < self.cursors.len() && search.node(it) != NO_NODE);
+        let holders = search
+            .predecessors(number)
+            .filter(|&it| (it as usize) < self.cursors.len() && search.node(it) != NO_NODE);
         let in_blocks = holders.flat_map(|holder| {
             let from = self.cursors[holder as usize];
-            graph.ownership.places_between(search.node(holder), node).map(move |place| (from, place))
+            graph
+                .ownership
+                .places_between(search.node(holder), node)
+                .map(move |place| (from, place))
         });
         let in_variables = searched.places_in_variables(node).map(|place| (UNNAMED, place));
-        let mut links: Vec<_> = in_variables.take(MAX_LINKS).chain(in_blocks.take(MAX_LINKS)).collect();
+        let mut links: Vec<_> =
+            in_variables.take(MAX_LINKS).chain(in_blocks.take(MAX_LINKS)).collect();
         links.iter_mut().for_each(|link| link.0 = self.follow(link.0, link.1));
         links
     }
@@ -82,16 +89,29 @@ impl<'a> Owners<'a> {
         let Searched { graph, search, dominators, .. } = self.searched;
         let (node, dominator) = (search.node(number), dominators[number as usize]);
         let facts = graph.ownership.of(node as usize);
-        let is_owned = facts.has(Fact::Owned) && dominator != 0 && facts.holder == search.node(dominator) && facts.holder != NO_NODE;
-        let cursor = if is_owned { self.follow(self.cursors[dominator as usize], facts.place) } else { self.choose_among_links(number) };
-        if self.paths.row_of(cursor).is_some() { cursor } else { self.by_contents(node).unwrap_or(cursor) }
+        let is_owned = facts.has(Fact::Owned)
+            && dominator != 0
+            && facts.holder == search.node(dominator)
+            && facts.holder != NO_NODE;
+        let cursor = if is_owned {
+            self.follow(self.cursors[dominator as usize], facts.place)
+        } else {
+            self.choose_among_links(number)
+        };
+        if self.paths.row_of(cursor).is_some() {
+            cursor
+        } else {
+            self.by_contents(node).unwrap_or(cursor)
+        }
     }
 
     /// A static names a block best. What several other roots share goes by the user's type in it or around it.
     fn choose_among_links(&mut self, number: u32) -> CursorId {
         let Searched { search, dominators, .. } = self.searched;
         let (links, dominator) = (self.links(number), dominators[number as usize]);
-        let starting = |paths: &Paths, start| links.iter().map(|it| it.0).find(|&it| paths.start_of(it) == Some(start));
+        let starting = |paths: &Paths, start| {
+            links.iter().map(|it| it.0).find(|&it| paths.start_of(it) == Some(start))
+        };
         if let Some(cursor) = starting(&self.paths, Start::Static) {
             return cursor;
         }
@@ -102,7 +122,9 @@ impl<'a> Owners<'a> {
             for &(_, place) in &links {
                 let cursor = self.paths.follow_from_type(place);
                 let is_a_struct = |row: u32| !self.paths.rows[row as usize].path.contains('{');
-                if self.paths.start_of(cursor) == Some(Start::Type) && self.paths.row_of(cursor).is_some_and(is_a_struct) {
+                if self.paths.start_of(cursor) == Some(Start::Type)
+                    && self.paths.row_of(cursor).is_some_and(is_a_struct)
+                {
                     return cursor;
                 }
             }
@@ -115,8 +137,12 @@ impl<'a> Owners<'a> {
     fn by_contents(&mut self, node: u32) -> Option<CursorId> {
         const TRIED: usize = 8;
         let graph = self.searched.graph;
-        let targets = graph.ownership.of(node as usize).has(Fact::Typed).then(|| graph.edges_of(node))?;
-        let mut places = targets.iter().take(TRIED).filter_map(|&it| graph.ownership.places_between(node, it).next());
+        let targets =
+            graph.ownership.of(node as usize).has(Fact::Typed).then(|| graph.edges_of(node))?;
+        let mut places = targets
+            .iter()
+            .take(TRIED)
+            .filter_map(|&it| graph.ownership.places_between(node, it).next());
         let cursor = places.find_map(|place| {
             let cursor = self.follow(UNNAMED, place);
             (self.paths.start_of(cursor) == Some(Start::Type)).then_some(cursor)
@@ -135,11 +161,15 @@ impl<'a> Owners<'a> {
                 continue;
             }
             let links = self.links(number);
-            let mut others: Vec<_> = links.iter().filter_map(|it| self.paths.row_of(it.0)).collect();
+            let mut others: Vec<_> =
+                links.iter().filter_map(|it| self.paths.row_of(it.0)).collect();
             others.sort_unstable();
             others.dedup();
             // A pointer back from below shares nothing.
-            for other in others.into_iter().filter(|&other| self.paths.upwards(Some(other)).all(|it| it != row)) {
+            for other in others
+                .into_iter()
+                .filter(|&other| self.paths.upwards(Some(other)).all(|it| it != row))
+            {
                 *counts.entry((row, other)).or_default() += 1;
             }
         }

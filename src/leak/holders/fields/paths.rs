@@ -3,11 +3,11 @@
 //! The insides of the standard library's types, and of a dependency's generic ones, are left out. So locks,
 //! cells and smart pointers vanish, and any collection reads as `[]`.
 
-use crate::debuginfo::tidy_type;
+use crate::debuginfo::type_names;
 use crate::debuginfo::types::{Type, VariableName};
 use crate::hash::Map;
 use crate::leak::ownership::{Place, PlaceId, Step};
-use crate::report::Origin;
+use crate::report::{Origin, paths};
 
 const MAX_DEPTH: u32 = 32;
 /// Past this many rows, further fields count under those above them.
@@ -143,7 +143,9 @@ impl<'a> Paths<'a> {
                 Step::Enter(described) => self.enter(cursor, described, place),
                 Step::Field(name) => self.field(cursor, name),
                 Step::Element => match cursor.reading {
-                    Reading::Skipped { outer, .. } => Cursor { reading: Reading::Skipped { outer, is_element: true }, ..cursor },
+                    Reading::Skipped { outer, .. } => {
+                        Cursor { reading: Reading::Skipped { outer, is_element: true }, ..cursor }
+                    }
                     _ => self.child(cursor.row, "[]", None),
                 },
             };
@@ -160,7 +162,16 @@ impl<'a> Paths<'a> {
             None if depth > MAX_DEPTH || self.rows.len() >= MAX_ROWS => return Cursor::gap(parent),
             None => {
                 self.by_path.insert(path.clone(), self.rows.len() as u32);
-                self.rows.push(Row { parent, path, type_name: None, origin, start, is_recursive: false, depth, types: Vec::new() });
+                self.rows.push(Row {
+                    parent,
+                    path,
+                    type_name: None,
+                    origin,
+                    start,
+                    is_recursive: false,
+                    depth,
+                    types: Vec::new(),
+                });
                 self.rows.len() as u32 - 1
             }
         };
@@ -169,15 +180,26 @@ impl<'a> Paths<'a> {
 
     /// Without an `origin`, it has its parent's.
     fn child(&mut self, parent: Option<u32>, step: &str, origin: Option<Origin>) -> Cursor {
-        let Some(above) = parent.map(|it| &self.rows[it as usize]) else { return Cursor::gap(None) };
-        self.row(parent, format!("{}{step}", above.path), origin.unwrap_or(above.origin), above.start)
+        let Some(above) = parent.map(|it| &self.rows[it as usize]) else {
+            return Cursor::gap(None);
+        };
+        self.row(
+            parent,
+            format!("{}{step}", above.path),
+            origin.unwrap_or(above.origin),
+            above.start,
+        )
     }
 
     /// A dependency's locals are a runtime's business, so paths start at the user's types in them.
     fn variable(&mut self, VariableName { function, name, origin }: &VariableName) -> Cursor {
         match (function, origin) {
-            (None, Origin::User | Origin::Library) => self.row(None, name.to_string(), *origin, Start::Static),
-            (Some(function), Origin::User) => self.row(None, format!("{function}::{name}"), *origin, Start::Local),
+            (None, Origin::User | Origin::Library) => {
+                self.row(None, name.to_string(), *origin, Start::Static)
+            }
+            (Some(function), Origin::User) => {
+                self.row(None, format!("{function}::{name}"), *origin, Start::Local)
+            }
             _ => Cursor::gap(None),
         }
     }
@@ -190,14 +212,23 @@ impl<'a> Paths<'a> {
             _ if name == "__awaitee" => Cursor::gap(cursor.row),
             Reading::Named(origin) => self.child(cursor.row, &format!(".{name}"), Some(origin)),
             Reading::Locals(state) => match self.type_at(state) {
-                Some(state) => self.row(None, format!("{}::{name}", function_of(state)), Origin::User, Start::Local),
+                Some(state) => self.row(
+                    None,
+                    format!("{}::{name}", function_of(state)),
+                    Origin::User,
+                    Start::Local,
+                ),
                 None => cursor,
             },
         }
     }
 
     fn type_at(&self, place: PlaceId) -> Option<&'a Type> {
-        if let Step::Enter(described) = &self.places[place as usize].step { Some(described) } else { None }
+        if let Step::Enter(described) = &self.places[place as usize].step {
+            Some(described)
+        } else {
+            None
+        }
     }
 
     fn enter(&mut self, cursor: Cursor, described: &Type, place: PlaceId) -> Cursor {
@@ -207,7 +238,9 @@ impl<'a> Paths<'a> {
             Reading::Locals(_) => (0, false),
         };
         let parameters = self.type_at(outer).map_or(&[][..], |it| &it.parameters);
-        let names = Vec::from_iter(parameters.iter().filter(|it| it.identity == described.identity).map(|it| &*it.name));
+        let names = Vec::from_iter(
+            parameters.iter().filter(|it| it.identity == described.identity).map(|it| &*it.name),
+        );
         if names.is_empty() && described.origin != Origin::User {
             return cursor;
         }
@@ -217,10 +250,20 @@ impl<'a> Paths<'a> {
             inner = self.child(cursor.row, if names == ["K"] { ".keys()" } else { "[]" }, None);
         }
         if names.is_empty() && !self.folds(&mut inner, described) {
-            let name = if described.is_coroutine() { function_of(described) } else { tidy_type(&described.name) };
+            let name = if described.is_coroutine() {
+                function_of(described)
+            } else {
+                type_names::tidy(&described.name)
+            };
             inner = match origin {
-                Some(Origin::User) => self.child(inner.row, &format!(".({name})"), None),
-                _ if described.is_coroutine() => return Cursor { row: None, reading: Reading::Locals(place) },
+                Some(Origin::User) => self.child(
+                    inner.row,
+                    &format!(".({})", paths::without_modules(&name, |_| true)),
+                    None,
+                ),
+                _ if described.is_coroutine() => {
+                    return Cursor { row: None, reading: Reading::Locals(place) };
+                }
                 _ => self.row(None, name, Origin::User, Start::Type),
             };
         }
@@ -229,7 +272,9 @@ impl<'a> Paths<'a> {
 
     /// Moves the cursor up to a row that has the type already, if there is one.
     fn folds(&mut self, cursor: &mut Cursor, described: &Type) -> bool {
-        let found = self.upwards(cursor.row).find(|&it| self.rows[it as usize].types.contains(&described.identity));
+        let found = self
+            .upwards(cursor.row)
+            .find(|&it| self.rows[it as usize].types.contains(&described.identity));
         if let Some(row) = found {
             self.rows[row as usize].is_recursive |= found != cursor.row;
             cursor.row = found;
@@ -238,21 +283,31 @@ impl<'a> Paths<'a> {
     }
 
     fn enter_named(&mut self, mut cursor: Cursor, described: &Type, place: PlaceId) -> Cursor {
-        let Some(row) = cursor.row.map(|it| &mut self.rows[it as usize]) else { return Cursor::gap(None) };
-        row.type_name.get_or_insert_with(|| tidy_type(&described.name));
-        let skipped = Cursor { reading: Reading::Skipped { outer: place, is_element: false }, ..cursor };
+        let Some(row) = cursor.row.map(|it| &mut self.rows[it as usize]) else {
+            return Cursor::gap(None);
+        };
+        row.type_name.get_or_insert_with(|| type_names::tidy(&described.name));
+        let skipped =
+            Cursor { reading: Reading::Skipped { outer: place, is_element: false }, ..cursor };
         match described.origin {
             Origin::User if described.is_coroutine() && row.origin != Origin::User => {
                 return Cursor { row: None, reading: Reading::Locals(place) };
             }
             Origin::Runtime => return skipped,
-            Origin::Library if !described.parameters.is_empty() || described.is_coroutine() => return skipped,
-            Origin::Unknown if described.member("vtable").is_some() => return Cursor::gap(cursor.row),
+            Origin::Library if !described.parameters.is_empty() || described.is_coroutine() => {
+                return skipped;
+            }
+            Origin::Unknown if described.member("vtable").is_some() => {
+                return Cursor::gap(cursor.row);
+            }
             Origin::Unknown => return cursor,
             _ => {}
         }
         if !self.folds(&mut cursor, described) {
-            cursor.row.into_iter().for_each(|it| self.rows[it as usize].types.push(described.identity));
+            cursor
+                .row
+                .into_iter()
+                .for_each(|it| self.rows[it as usize].types.push(described.identity));
         }
         Cursor { reading: Reading::Named(described.origin), ..cursor }
     }

@@ -48,7 +48,11 @@ pub struct Innermost<'a> {
 }
 
 /// `None` if there is no memory.
-pub fn innermost_frames<'a>(stopped: &'a Stopped<'_>, around: &ThreadInfo<'_>, reader: &mut Reader) -> Option<MmapVec<Innermost<'a>>> {
+pub fn innermost_frames<'a>(
+    stopped: &'a Stopped<'_>,
+    around: &ThreadInfo<'_>,
+    reader: &mut Reader,
+) -> Option<MmapVec<Innermost<'a>>> {
     let mut all = MmapVec::default();
     for context in stopped.threads().flatten() {
         let low = low_of(&context, reader);
@@ -56,7 +60,9 @@ pub fn innermost_frames<'a>(stopped: &'a Stopped<'_>, around: &ThreadInfo<'_>, r
             None => Some(context.frame()),
             Some(_) => sys::frame_left_at(low, |address| reader.word(address, address + WORD)),
         };
-        frame.into_iter().try_for_each(|frame| all.push(Innermost { context: Some(context), low, frame }))?;
+        if let Some(frame) = frame {
+            all.push(Innermost { context: Some(context), low, frame })?;
+        }
     }
     let mut known = stopped.sleepers().chain(around.caller.map(|it| it.frame()));
     known.try_for_each(|frame| all.push(Innermost { context: None, low: frame[1], frame }))?;

@@ -43,9 +43,18 @@ impl<'a> Edges<'a> {
             graph.nodes.push(GraphNode { bytes, site, first_edge: 0, edges: 0 })?;
         }
         let is_held = MmapVec::filled(count.div_ceil(64), || 0)?;
-        let mut edges = Self { graph, ownership, block: 0, holder: NOWHERE, is_held, is_whole: true };
-        for &VariableLink { target, place, address, is_owner, .. } in ownership.variable_links.iter() {
-            edges.graph.root_words.push(RootWord { address, target, owners: 0, place, is_owner })?;
+        let mut edges =
+            Self { graph, ownership, block: 0, holder: NOWHERE, is_held, is_whole: true };
+        for &VariableLink { target, place, address, is_owner, .. } in
+            ownership.variable_links.iter()
+        {
+            edges.graph.root_words.push(RootWord {
+                address,
+                target,
+                owners: 0,
+                place,
+                is_owner,
+            })?;
         }
         // The first piece of a mapping stands for it, and so holds the others.
         let mut pieces = MmapVec::default();
@@ -68,7 +77,11 @@ impl<'a> Edges<'a> {
         for &listed in ownership.targets_of(index) {
             let target = (listed & !STRONG) as usize;
             let facts = ownership.of(target);
-            let is_owner = if facts.has(Fact::Owned) { facts.holder as usize == index } else { listed & STRONG != 0 };
+            let is_owner = if facts.has(Fact::Owned) {
+                facts.holder as usize == index
+            } else {
+                listed & STRONG != 0
+            };
             if facts.is_settled() && is_owner {
                 self.push(WordSource::Block, target, false);
             }
@@ -98,7 +111,8 @@ impl<'a> Edges<'a> {
                 address,
                 target: target as u32,
                 owners: is_to_start.into(),
- place: 0, is_owner: false,
+                place: 0,
+                is_owner: false,
             }),
         };
         self.is_whole &= added.is_some();
@@ -112,43 +126,50 @@ impl<'a> Edges<'a> {
         }
     }
 
-    /// Adds what can be known only while the threads are stopped. `None` if memory ran out.
-    pub fn finish(
-        mut self,
-        blocks: &BlockIndex,
-        reader: &mut Reader,
-        (stopped, around): (&Stopped<'_>, &ThreadInfo<'_>),
-    ) -> Option<Graph> {
-        for &Innermost { low: thread, frame: registers, .. } in innermost_frames(stopped, around, reader)?.iter() {
-            // The innermost frame also has the registers, which were saved below it.
-            let mut lowest = Some(thread);
-            let read = |address: usize| reader.word(address, address.saturating_add(4096));
-            other_thread::each_frame(registers, read, |return_address, own| {
-                let addresses = lowest.take().unwrap_or(own.start)..own.end;
-                let frame = StackFrame { addresses, return_address, thread };
-                self.is_whole &= self.graph.frames.push(frame).is_some();
-            });
-        }
-        for thread in threads::all().filter(|thread| !thread.stack().is_empty()) {
-            let local_address = thread.local_address.get() as usize;
-            let places = ThreadPlaces { stack: thread.stack(), local_address, tag: thread.tag() };
-            self.graph.threads.push(places)?;
-        }
-        let Graph { frames, root_words, .. } = &mut self.graph;
-        frames.sort_unstable_by_key(|frame| frame.addresses.start);
-        root_words
-            .iter_mut()
-            .filter(|word| regions::owns(word.address))
-            .for_each(|word| word.address = IN_ARENA);
-        for word in root_words.iter_mut().filter(|word| word.owners > 0) {
-            let node = StackFrame::at(frames, word.address)
-                .and_then(|_| blocks.nodes.get(word.target as usize))
-                .map(|&node| blocks.nodes.range_of(node));
-            word.owners =
-                node.and_then(|node| strong_count(reader, node.start, node.end)).unwrap_or(0);
-        }
+    /// `None` if memory ran out.
+    pub fn into_graph(self) -> Option<Graph> {
         self.is_whole.then_some(self.graph)
     }
+}
+
+/// Adds what can be known only while the threads are stopped. `None` if memory ran out.
+pub fn complete(
+    mut graph: Graph,
+    blocks: &BlockIndex,
+    reader: &mut Reader,
+    (stopped, around): (&Stopped<'_>, &ThreadInfo<'_>),
+) -> Option<Graph> {
+    let mut is_whole = true;
+    for &Innermost { low: thread, frame: registers, .. } in
+        innermost_frames(stopped, around, reader)?.iter()
+    {
+        // The innermost frame also has the registers, which were saved below it.
+        let mut lowest = Some(thread);
+        let read = |address: usize| reader.word(address, address.saturating_add(4096));
+        other_thread::each_frame(registers, read, |return_address, own| {
+            let addresses = lowest.take().unwrap_or(own.start)..own.end;
+            let frame = StackFrame { addresses, return_address, thread };
+            is_whole &= graph.frames.push(frame).is_some();
+        });
+    }
+    for thread in threads::all().filter(|thread| !thread.stack().is_empty()) {
+        let local_address = thread.local_address.get() as usize;
+        let places = ThreadPlaces { stack: thread.stack(), local_address, tag: thread.tag() };
+        graph.threads.push(places)?;
+    }
+    let Graph { frames, root_words, .. } = &mut graph;
+    frames.sort_unstable_by_key(|frame| frame.addresses.start);
+    root_words
+        .iter_mut()
+        .filter(|word| regions::owns(word.address))
+        .for_each(|word| word.address = IN_ARENA);
+    for word in root_words.iter_mut().filter(|word| word.owners > 0) {
+        let node = StackFrame::at(frames, word.address)
+            .and_then(|_| blocks.nodes.get(word.target as usize))
+            .map(|&node| blocks.nodes.range_of(node));
+        word.owners = node.and_then(|node| strong_count(reader, node.start, node.end)).unwrap_or(0);
+    }
+    is_whole.then_some(graph)
 }
 
 /// The number of owners, if the block starts as an `Arc` or an `Rc` does: with two small counts.

@@ -108,7 +108,7 @@ impl<'a> Marker<'a> {
             unaligned: None,
             edges,
             ownership,
- is_stale: false,
+            is_stale: false,
             deep_hits: DeepHits::new().ok_or(Halt::NoMemory)?,
             weak: MmapVec::default(),
             known_to_c: MmapVec::default(),
@@ -229,7 +229,8 @@ impl<'a> Marker<'a> {
                 self.blocks.nodes[node].set(NodeFlag::MayBeTable, true);
             }
             self.mark(node);
-        } else if hit.is_some() && !self.is_stale
+        } else if hit.is_some()
+            && !self.is_stale
             && self.blocks.nodes[node].is(NodeFlag::StartSeen)
             && !self.is_doubtful
         {
@@ -356,7 +357,10 @@ impl<'a> Marker<'a> {
         for target in self.ownership.targets_of(index).iter().map(|it| (it & !STRONG) as usize) {
             let block = (target < self.blocks.nodes.len()).then(|| self.blocks.nodes.range(target));
             let was_reached = self.blocks.is_reached(target);
-            self.mark_surely(target, block.map(|block| Hit { word: block.start, block, aim: Aim::HeapBlock }).as_ref());
+            self.mark_surely(
+                target,
+                block.map(|block| Hit { word: block.start, block, aim: Aim::HeapBlock }).as_ref(),
+            );
             // If its words are read after all, a table's empty buckets are still passed over.
             if !was_reached && self.ownership.of(target).has(Fact::Table) {
                 self.blocks.nodes[target].set(NodeFlag::MayBeTable, true);
@@ -367,31 +371,31 @@ impl<'a> Marker<'a> {
     /// Visits every word of a block.
     #[inline(always)]
     pub fn read_block(&mut self, reader: &mut Reader, index: usize) -> Result<(), Halt> {
-            let (node, block) = (self.blocks.nodes[index], self.blocks.nodes.extent(index));
-            (self.last, self.company) = (index, Company::Site(node.site()));
-            self.memory = if thread_table::is_node(reader, block)? {
-                Memory::ThreadTable
-            } else if node.is(NodeFlag::Systems) {
-                Memory::Other
-            } else {
-                Memory::Program
-            };
-            let is_huge = block.end - block.start >= HUGE_BYTES;
-            if node.is(NodeFlag::MayBeTable)
-                && let Some(mut tables) = self.tables.take()
-            {
-                tables.each_word(reader, block, |word| {
-                    if is_huge { self.queue(word) } else { self.visit(word) }
-                })?;
-                self.tables = Some(tables);
-            } else if is_huge {
-                reader.each_word_of(block, |word| self.queue(word))?;
-            } else {
-                reader.each_word_of(block, |word| self.visit(word))?;
-            }
-            if is_huge {
-                self.visit_queued();
-            }
+        let (node, block) = (self.blocks.nodes[index], self.blocks.nodes.extent(index));
+        (self.last, self.company) = (index, Company::Site(node.site()));
+        self.memory = if thread_table::is_node(reader, block)? {
+            Memory::ThreadTable
+        } else if node.is(NodeFlag::Systems) {
+            Memory::Other
+        } else {
+            Memory::Program
+        };
+        let is_huge = block.end - block.start >= HUGE_BYTES;
+        if node.is(NodeFlag::MayBeTable)
+            && let Some(mut tables) = self.tables.take()
+        {
+            tables.each_word(reader, block, |word| {
+                if is_huge { self.queue(word) } else { self.visit(word) }
+            })?;
+            self.tables = Some(tables);
+        } else if is_huge {
+            reader.each_word_of(block, |word| self.queue(word))?;
+        } else {
+            reader.each_word_of(block, |word| self.visit(word))?;
+        }
+        if is_huge {
+            self.visit_queued();
+        }
         Ok(())
     }
 

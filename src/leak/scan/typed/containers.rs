@@ -3,7 +3,9 @@
 //! Each rule finds members by name. If a version of the standard library has other members, the rule does
 //! not apply, and the type's raw pointers are followed like any others.
 
-use super::plans::{Action, Buffer, Hold, Plans, Pointee, Setting, Table, TreeNode, WORD, Width, may_hide_addresses};
+use super::plans::{
+    Action, Buffer, Hold, Plans, Pointee, Setting, Table, TreeNode, WORD, Width, may_hide_addresses,
+};
 use crate::debuginfo::types::{Form, Type, TypeId, Types};
 use crate::report::Origin;
 
@@ -18,7 +20,8 @@ fn find(types: &mut dyn Types, outer: &Type, name: &str, depth: u32) -> Option<(
     let depth = depth.checked_sub(1)?;
     outer.members().iter().take(4).find_map(|member| {
         let inner = types.get(member.id);
-        find(types, &inner, name, depth).map(|(offset, id)| (member.offset.wrapping_add(offset), id))
+        find(types, &inner, name, depth)
+            .map(|(offset, id)| (member.offset.wrapping_add(offset), id))
     })
 }
 
@@ -34,47 +37,79 @@ pub fn setting_inside(types: &mut dyn Types, described: &Type, outer: Setting) -
         "alloc::sync::Arc" | "alloc::rc::Rc" => Some(Hold::Strong),
         "alloc::sync::Weak" | "alloc::rc::Weak" => Some(Hold::Weak),
         "alloc::boxed::Box" if described.size > 2 * WORD => Some(Hold::Raw),
-        _ if base.ends_with("::counter::Receiver") || base.ends_with("::mpsc::chan::Rx") => Some(Hold::Receiver),
+        _ if base.ends_with("::counter::Receiver") || base.ends_with("::mpsc::chan::Rx") => {
+            Some(Hold::Receiver)
+        }
         _ => None,
     };
-    let is_wrapper = base.starts_with("core::cell::") || base.starts_with("core::mem::") || matches!(described.form, Form::Union(_));
+    let is_wrapper = base.starts_with("core::cell::")
+        || base.starts_with("core::mem::")
+        || matches!(described.form, Form::Union(_));
     let is_set_once = outer.is_set_once && is_wrapper
         || base.starts_with("std::sys::thread_local::")
-        || described.origin != Origin::User && described.members().iter().any(|it| types.get(it.id).name.ends_with("::once::Once"));
-    let numbers_may_point = described.origin != Origin::User && (outer.numbers_may_point || may_hide_addresses(described));
+        || described.origin != Origin::User
+            && described.members().iter().any(|it| types.get(it.id).name.ends_with("::once::Once"));
+    let numbers_may_point = described.origin != Origin::User
+        && (outer.numbers_may_point || may_hide_addresses(described));
     Setting { numbers_may_point, is_set_once, hold, variant: None }
 }
 
 /// The actions of a type that has a rule, each with its offset.
-pub fn actions(plans: &mut Plans, types: &mut dyn Types, described: &Type, setting: Setting) -> Option<Vec<(usize, Action)>> {
+pub fn actions(
+    plans: &mut Plans,
+    types: &mut dyn Types,
+    described: &Type,
+    setting: Setting,
+) -> Option<Vec<(usize, Action)>> {
     if described.origin == Origin::User {
         return None;
     }
     let action = match described.base().rsplit("::").next()? {
-        _ if described.origin == Origin::Unknown => return pointer(plans, types, described, setting).map(|it| vec![it]),
+        _ if described.origin == Origin::Unknown => {
+            return pointer(plans, types, described, setting).map(|it| vec![it]);
+        }
         "Vec" if described.size == 3 * WORD => buffer(plans, types, described, None)?,
         "VecDeque" if described.size == 4 * WORD => {
             let head = word(types, described, "head")?;
             buffer(plans, types, described, Some(head))?
         }
         "RawTable" if described.size == 4 * WORD => {
-            let [control, mask, items] = ["ctrl", "bucket_mask", "items"].map(|name| word(types, described, name));
+            let [control, mask, items] =
+                ["ctrl", "bucket_mask", "items"].map(|name| word(types, described, name));
             let entry = plans.of_elements(described.parameter("T")?);
             Action::Table(Table { entry, control: control?, mask: mask?, items: items? })
         }
-        "NodeRef" if described.name.contains("btree::node::marker::Owned,") => return tree(plans, types, described).map(|it| vec![it]),
-        "Bytes" if described.name.starts_with("bytes::") => return shared_bytes(plans, types, described, "len"),
-        "BytesMut" if described.name.starts_with("bytes::") => return shared_bytes(plans, types, described, "cap"),
+        "NodeRef" if described.name.contains("btree::node::marker::Owned,") => {
+            return tree(plans, types, described).map(|it| vec![it]);
+        }
+        "Bytes" if described.name.starts_with("bytes::") => {
+            return shared_bytes(plans, types, described, "len");
+        }
+        "BytesMut" if described.name.starts_with("bytes::") => {
+            return shared_bytes(plans, types, described, "cap");
+        }
         _ => return None,
     };
     Some(vec![(0, action)])
 }
 
-fn buffer(plans: &mut Plans, types: &mut dyn Types, described: &Type, head: Option<usize>) -> Option<Action> {
+fn buffer(
+    plans: &mut Plans,
+    types: &mut dyn Types,
+    described: &Type,
+    head: Option<usize>,
+) -> Option<Action> {
     described.member("buf")?;
-    let [pointer, capacity, length] = ["ptr", "cap", "len"].map(|name| word(types, described, name));
+    let [pointer, capacity, length] =
+        ["ptr", "cap", "len"].map(|name| word(types, described, name));
     let element = plans.of_elements(described.parameter("T")?);
-    Some(Action::Buffer(Buffer { element, pointer: pointer?, capacity: capacity?, length: length?, head }))
+    Some(Action::Buffer(Buffer {
+        element,
+        pointer: pointer?,
+        capacity: capacity?,
+        length: length?,
+        head,
+    }))
 }
 
 fn tree(plans: &mut Plans, types: &mut dyn Types, described: &Type) -> Option<(usize, Action)> {
@@ -83,14 +118,21 @@ fn tree(plans: &mut Plans, types: &mut dyn Types, described: &Type) -> Option<(u
     let leaf = types.get(leaf);
     let Form::Array(_, capacity) = types.get(leaf.member("keys")?.id).form else { return None };
     let length = leaf.member("len").filter(|it| types.get(it.id).size == 2)?.offset;
-    let mut array = |member, parameter| Some((leaf.member(member)?.offset, plans.of_elements(leaf.parameter(parameter)?)));
+    let mut array = |member, parameter| {
+        Some((leaf.member(member)?.offset, plans.of_elements(leaf.parameter(parameter)?)))
+    };
     let arrays = [array("keys", "K")?, array("vals", "V")?];
     plans.trees.push(TreeNode { leaf_bytes: leaf.size, capacity, length, arrays });
     Some((offset, Action::Tree(plans.trees.len() - 1)))
 }
 
 /// The `bytes` crate's views of a buffer. `data` leads to the buffer again, or to its count.
-fn shared_bytes(plans: &mut Plans, types: &mut dyn Types, described: &Type, length: &str) -> Option<Vec<(usize, Action)>> {
+fn shared_bytes(
+    plans: &mut Plans,
+    types: &mut dyn Types,
+    described: &Type,
+    length: &str,
+) -> Option<Vec<(usize, Action)>> {
     let [pointer, length, data] = ["ptr", length, "data"].map(|name| word(types, described, name));
     let pointee = plans.add_pointee(TypeId::default(), Width::Thin, false);
     let count = Action::Pointer { hold: Hold::Borrowed, width: Width::Thin, pointee };
@@ -98,7 +140,12 @@ fn shared_bytes(plans: &mut Plans, types: &mut dyn Types, described: &Type, leng
 }
 
 /// A reference, a raw pointer or a `Box`. A wide one is described as a struct of two words.
-fn pointer(plans: &mut Plans, types: &mut dyn Types, described: &Type, setting: Setting) -> Option<(usize, Action)> {
+fn pointer(
+    plans: &mut Plans,
+    types: &mut dyn Types,
+    described: &Type,
+    setting: Setting,
+) -> Option<(usize, Action)> {
     let name = &*described.name;
     let (hold, target) = match name.strip_prefix("alloc::boxed::Box<") {
         Some(target) => (Hold::Owned, target),
@@ -107,15 +154,22 @@ fn pointer(plans: &mut Plans, types: &mut dyn Types, described: &Type, setting: 
     };
     let wide = |address, second: &str| {
         let (address, second) = (described.member(address)?, described.member(second)?);
-        (described.size == 2 * WORD).then_some((address, second.offset.wrapping_sub(address.offset)))
+        (described.size == 2 * WORD)
+            .then_some((address, second.offset.wrapping_sub(address.offset)))
     };
     let (offset, form, width) = match (wide("data_ptr", "length"), wide("pointer", "vtable")) {
-        (Some((address, at)), _) => (address.offset, Some(types.get(address.id)), Width::Length(at)),
-        (_, Some((address, at))) => (address.offset, Some(types.get(address.id)), Width::Vtable(at)),
+        (Some((address, at)), _) => {
+            (address.offset, Some(types.get(address.id)), Width::Length(at))
+        }
+        (_, Some((address, at))) => {
+            (address.offset, Some(types.get(address.id)), Width::Vtable(at))
+        }
         _ => (0, None, Width::Thin),
     };
     let Form::Pointer(id) = form.as_deref().unwrap_or(described).form else { return None };
-    let counted = ["alloc::sync::ArcInner<", "alloc::rc::RcInner<"].iter().find_map(|it| target.strip_prefix(it));
+    let counted = ["alloc::sync::ArcInner<", "alloc::rc::RcInner<"]
+        .iter()
+        .find_map(|it| target.strip_prefix(it));
     let inner = counted.unwrap_or(target);
     let is_array = inner.starts_with('[') || inner.split([',', '>']).next() == Some("str");
     let pointee = plans.add_pointee(id.unwrap_or_default(), width, is_array);
@@ -123,14 +177,22 @@ fn pointer(plans: &mut Plans, types: &mut dyn Types, described: &Type, setting: 
 }
 
 /// The debug info gives a slice the type of one element, and a trait object that of an empty struct.
-pub fn pointee(plans: &mut Plans, types: &mut dyn Types, id: TypeId, width: Width, is_array: bool) -> Pointee {
+pub fn pointee(
+    plans: &mut Plans,
+    types: &mut dyn Types,
+    id: TypeId,
+    width: Width,
+    is_array: bool,
+) -> Pointee {
     let mut described = types.get(id);
     let (plan, offsets) = match width {
         Width::Thin if matches!(described.form, Form::Unknown) => (None, Vec::new()),
         Width::Thin => (Some(plans.at(id, 0)), Vec::new()),
         Width::Length(_) if !is_array => (None, Vec::new()),
         Width::Length(_) => match described.members() {
-            [_, _, tail] if ["alloc::sync::ArcInner", "alloc::rc::RcInner"].contains(&described.base()) => {
+            [_, _, tail]
+                if ["alloc::sync::ArcInner", "alloc::rc::RcInner"].contains(&described.base()) =>
+            {
                 (Some(plans.of_elements(tail.id)), vec![tail.offset])
             }
             _ => (Some(plans.of_elements(id)), Vec::new()),
@@ -138,7 +200,8 @@ pub fn pointee(plans: &mut Plans, types: &mut dyn Types, id: TypeId, width: Widt
         Width::Vtable(_) => {
             let mut offsets = Vec::new();
             while let Some(tail) = described.members().last().cloned()
- && offsets.len() < MAX_DEPTH as usize {
+                && offsets.len() < MAX_DEPTH as usize
+            {
                 offsets.push(tail.offset);
                 described = types.get(tail.id);
             }

@@ -35,7 +35,11 @@ impl Random {
 
     fn member(&mut self, name: &str) -> Member {
         let far = self.below(usize::MAX);
-        Member { name: name.into(), offset: self.pick(&[0, 0, 8, 8, 16, 24, 3, far]), id: self.id() }
+        Member {
+            name: name.into(),
+            offset: self.pick(&[0, 0, 8, 8, 16, 24, 3, far]),
+            id: self.id(),
+        }
     }
 
     fn described(&mut self, index: usize) -> Type {
@@ -64,13 +68,25 @@ impl Random {
             4 => Form::Array(self.id(), self.pick(&[0, 2, 11, usize::MAX])),
             5 => Form::Union(members),
             6 => {
-                let variants = members.into_iter().zip([Some(0), None, Some(1)]).map(|(contents, tag)| Variant { tag, contents });
+                let variants = members
+                    .into_iter()
+                    .zip([Some(0), None, Some(1)])
+                    .map(|(contents, tag)| Variant { tag, contents });
                 Form::Enum(Some(self.member("")), variants.collect())
             }
             _ => Form::Struct(members),
         };
-        let origin = if name.contains("Box<") || size == WORD && index < 4 || matches!(form, Form::Pointer(_)) { Origin::Unknown } else { Origin::Runtime };
-        let parameters = ["T", "K", "V"].map(|name| Parameter { name: name.into(), id: self.id(), identity: 0 }).into();
+        let origin = if name.contains("Box<")
+            || size == WORD && index < 4
+            || matches!(form, Form::Pointer(_))
+        {
+            Origin::Unknown
+        } else {
+            Origin::Runtime
+        };
+        let parameters = ["T", "K", "V"]
+            .map(|name| Parameter { name: name.into(), id: self.id(), identity: 0 })
+            .into();
         Type { name: name.into(), identity: index as u64, size, origin, parameters, form }
     }
 }
@@ -133,24 +149,42 @@ fn random_memory_and_types_end_with_sound_facts() {
         let mut random = Random(mix(seed));
         let mut types = MadeUp((0..TYPES).map(|index| Arc::new(random.described(index))).collect());
         let words = (0..BLOCKS * STRIDE / WORD).map(|_| {
-            let (block, small, any) = (START + random.below(BLOCKS) * STRIDE, random.below(8), random.below(usize::MAX));
+            let (block, small, any) =
+                (START + random.below(BLOCKS) * STRIDE, random.below(8), random.below(usize::MAX));
             random.pick(&[block, block, block, block + 32, small, small, small, any, usize::MAX])
         });
-        let (words, sizes) = (words.collect(), (0..BLOCKS).map(|_| random.pick(&[8, 16, 24, 32, 52, 128])).collect());
-        let (memory, mut plans) = (Noise { words, sizes, patience: Cell::new(4) }, Plans::default());
+        let (words, sizes) = (
+            words.collect(),
+            (0..BLOCKS).map(|_| random.pick(&[8, 16, 24, 32, 52, 128])).collect(),
+        );
+        let (memory, mut plans) =
+            (Noise { words, sizes, patience: Cell::new(4) }, Plans::default());
         let mut walk = Walk::new(memory, &mut types, &mut plans, BLOCKS + 1).unwrap();
         for _ in 0..8 {
-            let (plan, trust) = (walk.plans.at(random.id(), 0), random.pick(&[Trust::Firm, Trust::Likely]));
-            let holder = Holder { node: VARIABLE, address: 0, trust, is_local: trust != Trust::Firm, is_rooted: true };
+            let (plan, trust) =
+                (walk.plans.at(random.id(), 0), random.pick(&[Trust::Firm, Trust::Likely]));
+            let holder = Holder {
+                node: VARIABLE,
+                address: 0,
+                trust,
+                is_local: trust != Trust::Firm,
+                is_rooted: true,
+            };
             walk.variable(holder, plan, START + random.below(BLOCKS * STRIDE));
         }
         let Some(found) = walk.finish() else { continue };
         finished += 1;
         for node in 0..BLOCKS {
-            assert!(found.targets_of(node).iter().all(|target| target & !STRONG <= BLOCKS as u32), "seed {seed}");
+            assert!(
+                found.targets_of(node).iter().all(|target| target & !STRONG <= BLOCKS as u32),
+                "seed {seed}"
+            );
             let facts = found.of(node);
             if facts.has(Fact::Owned) && facts.holder != VARIABLE {
-                assert!(found.targets_of(facts.holder as usize).contains(&(node as u32)), "seed {seed}");
+                assert!(
+                    found.targets_of(facts.holder as usize).contains(&(node as u32)),
+                    "seed {seed}"
+                );
                 owned += 1;
             }
         }

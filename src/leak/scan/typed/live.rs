@@ -31,7 +31,12 @@ pub struct Live<'a> {
 }
 
 impl<'a> Live<'a> {
-    pub fn new(blocks: &'a BlockIndex, reader: &'a mut Reader, mappings: &'a Mappings, deadline: Deadline) -> Option<Self> {
+    pub fn new(
+        blocks: &'a BlockIndex,
+        reader: &'a mut Reader,
+        mappings: &'a Mappings,
+        deadline: Deadline,
+    ) -> Option<Self> {
         let pages = MmapVec::filled(PAGES, || (usize::MAX, [0; _]))?;
         Some(Self { blocks, reader, mappings, stacks: Vec::new(), deadline, pages, last: 0 })
     }
@@ -42,7 +47,8 @@ impl<'a> Live<'a> {
         if page.0 != number {
             // Reading a device's memory, or a file's that is not there yet, could wait or have an effect.
             let backing = self.mappings.at(address).filter(|it| it.readable)?.backing;
-            matches!(backing, Backing::Anonymous | Backing::MainStack | Backing::PrivateFile).then_some(())?;
+            matches!(backing, Backing::Anonymous | Backing::MainStack | Backing::PrivateFile)
+                .then_some(())?;
             page.0 = usize::MAX;
             self.reader.copy(number * PAGE_BYTES, &mut page.1).then_some(())?;
             page.0 = number;
@@ -56,7 +62,10 @@ impl Memory for Live<'_> {
     fn word(&mut self, address: usize, within: u32) -> Option<usize> {
         let loaded = self.blocks.nodes.get(within as usize).and_then(|&node| {
             let Range { start, end } = self.blocks.nodes.small_range_of(node)?;
-            self.reader.load(Extent { start, end, spare_bytes: 0, stays_mapped: node.is(NodeFlag::StaysMapped) }, address)
+            self.reader.load(
+                Extent { start, end, spare_bytes: 0, stays_mapped: node.is(NodeFlag::StaysMapped) },
+                address,
+            )
         });
         loaded.or_else(|| address.is_multiple_of(WORD).then(|| self.copied_word(address))?)
     }
@@ -66,19 +75,26 @@ impl Memory for Live<'_> {
         let Target::Block(index, hit) = self.blocks.target(word, self.last)? else { return None };
         self.last = index;
         // A probe's address is stale wherever the program has it.
-        (self.blocks.nodes[index].site() != NO_SITE).then_some(Block { node: index as u32, addresses: hit.block })
+        (self.blocks.nodes[index].site() != NO_SITE)
+            .then_some(Block { node: index as u32, addresses: hit.block })
     }
 
     #[inline]
     fn token_of(&self, word: usize) -> Option<(u32, bool)> {
         let BlockIndex { nodes, tokens, handles, .. } = self.blocks;
-        let by_value = token_value::read(word as u64).and_then(|it| tokens.index_of(it)).map(|index| (index, true));
+        let by_value = token_value::read(word as u64)
+            .and_then(|it| tokens.index_of(it))
+            .map(|index| (index, true));
         let by_handle = || {
             let hits = handles.may_match(word).then(|| handles.hits(word))?;
             let hits = hits.map(|(index, block)| (index, Hit { word, block, aim: Aim::Device }));
-            hits.filter(|it| it.1.is_link()).map(|(index, hit)| (index, hit.is_exact())).max_by_key(|it| it.1)
+            hits.filter(|it| it.1.is_link())
+                .map(|(index, hit)| (index, hit.is_exact()))
+                .max_by_key(|it| it.1)
         };
-        by_value.or_else(by_handle).map(|(index, is_exact)| ((nodes.len() + index) as u32, is_exact))
+        by_value
+            .or_else(by_handle)
+            .map(|(index, is_exact)| ((nodes.len() + index) as u32, is_exact))
     }
 
     fn has_tokens(&self) -> bool {

@@ -21,7 +21,7 @@ use crate::debuginfo::typed::{Catalog, TypeFiles, TypeReader};
 use crate::debuginfo::types::{Type, TypeId, Types};
 use crate::hash::Map;
 use crate::internal::{self, ArenaKind, allowance};
-use crate::leak::ownership::Ownership;
+use crate::leak::ownership::{Ownership, ShortCount};
 use crate::ledger::ids::SiteId;
 use crate::modules::{KnownModule, Role};
 use crate::sync::SpinLock;
@@ -58,12 +58,21 @@ pub fn with_session<R>(modules: &[KnownModule], work: impl FnOnce(Option<&mut Se
         return work(None);
     }
     let learned = LEARNED.try_lock().and_then(|mut it| it.take());
-    let mut learned = learned.unwrap_or_else(|| internal::with_arena(ArenaKind::Unscanned, Box::default));
+    let mut learned =
+        learned.unwrap_or_else(|| internal::with_arena(ArenaKind::Unscanned, Box::default));
     let (Learned { catalog, plans, boxes }, files) = (&mut *learned, TypeFiles::default());
     // The system's libraries are not Rust, or not the user's to change.
-    let may_have_types = |it: &&KnownModule| it.role == Role::Users || it.role == Role::Library && !it.path.starts_with("/usr/") && !it.path.starts_with("/lib");
-    let reader = internal::with_arena(ArenaKind::Unscanned, || TypeReader::open(&files, catalog, modules.iter().filter(may_have_types)));
-    let result = work(reader.map(|reader| Session { reader: reader.into(), plans, boxes }).as_mut());
+    let may_have_types = |it: &&KnownModule| {
+        it.role == Role::Users
+            || it.role == Role::Library
+                && !it.path.starts_with("/usr/")
+                && !it.path.starts_with("/lib")
+    };
+    let reader = internal::with_arena(ArenaKind::Unscanned, || {
+        TypeReader::open(&files, catalog, modules.iter().filter(may_have_types))
+    });
+    let result =
+        work(reader.map(|reader| Session { reader: reader.into(), plans, boxes }).as_mut());
     let _freed_after_unlocking = LEARNED.try_lock().map(|mut it| it.replace(learned));
     result
 }
@@ -85,17 +94,54 @@ impl Session<'_> {
         (blocks, reader, mappings): (&BlockIndex, &mut Reader, &Mappings),
         (stopped, around): (&Stopped<'_>, &ThreadInfo<'_>),
     ) -> Option<Ownership> {
-        let [deadline, for_sites] = [2, 4].map(|part| Deadline::after(config::get().leak_time_limit() / part));
-        let nodes = Some(blocks.nodes.len() + blocks.tokens.len()).filter(|&it| it < u32::MAX as usize / 2)?;
-        internal::with_arena(ArenaKind::Unscanned, || {
+        let [deadline, for_sites] =
+            [2, 4].map(|part| Deadline::after(config::get().leak_time_limit() / part));
+        let nodes = Some(blocks.nodes.len() + blocks.tokens.len())
+            .filter(|&it| it < u32::MAX as usize / 2)?;
+        let mut ownership = internal::with_arena(ArenaKind::Unscanned, || {
             let mut types = &self.reader;
-            let walk = Walk::new(Live::new(blocks, reader, mappings, deadline)?, &mut types, self.plans, nodes)?;
+            let walk = Walk::new(
+                Live::new(blocks, reader, mappings, deadline)?,
+                &mut types,
+                self.plans,
+                nodes,
+            )?;
             let mut start = Start { walk, reader: &self.reader };
             start.statics(around.modules)?;
             start.thread_locals(around.modules)?;
             start.locals(stopped, around)?;
             start.boxes(self.boxes, for_sites);
             start.walk.finish()
-        })
+        })?;
+        count_numbers(&mut ownership, blocks, reader)?;
+        Some(ownership)
     }
+}
+
+/// A program may keep what `into_raw` gave it in an integer, and that is an owner too.
+fn count_numbers(
+    ownership: &mut Ownership,
+    blocks: &BlockIndex,
+    reader: &mut Reader,
+) -> Option<()> {
+    let mut counts = std::mem::take(&mut ownership.short_counts);
+    let range = |count: &ShortCount| blocks.nodes.range(count.node as usize);
+    let Some((first, last)) = counts.first().zip(counts.last()) else { return Some(()) };
+    let bounds = range(first).start..=range(last).end;
+    let mut visit = |word: usize| {
+        if bounds.contains(&word)
+            && let Some(index) = counts.partition_point(|it| range(it).start < word).checked_sub(1)
+            && word <= range(&counts[index]).end
+        {
+            counts[index].numbers = counts[index].numbers.saturating_add(1);
+        }
+    };
+    for &address in ownership.stale_words.iter() {
+        reader.word(address, address + size_of::<usize>()).into_iter().for_each(&mut visit);
+    }
+    for index in (0..blocks.nodes.len()).filter(|&index| ownership.is_exact(index)) {
+        reader.each_word_of(blocks.nodes.extent(index), &mut visit).ok()?;
+    }
+    ownership.short_counts = counts;
+    Some(())
 }

@@ -43,19 +43,37 @@ pub enum Width {
 #[derive(Clone, Copy)]
 pub enum Action {
     /// An integer as wide as a pointer. It may be a device's handle. In unsafe code it may be an address too.
-    Number { may_point: bool },
+    Number {
+        may_point: bool,
+    },
     /// Bytes that the type says nothing of.
     Opaque,
     /// `variants` is a range of [`Plans::variants`].
-    Choice { tag: usize, tag_bytes: usize, variants: (usize, usize) },
-    Repeat { plan: PlanId, count: usize },
+    Choice {
+        tag: usize,
+        tag_bytes: usize,
+        variants: (usize, usize),
+    },
+    Repeat {
+        plan: PlanId,
+        count: usize,
+    },
     /// A value that may not be initialised, or may have been moved out. If it `is_set_once`, a static
     /// has either the value or zeros.
-    Maybe { plan: PlanId, is_set_once: bool },
+    Maybe {
+        plan: PlanId,
+        is_set_once: bool,
+    },
     /// `pointee` is an index into [`Plans::pointees`].
-    Pointer { hold: Hold, width: Width, pointee: usize },
+    Pointer {
+        hold: Hold,
+        width: Width,
+        pointee: usize,
+    },
     /// A pointer to some of a block's bytes, with the offset of their number.
-    Slice { length: usize },
+    Slice {
+        length: usize,
+    },
     Buffer(Buffer),
     Table(Table),
     /// An index into [`Plans::trees`].
@@ -177,7 +195,11 @@ impl Plans {
     }
 
     pub fn of_variable(&mut self, name: &VariableName, id: TypeId) -> PlanId {
-        let place = self.variables.get(name).copied().unwrap_or_else(|| self.place(0, Step::Variable(name.clone())));
+        let place = self
+            .variables
+            .get(name)
+            .copied()
+            .unwrap_or_else(|| self.place(0, Step::Variable(name.clone())));
         self.variables.insert(name.clone(), place);
         self.at(id, place)
     }
@@ -220,23 +242,38 @@ impl Plans {
             Action::Opaque => Demand::Opaque,
             _ => Demand::Reading,
         });
-        let demand = demands.reduce(|a, b| if a == b { a } else { Demand::Reading }).unwrap_or(Demand::Nothing);
+        let demand = demands
+            .reduce(|a, b| if a == b { a } else { Demand::Reading })
+            .unwrap_or(Demand::Nothing);
         let made = Plan { size: types.get(id).size, actions: start..self.actions.len(), demand };
         self.plans[plan as usize].1 = Some(made.clone());
         made
     }
 
     /// Adds the actions of a value at an offset and a place.
-    fn add(&mut self, types: &mut dyn Types, id: TypeId, (offset, outer): (usize, PlaceId), mut setting: Setting, depth: u32) {
+    fn add(
+        &mut self,
+        types: &mut dyn Types,
+        id: TypeId,
+        (offset, outer): (usize, PlaceId),
+        mut setting: Setting,
+        depth: u32,
+    ) {
         let described = types.get(id);
         // Nothing that is shorter than a word holds a pointer. Single bytes may be part of one, though.
-        let is_tiny = described.size < WORD && !matches!(described.form, Form::Unknown | Form::Union(_));
+        let is_tiny =
+            described.size < WORD && !matches!(described.form, Form::Unknown | Form::Union(_));
         if is_tiny || matches!(described.form, Form::Scalar) {
             return;
         }
         let variant = setting.variant.take();
-        let place = if variant.is_some() { outer } else { self.place(outer, Step::Enter(described.clone())) };
-        let push = |plans: &mut Self, action| plans.actions.push(PlannedAction { offset, place, action });
+        let place = if variant.is_some() {
+            outer
+        } else {
+            self.place(outer, Step::Enter(described.clone()))
+        };
+        let push =
+            |plans: &mut Self, action| plans.actions.push(PlannedAction { offset, place, action });
         if self.actions.len() > MAX_ACTIONS {
             return push(self, Action::Opaque);
         } else if depth > MAX_DEPTH {
@@ -245,19 +282,28 @@ impl Plans {
         } else if variant.is_none() {
             setting = containers::setting_inside(types, &described, setting);
             if let Some(known) = containers::actions(self, types, &described, setting) {
-                let actions = known.into_iter().map(|(at, action)| PlannedAction { offset: offset.wrapping_add(at), place, action });
+                let actions = known.into_iter().map(|(at, action)| PlannedAction {
+                    offset: offset.wrapping_add(at),
+                    place,
+                    action,
+                });
                 return self.actions.extend(actions);
             }
         }
         match &described.form {
-            Form::Integer if described.size == WORD => push(self, Action::Number { may_point: setting.numbers_may_point }),
+            Form::Integer if described.size == WORD => {
+                push(self, Action::Number { may_point: setting.numbers_may_point })
+            }
             Form::Integer if !setting.numbers_may_point => {}
             Form::Array(element, count) => {
                 let element_place = self.place(place, Step::Element);
                 let plan = self.id((*element, element_place, setting));
                 // A library's array of bytes may be the store of a value whose type it has erased.
                 let is_store = setting.numbers_may_point && types.get(*element).size == 1;
-                push(self, if is_store { Action::Opaque } else { Action::Repeat { plan, count: *count } });
+                push(
+                    self,
+                    if is_store { Action::Opaque } else { Action::Repeat { plan, count: *count } },
+                );
             }
             Form::Struct(members) if described.base().ends_with("::ManuallyDrop") => {
                 members.iter().for_each(|it| self.add_maybe(types, it, (offset, place), setting));
@@ -265,48 +311,84 @@ impl Plans {
             Form::Struct(members) => {
                 for (index, member) in members.iter().enumerate() {
                     // An async function's state lists an argument twice.
-                    if variant == Some(true) && members[..index].iter().any(|it| (it.offset, it.id) == (member.offset, member.id)) {
+                    if variant == Some(true)
+                        && members[..index]
+                            .iter()
+                            .any(|it| (it.offset, it.id) == (member.offset, member.id))
+                    {
                         continue;
                     }
-                    let (places, actions, plans) = (self.places.len(), self.actions.len(), self.plans.len());
-                    let inner = match member.name.strip_prefix("__").filter(|it| it.parse::<u32>().is_ok()) {
-                        Some(_) if members.len() == 1 => place,
-                        Some(number) => self.place(place, Step::Field(number.into())),
-                        None => self.place(place, Step::Field(member.name.clone())),
-                    };
-                    self.add(types, member.id, (offset.wrapping_add(member.offset), inner), setting, depth + 1);
+                    let (places, actions, plans) =
+                        (self.places.len(), self.actions.len(), self.plans.len());
+                    let inner =
+                        match member.name.strip_prefix("__").filter(|it| it.parse::<u32>().is_ok())
+                        {
+                            Some(_) if members.len() == 1 => place,
+                            Some(number) => self.place(place, Step::Field(number.into())),
+                            None => self.place(place, Step::Field(member.name.clone())),
+                        };
+                    self.add(
+                        types,
+                        member.id,
+                        (offset.wrapping_add(member.offset), inner),
+                        setting,
+                        depth + 1,
+                    );
                     if (self.actions.len(), self.plans.len()) == (actions, plans) {
                         self.places.truncate(places);
                     }
                 }
             }
             Form::Union(members) => {
-                let value = members.iter().filter(|it| !setting.is_set_once || &*it.name == "value");
+                let value =
+                    members.iter().filter(|it| !setting.is_set_once || &*it.name == "value");
                 value.for_each(|it| self.add_maybe(types, it, (offset, place), setting));
             }
             Form::Enum(tag, variants) => {
                 let (start, is_coroutine) = (self.variants.len(), described.is_coroutine());
                 for variant in variants {
                     let Member { name, id, .. } = &variant.contents;
-                    let inner = if is_coroutine { place } else { self.place(place, Step::Field(name.clone())) };
-                    let plan = self.id((*id, inner, Setting { variant: Some(is_coroutine), ..setting }));
+                    let inner = if is_coroutine {
+                        place
+                    } else {
+                        self.place(place, Step::Field(name.clone()))
+                    };
+                    let plan =
+                        self.id((*id, inner, Setting { variant: Some(is_coroutine), ..setting }));
                     self.variants.push((variant.tag, plan));
                 }
-                let (tag, tag_bytes) = tag.as_ref().map_or((0, 0), |it| (it.offset, types.get(it.id).size));
-                let choice = Action::Choice { tag, tag_bytes, variants: (start, self.variants.len()) };
+                let (tag, tag_bytes) =
+                    tag.as_ref().map_or((0, 0), |it| (it.offset, types.get(it.id).size));
+                let choice =
+                    Action::Choice { tag, tag_bytes, variants: (start, self.variants.len()) };
                 push(self, if tag_bytes <= WORD { choice } else { Action::Opaque });
             }
             _ => push(self, Action::Opaque),
         }
     }
 
-    fn add_maybe(&mut self, types: &mut dyn Types, member: &Member, (offset, place): (usize, PlaceId), setting: Setting) {
+    fn add_maybe(
+        &mut self,
+        types: &mut dyn Types,
+        member: &Member,
+        (offset, place): (usize, PlaceId),
+        setting: Setting,
+    ) {
         let action = match types.get(member.id) {
             inner if inner.size == 0 => return,
-            inner if inner.size < WORD || matches!(inner.form, Form::Integer | Form::Scalar) => Action::Opaque,
-            _ => Action::Maybe { plan: self.id((member.id, place, setting)), is_set_once: setting.is_set_once },
+            inner if inner.size < WORD || matches!(inner.form, Form::Integer | Form::Scalar) => {
+                Action::Opaque
+            }
+            _ => Action::Maybe {
+                plan: self.id((member.id, place, setting)),
+                is_set_once: setting.is_set_once,
+            },
         };
-        self.actions.push(PlannedAction { offset: offset.wrapping_add(member.offset), place, action });
+        self.actions.push(PlannedAction {
+            offset: offset.wrapping_add(member.offset),
+            place,
+            action,
+        });
     }
 }
 

@@ -16,7 +16,12 @@ type At = (usize, PlaceId);
 impl<M: Memory> Walk<'_, M> {
     /// The heap block that the word at `address` points to, and that word. Any other target is only linked.
     #[inline(always)]
-    pub(super) fn target(&mut self, holder: Holder, address: usize, place: PlaceId) -> Option<(Block, usize)> {
+    pub(super) fn target(
+        &mut self,
+        holder: Holder,
+        address: usize,
+        place: PlaceId,
+    ) -> Option<(Block, usize)> {
         let word = self.read(address, WORD, holder.node)?;
         let block = self.memory.block_at(word);
         if block.is_none()
@@ -41,51 +46,97 @@ impl<M: Memory> Walk<'_, M> {
     fn note_buffer(&mut self, node: u32, bytes: usize, entries: usize) {
         let facts = &mut self.found.nodes[node as usize];
         if !facts.has(Fact::Buffer) && bytes > 0 {
-            self.is_whole &= self.found.spares.push(Spare { node, bytes: bytes as u64, entries: entries as u64 }).is_some();
+            self.is_whole &= self
+                .found
+                .spares
+                .push(Spare { node, bytes: bytes as u64, entries: entries as u64 })
+                .is_some();
         }
         facts.set(Fact::Buffer, true);
     }
 
     /// The size that the pointer gives its block, and the values in that, as far as each is known.
     #[inline(always)]
-    fn pointee(&mut self, holder: Holder, (address, start): (usize, usize), width: Width, index: usize) -> Option<(usize, Option<Contents>)> {
+    fn pointee(
+        &mut self,
+        holder: Holder,
+        (address, start): (usize, usize),
+        width: Width,
+        index: usize,
+    ) -> Option<(usize, Option<Contents>)> {
         let plan = self.plans.pointee(index, self.types).plan;
         let second = match width {
-            Width::Thin => return Some((self.plans.get(plan?, self.types).size, Some(Contents::one(plan?, start)))),
-            Width::Length(at) | Width::Vtable(at) => self.read(address.wrapping_add(at), WORD, holder.node)?,
+            Width::Thin => {
+                return Some((
+                    self.plans.get(plan?, self.types).size,
+                    Some(Contents::one(plan?, start)),
+                ));
+            }
+            Width::Length(at) | Width::Vtable(at) => {
+                self.read(address.wrapping_add(at), WORD, holder.node)?
+            }
         };
         let offsets = self.plans.pointee(index, self.types).offsets.clone();
         let (plan, count, bytes, alignment) = if let Width::Length(_) = width {
             (plan, second, self.plans.get(plan?, self.types).size.checked_mul(second)?, 1)
         } else {
             // A vtable starts with the destructor, the size and the alignment.
-            let [size, alignment] = [WORD, 2 * WORD].map(|at| self.memory.word(second.wrapping_add(at), VARIABLE));
+            let [size, alignment] =
+                [WORD, 2 * WORD].map(|at| self.memory.word(second.wrapping_add(at), VARIABLE));
             let plan = self.types.of_vtable(second).map(|id| self.plans.at(id, 0));
             let plan = plan.filter(|&it| Some(self.plans.get(it, self.types).size) == size);
             (plan, 1, size?, alignment.filter(|it| it.is_power_of_two())?)
         };
-        let offset = offsets.iter().try_fold(0usize, |sum, at| sum.checked_add(at.checked_next_multiple_of(alignment)?))?;
+        let offset = offsets
+            .iter()
+            .try_fold(0usize, |sum, at| sum.checked_add(at.checked_next_multiple_of(alignment)?))?;
         let size = offset.checked_add(bytes)?;
-        let size = if offsets.is_empty() { size } else { size.checked_next_multiple_of(alignment.max(WORD))? };
-        Some((size, plan.map(|plan| Contents::Elements(plan, [(start.wrapping_add(offset), count), (0, 0)]))))
+        let size = if offsets.is_empty() {
+            size
+        } else {
+            size.checked_next_multiple_of(alignment.max(WORD))?
+        };
+        Some((
+            size,
+            plan.map(|plan| {
+                Contents::Elements(plan, [(start.wrapping_add(offset), count), (0, 0)])
+            }),
+        ))
     }
 
     #[inline(always)]
-    pub(super) fn pointer(&mut self, holder: Holder, (address, place): At, hold: Hold, width: Width, index: usize) -> Option<()> {
+    pub(super) fn pointer(
+        &mut self,
+        holder: Holder,
+        (address, place): At,
+        hold: Hold,
+        width: Width,
+        index: usize,
+    ) -> Option<()> {
         let Some((block, word)) = self.target(holder, address, place) else {
-            let may_be_of_a_local = hold == Hold::Borrowed && width == Width::Thin && holder.node == VARIABLE;
-            return if may_be_of_a_local { self.reference_to_a_local(holder, (address, place), index) } else { None };
+            let may_be_of_a_local =
+                hold == Hold::Borrowed && width == Width::Thin && holder.node == VARIABLE;
+            return if may_be_of_a_local {
+                self.reference_to_a_local(holder, (address, place), index)
+            } else {
+                None
+            };
         };
         let (node, start) = (block.node, block.addresses.start);
         let is_typed = self.found.nodes[node as usize].has(Fact::Typed);
         let is_needed = word == start && !(is_typed && matches!(hold, Hold::Raw | Hold::Borrowed));
-        let described = if is_needed { self.pointee(holder, (address, start), width, index) } else { None };
+        let described =
+            if is_needed { self.pointee(holder, (address, start), width, index) } else { None };
         let fitting = described.filter(|it| self.memory.fits(&block.addresses, it.0));
         match (hold, fitting) {
-            (Hold::Owned | Hold::Receiver, Some((_, contents))) => self.own(holder, (node, place), hold, contents),
+            (Hold::Owned | Hold::Receiver, Some((_, contents))) => {
+                self.own(holder, (node, place), hold, contents)
+            }
             (Hold::Strong | Hold::Weak, Some((_, contents))) => {
                 // The struct around a trait object, such as a lock, is not read.
-                if matches!(width, Width::Vtable(_)) && self.plans.pointee(index, self.types).offsets.len() > 1 {
+                if matches!(width, Width::Vtable(_))
+                    && self.plans.pointee(index, self.types).offsets.len() > 1
+                {
                     self.found.nodes[node as usize].set(Fact::InDoubt, true);
                 }
                 self.counted(holder, (&block, place), hold, contents);
@@ -96,7 +147,11 @@ impl<M: Memory> Walk<'_, M> {
                     let plan = self.plans.pointee(index, self.types).plan;
                     let size = plan.map(|plan| self.plans.get(plan, self.types).size);
                     let bytes = size.zip(self.read(address.wrapping_add(at), WORD, holder.node));
-                    self.note_slice(holder, &block, bytes.map_or(usize::MAX, |(size, count)| size.saturating_mul(count)));
+                    self.note_slice(
+                        holder,
+                        &block,
+                        bytes.map_or(usize::MAX, |(size, count)| size.saturating_mul(count)),
+                    );
                 }
             }
             _ => self.link_raw(holder, node, place),
@@ -105,8 +160,13 @@ impl<M: Memory> Walk<'_, M> {
             let (trust, contents) = match (fitting, described?) {
                 (Some((_, contents)), _) => (holder.trust.min(Trust::Likely), contents?),
                 // A library's own vector keeps a pointer to its first element, and a length somewhere.
-                (None, (size @ 1.., Some(Contents::Elements(plan, _)))) if width == Width::Thin && block.addresses.len() % size == 0 => {
-                    (Trust::Doubtful, Contents::Elements(plan, [(start, block.addresses.len() / size), (0, 0)]))
+                (None, (size @ 1.., Some(Contents::Elements(plan, _))))
+                    if width == Width::Thin && block.addresses.len() % size == 0 =>
+                {
+                    (
+                        Trust::Doubtful,
+                        Contents::Elements(plan, [(start, block.addresses.len() / size), (0, 0)]),
+                    )
                 }
                 _ => return None,
             };
@@ -117,10 +177,20 @@ impl<M: Memory> Walk<'_, M> {
     }
 
     /// An optimised function may have lost the place of a local that the functions it calls still refer to.
-    fn reference_to_a_local(&mut self, holder: Holder, (address, place): At, index: usize) -> Option<()> {
-        let (word, id) = (self.read(address, WORD, holder.node)?, self.plans.type_of_pointee(index));
-        if self.memory.is_on_a_stack(word) && self.stack_values.len() < MAX_STACK_VALUES && self.stack_values.insert((word, id), ()).is_none() {
-            let holder = Holder { trust: holder.trust.min(Trust::Likely), is_local: true, ..holder };
+    fn reference_to_a_local(
+        &mut self,
+        holder: Holder,
+        (address, place): At,
+        index: usize,
+    ) -> Option<()> {
+        let (word, id) =
+            (self.read(address, WORD, holder.node)?, self.plans.type_of_pointee(index));
+        if self.memory.is_on_a_stack(word)
+            && self.stack_values.len() < MAX_STACK_VALUES
+            && self.stack_values.insert((word, id), ()).is_none()
+        {
+            let holder =
+                Holder { trust: holder.trust.min(Trust::Likely), is_local: true, ..holder };
             let contents = Contents::one(self.plans.at(id, place), word);
             self.put_off(Job { holder, contents, is_block: false });
         }
@@ -128,8 +198,19 @@ impl<M: Memory> Walk<'_, M> {
     }
 
     /// An `Arc`, an `Rc` or a `Weak`. Its block starts with the strong count.
-    fn counted(&mut self, holder: Holder, (block, place): (&Block, PlaceId), hold: Hold, contents: Option<Contents>) {
-        let (node, count) = (block.node, self.memory.word(block.addresses.start, block.node).and_then(|it| u32::try_from(it).ok()));
+    fn counted(
+        &mut self,
+        holder: Holder,
+        (block, place): (&Block, PlaceId),
+        hold: Hold,
+        contents: Option<Contents>,
+    ) {
+        let (node, count) = (
+            block.node,
+            self.memory
+                .word(block.addresses.start, block.node)
+                .and_then(|it| u32::try_from(it).ok()),
+        );
         match (hold, count) {
             (Hold::Strong, Some(1)) => self.own(holder, (node, place), hold, contents),
             (Hold::Weak, Some(0)) => {
@@ -137,7 +218,9 @@ impl<M: Memory> Walk<'_, M> {
                 // Its value has been dropped, so it points to nothing.
                 let facts = &mut self.found.nodes[node as usize];
                 if holder.trust != Trust::Doubtful && !facts.has(Fact::Typed) {
-                    [Fact::OnlyWeak, Fact::Typed].into_iter().for_each(|fact| facts.set(fact, true));
+                    [Fact::OnlyWeak, Fact::Typed]
+                        .into_iter()
+                        .for_each(|fact| facts.set(fact, true));
                     facts.set(Fact::Exact, holder.trust == Trust::Firm);
                 }
             }
@@ -149,8 +232,9 @@ impl<M: Memory> Walk<'_, M> {
                 };
                 let is_owner = hold == Hold::Strong;
                 self.add_link(holder, node, place, is_owner);
-                self.is_whole &= self.references.push(Reference { target: node, kind, count, place }).is_some()
-                    && self.targets.push(node | if is_owner { STRONG } else { 0 }).is_some();
+                self.is_whole &=
+                    self.references.push(Reference { target: node, kind, count, place }).is_some()
+                        && self.targets.push(node | if is_owner { STRONG } else { 0 }).is_some();
                 if is_owner && holder.is_rooted && kind == ReferenceKind::Lasting {
                     self.found.nodes[node as usize].set(Fact::Rooted, true);
                 }
@@ -164,18 +248,31 @@ impl<M: Memory> Walk<'_, M> {
     }
 
     #[inline(always)]
-    pub(super) fn buffer(&mut self, holder: Holder, (address, place): At, layout: Buffer) -> Option<()> {
+    pub(super) fn buffer(
+        &mut self,
+        holder: Holder,
+        (address, place): At,
+        layout: Buffer,
+    ) -> Option<()> {
         let (block, word) = self.target(holder, address.wrapping_add(layout.pointer), place)?;
-        let (size, start) = (self.plans.get(layout.element, self.types).size, block.addresses.start);
+        let (size, start) =
+            (self.plans.get(layout.element, self.types).size, block.addresses.start);
         let mut read = |offset: usize| self.read(address.wrapping_add(offset), WORD, holder.node);
         // The compiler may have dropped a local's capacity.
-        let capacity = read(layout.capacity).or(block.addresses.len().checked_div(size)).unwrap_or(0);
+        let capacity =
+            read(layout.capacity).or(block.addresses.len().checked_div(size)).unwrap_or(0);
         let (length, head) = (read(layout.length), layout.head.map_or(Some(0), read));
-        let fits = word == start && capacity.checked_mul(size).is_some_and(|it| it > 0 && self.memory.fits(&block.addresses, it));
+        let fits = word == start
+            && capacity
+                .checked_mul(size)
+                .is_some_and(|it| it > 0 && self.memory.fits(&block.addresses, it));
         match length.zip(head) {
             Some((length, head)) if fits && length <= capacity && head <= capacity => {
                 let first = length.min(capacity - head);
-                let contents = Contents::Elements(layout.element, [(start + head * size, first), (start, length - first)]);
+                let contents = Contents::Elements(
+                    layout.element,
+                    [(start + head * size, first), (start, length - first)],
+                );
                 self.note_buffer(block.node, (capacity - length) * size, length);
                 self.own(holder, (block.node, place), Hold::Owned, Some(contents));
             }
@@ -185,15 +282,28 @@ impl<M: Memory> Walk<'_, M> {
         Some(())
     }
 
-    pub(super) fn table(&mut self, holder: Holder, (address, place): At, layout: Table) -> Option<()> {
+    pub(super) fn table(
+        &mut self,
+        holder: Holder,
+        (address, place): At,
+        layout: Table,
+    ) -> Option<()> {
         let (block, control) = self.target(holder, address.wrapping_add(layout.control), place)?;
         let size = self.plans.get(layout.entry, self.types).size;
-        let [mask, items] = [layout.mask, layout.items].map(|at| self.read(address.wrapping_add(at), WORD, holder.node));
-        let (below, count) = (control.wrapping_sub(block.addresses.start), mask.map_or(0, |mask| mask.wrapping_add(1)));
+        let [mask, items] = [layout.mask, layout.items]
+            .map(|at| self.read(address.wrapping_add(at), WORD, holder.node));
+        let (below, count) = (
+            control.wrapping_sub(block.addresses.start),
+            mask.map_or(0, |mask| mask.wrapping_add(1)),
+        );
         let fits = count.is_power_of_two()
             && below < block.addresses.len()
-            && count.checked_mul(size).is_some_and(|bytes| bytes <= below && below - bytes < GROUP_BYTES[0])
-            && GROUP_BYTES.iter().any(|group| self.memory.fits(&block.addresses, (below + group).saturating_add(count)));
+            && count
+                .checked_mul(size)
+                .is_some_and(|bytes| bytes <= below && below - bytes < GROUP_BYTES[0])
+            && GROUP_BYTES.iter().any(|group| {
+                self.memory.fits(&block.addresses, (below + group).saturating_add(count))
+            });
         if !fits {
             self.link_raw(holder, block.node, place);
             return None;
@@ -204,7 +314,12 @@ impl<M: Memory> Walk<'_, M> {
         if let Some(items) = items {
             self.note_buffer(block.node, capacity.saturating_sub(items) * size, items);
         }
-        self.own(holder, (block.node, place), Hold::Owned, Some(Contents::Buckets { entry: layout.entry, control, count }));
+        self.own(
+            holder,
+            (block.node, place),
+            Hold::Owned,
+            Some(Contents::Buckets { entry: layout.entry, control, count }),
+        );
         Some(())
     }
 
@@ -217,31 +332,61 @@ impl<M: Memory> Walk<'_, M> {
         for first in (0..count).step_by(WORD) {
             let Some(bytes) = self.read(control + first, WORD, holder.node) else { return };
             for (index, byte) in (first..count).zip(bytes.to_le_bytes()) {
-                if byte < 0x80 && !self.actions(holder, plan.actions.clone(), control - (index + 1) * plan.size) {
+                if byte < 0x80
+                    && !self.actions(
+                        holder,
+                        plan.actions.clone(),
+                        control - (index + 1) * plan.size,
+                    )
+                {
                     return;
                 }
             }
         }
     }
 
-    pub(super) fn tree_edge(&mut self, holder: Holder, (address, place): At, tree: usize) -> Option<()> {
+    pub(super) fn tree_edge(
+        &mut self,
+        holder: Holder,
+        (address, place): At,
+        tree: usize,
+    ) -> Option<()> {
         let (block, word) = self.target(holder, address, place)?;
         let layout = self.plans.trees[tree];
-        let inner_bytes = layout.leaf_bytes.saturating_add(layout.capacity.saturating_add(1).saturating_mul(WORD));
+        let inner_bytes = layout
+            .leaf_bytes
+            .saturating_add(layout.capacity.saturating_add(1).saturating_mul(WORD));
         // The node is aligned as its keys and values are.
-        let is_inner = [WORD, 16, 32, 64].iter().any(|&it| inner_bytes.checked_next_multiple_of(it).is_some_and(|size| self.memory.fits(&block.addresses, size)));
+        let is_inner = [WORD, 16, 32, 64].iter().any(|&it| {
+            inner_bytes
+                .checked_next_multiple_of(it)
+                .is_some_and(|size| self.memory.fits(&block.addresses, size))
+        });
         let is_leaf = self.memory.fits(&block.addresses, layout.leaf_bytes);
         if word == block.addresses.start && is_inner != is_leaf {
-            self.own(holder, (block.node, place), Hold::Owned, Some(Contents::Tree { tree, address: word, is_inner }));
+            self.own(
+                holder,
+                (block.node, place),
+                Hold::Owned,
+                Some(Contents::Tree { tree, address: word, is_inner }),
+            );
         } else {
             self.link_raw(holder, block.node, place);
         }
         Some(())
     }
 
-    pub(super) fn tree_node(&mut self, holder: Holder, tree: usize, address: usize, is_inner: bool) {
+    pub(super) fn tree_node(
+        &mut self,
+        holder: Holder,
+        tree: usize,
+        address: usize,
+        is_inner: bool,
+    ) {
         let layout = self.plans.trees[tree];
-        let length = self.read(address.wrapping_add(layout.length), 2, holder.node).filter(|&it| it <= layout.capacity);
+        let length = self
+            .read(address.wrapping_add(layout.length), 2, holder.node)
+            .filter(|&it| it <= layout.capacity);
         self.is_exact &= length.is_some();
         let Some(length) = length else { return };
         for (offset, plan) in layout.arrays {
@@ -249,7 +394,11 @@ impl<M: Memory> Walk<'_, M> {
         }
         self.depth += 1;
         for index in 0..if is_inner { length + 1 } else { 0 } {
-            self.tree_edge(holder, (address.wrapping_add(layout.leaf_bytes).wrapping_add(index * WORD), 0), tree);
+            self.tree_edge(
+                holder,
+                (address.wrapping_add(layout.leaf_bytes).wrapping_add(index * WORD), 0),
+                tree,
+            );
         }
         self.depth -= 1;
     }

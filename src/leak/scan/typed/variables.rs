@@ -63,10 +63,15 @@ impl Machine for InFrame<'_, '_> {
 
 impl Start<'_, '_> {
     /// The plan of a variable, the address to read it at, and the memory that it takes.
-    fn locate(&mut self, variable: &Variable, frame: &Frame) -> Option<(PlanId, usize, Vec<Range<usize>>)> {
+    fn locate(
+        &mut self,
+        variable: &Variable,
+        frame: &Frame,
+    ) -> Option<(PlanId, usize, Vec<Range<usize>>)> {
         let walk = &mut self.walk;
         let pieces = variable.location.pieces(&mut InFrame(frame, &mut walk.memory))?;
-        let (plan, size) = (walk.plans.of_variable(&variable.name, variable.id), walk.types.get(variable.id).size);
+        let (plan, size) =
+            (walk.plans.of_variable(&variable.name, variable.id), walk.types.get(variable.id).size);
         let extent = |&(piece, bytes): &(Piece, Option<usize>)| match piece {
             Piece::At(address) => Some(address..address.saturating_add(bytes.unwrap_or(size))),
             _ => None,
@@ -80,7 +85,9 @@ impl Start<'_, '_> {
         for (piece, length) in pieces {
             for index in 0..length.unwrap_or(size).min(size - bytes.len()) {
                 bytes.push(match piece {
-                    Piece::At(address) => walk.read(address.wrapping_add(index), 1, VARIABLE).map(|it| it as u8),
+                    Piece::At(address) => {
+                        walk.read(address.wrapping_add(index), 1, VARIABLE).map(|it| it as u8)
+                    }
                     Piece::Is(value) => value.to_le_bytes().get(index).copied(),
                     Piece::Gone => None,
                 });
@@ -92,7 +99,8 @@ impl Start<'_, '_> {
 
     /// The addresses of the words in `range` that point to something, each with its node.
     fn hits_in(&mut self, range: Range<usize>) -> Option<MmapVec<(usize, u32)>> {
-        let (live, mut words, mut hits) = (&mut self.walk.memory, MmapVec::default(), MmapVec::default());
+        let (live, mut words, mut hits) =
+            (&mut self.walk.memory, MmapVec::default(), MmapVec::default());
         let (blocks, mut fits) = (live.blocks, true);
         let note = |address, word| {
             if blocks.handles.may_match(word) || blocks.target(word, 0).is_some() {
@@ -101,14 +109,20 @@ impl Start<'_, '_> {
         };
         live.reader.each_word_in(live.mappings, range, note).ok()?;
         for &(address, word) in words.iter() {
-            let node = live.block_at(word).map(|it| it.node).or_else(|| Some(live.token_of(word)?.0));
+            let node =
+                live.block_at(word).map(|it| it.node).or_else(|| Some(live.token_of(word)?.0));
             node.into_iter().try_for_each(|node| hits.push((address, node)))?;
         }
         fits.then_some(hits)
     }
 
     /// Reads the variables that `find` gives for the words of `range`. The user's come first.
-    fn globals(&mut self, range: Range<usize>, frame: &Frame, find: &dyn Fn(&mut TypeReader, usize) -> Option<TypeId>) -> Option<()> {
+    fn globals(
+        &mut self,
+        range: Range<usize>,
+        frame: &Frame,
+        find: &dyn Fn(&mut TypeReader, usize) -> Option<TypeId>,
+    ) -> Option<()> {
         let (hits, mut variables, mut indices) = (self.hits_in(range)?, Vec::new(), Map::default());
         let mut last = 0..0;
         for &(address, _) in hits.iter() {
@@ -118,24 +132,34 @@ impl Start<'_, '_> {
             let Some(entry) = find(&mut self.reader.borrow_mut(), address) else { continue };
             let index = *indices.entry(entry).or_insert_with(|| {
                 let variable = self.reader.borrow_mut().variable(entry)?;
-                variables.push((variable.name.origin != Origin::User, self.locate(&variable, frame)?));
+                variables
+                    .push((variable.name.origin != Origin::User, self.locate(&variable, frame)?));
                 Some(variables.len() - 1)
             });
             let extents = index.iter().flat_map(|&index| &variables[index].1.2);
-            last = extents.into_iter().find(|it| it.contains(&address)).cloned().unwrap_or_default();
+            last =
+                extents.into_iter().find(|it| it.contains(&address)).cloned().unwrap_or_default();
             self.walk.memory.has_time().then_some(())?;
         }
         variables.sort_by_cached_key(|it| it.0);
         for (_, (plan, address, extents)) in variables {
             let within = |extent: &Range<usize>| {
-                &hits[hits.partition_point(|it| it.0 < extent.start)..hits.partition_point(|it| it.0 < extent.end)]
+                &hits[hits.partition_point(|it| it.0 < extent.start)
+                    ..hits.partition_point(|it| it.0 < extent.end)]
             };
             let Some(&(first, _)) = extents.iter().flat_map(within).next() else { continue };
-            let holder = Holder { node: VARIABLE, address: first, trust: Trust::Firm, is_local: false, is_rooted: true };
+            let holder = Holder {
+                node: VARIABLE,
+                address: first,
+                trust: Trust::Firm,
+                is_local: false,
+                is_rooted: true,
+            };
             let Some(mut targets) = self.walk.variable(holder, plan, address) else { continue };
             targets.iter_mut().for_each(|target| *target &= !STRONG);
             targets.sort_unstable();
-            let mut stale = extents.iter().flat_map(within).filter(|it| targets.binary_search(&it.1).is_err());
+            let mut stale =
+                extents.iter().flat_map(within).filter(|it| targets.binary_search(&it.1).is_err());
             stale.try_for_each(|it| self.walk.found.stale_words.push(it.0))?;
         }
         Some(())
@@ -145,8 +169,11 @@ impl Start<'_, '_> {
         let (mappings, reader) = (self.walk.memory.mappings, self.reader);
         for module in modules.iter().filter(|it| reader.borrow().has_types_of(it)) {
             for mapping in mappings.overlapping(module.addresses.clone()).filter(|it| it.writable) {
-                let data = mapping.range.start.max(module.addresses.start)..mapping.range.end.min(module.addresses.end);
-                self.globals(data, &Frame::default(), &|reader, address| reader.static_at(address))?;
+                let data = mapping.range.start.max(module.addresses.start)
+                    ..mapping.range.end.min(module.addresses.end);
+                self.globals(data, &Frame::default(), &|reader, address| {
+                    reader.static_at(address)
+                })?;
             }
         }
         Some(())
@@ -154,13 +181,19 @@ impl Start<'_, '_> {
 
     /// In every thread, the user's thread-locals lie at the same distance from the tracker's.
     pub fn thread_locals(&mut self, modules: &[KnownModule]) -> Option<()> {
-        let Some(users) = modules::users(modules).filter(|it| self.reader.borrow().has_types_of(it)) else { return Some(()) };
+        let Some(users) =
+            modules::users(modules).filter(|it| self.reader.borrow().has_types_of(it))
+        else {
+            return Some(());
+        };
         let distance = users.thread_locals.start.wrapping_sub(sys::local::get().address());
         for thread in threads::all().filter(|thread| !thread.stack().is_empty()) {
             let start = (thread.local_address.get() as usize).wrapping_add(distance);
             let frame = Frame { thread_locals: Some(start), ..Frame::default() };
             let range = start..start.saturating_add(users.thread_locals.len());
-            self.globals(range, &frame, &|reader, address| reader.thread_local_at(users.number as usize, address - start))?;
+            self.globals(range, &frame, &|reader, address| {
+                reader.thread_local_at(users.number as usize, address - start)
+            })?;
         }
         Some(())
     }
@@ -171,7 +204,9 @@ impl Start<'_, '_> {
         for start in stacks::innermost_frames(stopped, around, self.walk.memory.reader)?.iter() {
             let live = &mut self.walk.memory;
             let preserved = match (&start.context, around.caller) {
-                (Some(context), _) if stacks::side_stack_of(context).is_none() => context.preserved().to_vec(),
+                (Some(context), _) if stacks::side_stack_of(context).is_none() => {
+                    context.preserved().to_vec()
+                }
                 (None, Some(caller)) if caller.frame() == start.frame => caller.registers.to_vec(),
                 _ => Vec::new(),
             };
@@ -179,24 +214,37 @@ impl Start<'_, '_> {
                 live.reader.each_word(saved, 0, |_, word| in_hand.push(word)).ok()?;
             }
             in_hand.extend(&preserved);
-            let mut registers: Vec<_> = PRESERVED.iter().map(|&it| it as u16).zip(preserved).collect();
+            let mut registers: Vec<_> =
+                PRESERVED.iter().map(|&it| it as u16).zip(preserved).collect();
             let first = frames.len();
-            other_thread::each_frame(start.frame, |address| live.word(address, VARIABLE), |return_address, addresses| {
-                frames.push(Frame { return_address, addresses, ..Frame::default() });
-            });
+            other_thread::each_frame(
+                start.frame,
+                |address| live.word(address, VARIABLE),
+                |return_address, addresses| {
+                    frames.push(Frame { return_address, addresses, ..Frame::default() });
+                },
+            );
             for frame in &mut frames[first..] {
                 frame.registers = registers.clone();
-                other_thread::restore_registers(frame.return_address, frame.addresses.end, &mut registers, |at| live.word(at, VARIABLE));
+                other_thread::restore_registers(
+                    frame.return_address,
+                    frame.addresses.end,
+                    &mut registers,
+                    |at| live.word(at, VARIABLE),
+                );
             }
             let stack = threads::all().map(|it| it.stack()).find(|it| it.contains(&start.low));
             let end = stack.map(|it| it.end).or(frames[first..].last().map(|it| it.addresses.end));
             live.stacks.push(start.low..end.unwrap_or(start.low));
         }
-        let mut held = Vec::from_iter(in_hand.into_iter().filter_map(|word| Some(self.walk.memory.block_at(word)?.node)));
+        let mut held = Vec::from_iter(
+            in_hand.into_iter().filter_map(|word| Some(self.walk.memory.block_at(word)?.node)),
+        );
         for stack in self.walk.memory.stacks.clone() {
             held.extend(self.hits_in(stack)?.iter().map(|it| it.1));
         }
-        held.into_iter().for_each(|node| self.walk.found.nodes[node as usize].set(Fact::InDoubt, true));
+        held.into_iter()
+            .for_each(|node| self.walk.found.nodes[node as usize].set(Fact::InDoubt, true));
         Some(frames)
     }
 
@@ -205,10 +253,17 @@ impl Start<'_, '_> {
         let frames = self.frames(stopped, around)?;
         for origin in [Origin::User, Origin::Library] {
             for frame in &frames {
-                let locals = self.reader.borrow_mut().locals_at(frame.return_address.wrapping_sub(1));
+                let locals =
+                    self.reader.borrow_mut().locals_at(frame.return_address.wrapping_sub(1));
                 for variable in locals.iter().filter(|it| it.name.origin == origin) {
                     let Some((plan, address, _)) = self.locate(variable, frame) else { continue };
-                    let holder = Holder { node: VARIABLE, address: frame.addresses.start, trust: Trust::Likely, is_local: true, is_rooted: true };
+                    let holder = Holder {
+                        node: VARIABLE,
+                        address: frame.addresses.start,
+                        trust: Trust::Likely,
+                        is_local: true,
+                        is_rooted: true,
+                    };
                     self.walk.variable(holder, plan, address);
                 }
                 self.walk.memory.has_time().then_some(())?;
@@ -222,7 +277,9 @@ impl Start<'_, '_> {
     /// Sites are looked up from the largest, until `deadline`.
     pub fn boxes(&mut self, known: &mut Map<SiteId, Option<TypeId>>, deadline: Deadline) {
         let nodes = &self.walk.memory.blocks.nodes;
-        let is_untyped = |walk: &Walk<Live>, index: usize| !walk.found.nodes[index].has(Fact::Typed) && nodes.range(index).len() >= 2 * WORD;
+        let is_untyped = |walk: &Walk<Live>, index: usize| {
+            !walk.found.nodes[index].has(Fact::Typed) && nodes.range(index).len() >= 2 * WORD
+        };
         let mut bytes = Map::<SiteId, usize>::default();
         for index in (0..nodes.len()).filter(|&index| is_untyped(&self.walk, index)) {
             *bytes.entry(nodes[index].site()).or_default() += nodes.range(index).len();
@@ -231,9 +288,13 @@ impl Start<'_, '_> {
         new.sort_by_cached_key(|it| Reverse(it.1));
         for (site, _) in new.into_iter().take_while(|_| deadline.is_ahead()) {
             let calls = sites::get(site).into_iter().flat_map(|it| it.stack().frames());
-            let id = self.reader.borrow_mut().boxed_by(calls.map(|it| (it.0 as usize).wrapping_sub(1)));
+            let id =
+                self.reader.borrow_mut().boxed_by(calls.map(|it| (it.0 as usize).wrapping_sub(1)));
             // The `bytes` crate keeps a vector whose length means nothing.
-            known.insert(site, id.filter(|&id| !self.walk.types.get(id).name.starts_with("bytes::")));
+            known.insert(
+                site,
+                id.filter(|&id| !self.walk.types.get(id).name.starts_with("bytes::")),
+            );
         }
         for index in 0..nodes.len() {
             if is_untyped(&self.walk, index)

@@ -7,7 +7,9 @@ use super::plans::{Action, Demand, Hold, PlanId, PlannedAction, Plans, WORD};
 use crate::debuginfo::types::{TypeId, Types};
 use crate::hash::Map;
 use crate::internal::MmapVec;
-use crate::leak::ownership::{Fact, Facts, Link, Ownership, PlaceId, ShortCount, VARIABLE, VariableLink};
+use crate::leak::ownership::{
+    Fact, Facts, Link, Ownership, PlaceId, ShortCount, VARIABLE, VariableLink,
+};
 use std::ops::Range;
 
 /// Past this depth a block waits in a list, so that little stack is needed.
@@ -67,8 +69,16 @@ pub enum Contents {
     /// Two runs of elements, each with its address and count.
     Elements(PlanId, [(usize, usize); 2]),
     /// The buckets lie below the address of their control bytes.
-    Buckets { entry: PlanId, control: usize, count: usize },
-    Tree { tree: usize, address: usize, is_inner: bool },
+    Buckets {
+        entry: PlanId,
+        control: usize,
+        count: usize,
+    },
+    Tree {
+        tree: usize,
+        address: usize,
+        is_inner: bool,
+    },
 }
 
 impl Contents {
@@ -124,11 +134,32 @@ pub struct Walk<'a, M> {
 
 impl<'a, M: Memory> Walk<'a, M> {
     /// `None` if there is no memory.
-    pub fn new(memory: M, types: &'a mut dyn Types, plans: &'a mut Plans, nodes: usize) -> Option<Self> {
-        let mut found = Ownership { nodes: MmapVec::filled(nodes, Facts::default)?, ..Ownership::default() };
+    pub fn new(
+        memory: M,
+        types: &'a mut dyn Types,
+        plans: &'a mut Plans,
+        nodes: usize,
+    ) -> Option<Self> {
+        let mut found =
+            Ownership { nodes: MmapVec::filled(nodes, Facts::default)?, ..Ownership::default() };
         found.targets.push(0)?;
         let (targets, references, later, stack_values, deep, gathered) = Default::default();
-        Some(Self { memory, types, plans, found, is_whole: true, is_exact: true, targets, references, later, stack_values, deep, gathered, depth: 0, steps: 0 })
+        Some(Self {
+            memory,
+            types,
+            plans,
+            found,
+            is_whole: true,
+            is_exact: true,
+            targets,
+            references,
+            later,
+            stack_values,
+            deep,
+            gathered,
+            depth: 0,
+            steps: 0,
+        })
     }
 
     /// Gives an address to a variable's bytes, of which some may be unknown.
@@ -173,7 +204,8 @@ impl<'a, M: Memory> Walk<'a, M> {
 
     /// Reads a block that no pointer has given a type, and all that it owns.
     pub fn loose_block(&mut self, node: u32, contents: Contents) {
-        let holder = Holder { node, address: 0, trust: Trust::Likely, is_local: false, is_rooted: false };
+        let holder =
+            Holder { node, address: 0, trust: Trust::Likely, is_local: false, is_rooted: false };
         self.run(Job { holder, contents, is_block: true });
     }
 
@@ -201,7 +233,8 @@ impl<'a, M: Memory> Walk<'a, M> {
     }
 
     pub(super) fn put_off(&mut self, job: Job) {
-        self.is_whole &= self.later[usize::from(job.holder.trust == Trust::Doubtful)].push(job).is_some();
+        self.is_whole &=
+            self.later[usize::from(job.holder.trust == Trust::Doubtful)].push(job).is_some();
     }
 
     /// Gives a block its type, unless it has one.
@@ -220,7 +253,10 @@ impl<'a, M: Memory> Walk<'a, M> {
     }
 
     fn block(&mut self, holder: Holder, contents: Contents) {
-        let (outer, start) = (std::mem::replace(&mut self.is_exact, holder.trust == Trust::Firm), self.targets.len());
+        let (outer, start) = (
+            std::mem::replace(&mut self.is_exact, holder.trust == Trust::Firm),
+            self.targets.len(),
+        );
         self.contents(holder, contents);
         let Ownership { nodes, targets, .. } = &mut self.found;
         let (facts, own) = (&mut nodes[holder.node as usize], &self.targets[start..]);
@@ -228,7 +264,8 @@ impl<'a, M: Memory> Walk<'a, M> {
         if !own.is_empty() {
             facts.targets = targets.len() as u32;
             let mut list = [own.len() as u32].into_iter().chain(own.iter().copied());
-            self.is_whole &= list.try_for_each(|it| targets.push(it)).is_some() && targets.len() < u32::MAX as usize;
+            self.is_whole &= list.try_for_each(|it| targets.push(it)).is_some()
+                && targets.len() < u32::MAX as usize;
         }
         self.targets.truncate(start);
     }
@@ -236,10 +273,16 @@ impl<'a, M: Memory> Walk<'a, M> {
     fn contents(&mut self, holder: Holder, contents: Contents) {
         match contents {
             Contents::Elements(plan, runs) => {
-                runs.into_iter().filter(|run| run.1 > 0).for_each(|(address, count)| self.repeat(holder, plan, address, count));
+                runs.into_iter()
+                    .filter(|run| run.1 > 0)
+                    .for_each(|(address, count)| self.repeat(holder, plan, address, count));
             }
-            Contents::Buckets { entry, control, count } => self.buckets(holder, entry, control, count),
-            Contents::Tree { tree, address, is_inner } => self.tree_node(holder, tree, address, is_inner),
+            Contents::Buckets { entry, control, count } => {
+                self.buckets(holder, entry, control, count)
+            }
+            Contents::Tree { tree, address, is_inner } => {
+                self.tree_node(holder, tree, address, is_inner)
+            }
         }
     }
 
@@ -254,7 +297,11 @@ impl<'a, M: Memory> Walk<'a, M> {
         let known = self.plans.get(plan, self.types);
         if self.must_read(known.demand) && (known.size > 0 || count == 1) {
             for index in 0..count {
-                if !self.actions(holder, known.actions.clone(), address.wrapping_add(index.wrapping_mul(known.size))) {
+                if !self.actions(
+                    holder,
+                    known.actions.clone(),
+                    address.wrapping_add(index.wrapping_mul(known.size)),
+                ) {
                     return;
                 }
             }
@@ -267,7 +314,12 @@ impl<'a, M: Memory> Walk<'a, M> {
 
     /// Returns whether the walk is to go on.
     #[inline]
-    pub(super) fn actions(&mut self, holder: Holder, actions: Range<usize>, address: usize) -> bool {
+    pub(super) fn actions(
+        &mut self,
+        holder: Holder,
+        actions: Range<usize>,
+        address: usize,
+    ) -> bool {
         self.steps = self.steps.wrapping_add(1);
         self.is_whole &= !self.steps.is_multiple_of(1024) || self.memory.has_time();
         if !self.is_whole || self.depth >= MAX_DEPTH {
@@ -284,7 +336,13 @@ impl<'a, M: Memory> Walk<'a, M> {
     }
 
     #[inline(always)]
-    fn act(&mut self, holder: Holder, action: Action, address: usize, place: PlaceId) -> Option<()> {
+    fn act(
+        &mut self,
+        holder: Holder,
+        action: Action,
+        address: usize,
+        place: PlaceId,
+    ) -> Option<()> {
         match action {
             Action::Number { may_point } if may_point || self.memory.has_tokens() => {
                 let word = self.read(address, WORD, holder.node)?;
@@ -300,22 +358,32 @@ impl<'a, M: Memory> Walk<'a, M> {
                 let tag = self.read(address.wrapping_add(tag), tag_bytes, holder.node)? as u64;
                 let mask = u64::MAX.checked_shr(64 - 8 * tag_bytes as u32).unwrap_or(0);
                 let variants = &self.plans.variants[start..end];
-                let found = variants.iter().find(|it| it.0.is_some_and(|value| value & mask == tag));
-                let plan = found.or_else(|| variants.iter().find(|it| it.0.is_none())).map(|it| it.1);
+                let found =
+                    variants.iter().find(|it| it.0.is_some_and(|value| value & mask == tag));
+                let plan =
+                    found.or_else(|| variants.iter().find(|it| it.0.is_none())).map(|it| it.1);
                 self.is_exact &= plan.is_some();
                 self.value(holder, plan?, address);
             }
             Action::Repeat { plan, count } => self.repeat(holder, plan, address, count),
             Action::Maybe { plan, is_set_once } => {
-                if holder.trust == Trust::Doubtful || is_set_once && holder.node == VARIABLE && !holder.is_local {
+                if holder.trust == Trust::Doubtful
+                    || is_set_once && holder.node == VARIABLE && !holder.is_local
+                {
                     self.value(holder, plan, address);
                 } else {
                     let holder = Holder { trust: Trust::Doubtful, ..holder };
                     self.is_exact = false;
-                    self.put_off(Job { holder, contents: Contents::one(plan, address), is_block: false });
+                    self.put_off(Job {
+                        holder,
+                        contents: Contents::one(plan, address),
+                        is_block: false,
+                    });
                 }
             }
-            Action::Pointer { hold, width, pointee } => self.pointer(holder, (address, place), hold, width, pointee)?,
+            Action::Pointer { hold, width, pointee } => {
+                self.pointer(holder, (address, place), hold, width, pointee)?
+            }
             Action::Slice { length } => {
                 let block = self.target(holder, address, place)?;
                 let length = self.read(address.wrapping_add(length), WORD, holder.node);
@@ -340,7 +408,13 @@ impl<'a, M: Memory> Walk<'a, M> {
         let Ownership { nodes, links, variable_links, .. } = &mut self.found;
         let facts = &mut nodes[target as usize];
         let added = if holder.node == VARIABLE {
-            variable_links.push(VariableLink { target, place, address: holder.address, is_owner, is_local: holder.is_local })
+            variable_links.push(VariableLink {
+                target,
+                place,
+                address: holder.address,
+                is_owner,
+                is_local: holder.is_local,
+            })
         } else if !facts.has(Fact::Linked) {
             (facts.holder, facts.place) = (holder.node, place);
             facts.set(Fact::Linked, true);
@@ -355,9 +429,16 @@ impl<'a, M: Memory> Walk<'a, M> {
 
     /// Notes a pointer whose type says that it is the one owner of its block, and reads the block.
     #[inline(always)]
-    pub(super) fn own(&mut self, holder: Holder, (target, place): (u32, PlaceId), hold: Hold, contents: Option<Contents>) {
+    pub(super) fn own(
+        &mut self,
+        holder: Holder,
+        (target, place): (u32, PlaceId),
+        hold: Hold,
+        contents: Option<Contents>,
+    ) {
         let facts = &mut self.found.nodes[target as usize];
-        let is_free = !facts.has(Fact::Owned) || facts.has(Fact::OwnedByLocal) && holder.node != VARIABLE;
+        let is_free =
+            !facts.has(Fact::Owned) || facts.has(Fact::OwnedByLocal) && holder.node != VARIABLE;
         if holder.trust == Trust::Doubtful || !is_free || target == holder.node {
             // A local may be a stale copy. But of two firm owners one is wrong.
             if holder.trust == Trust::Firm {
@@ -375,7 +456,8 @@ impl<'a, M: Memory> Walk<'a, M> {
             }
             self.is_whole &= self.targets.push(target).is_some();
         }
-        let trust = if hold == Hold::Receiver { holder.trust.min(Trust::Likely) } else { holder.trust };
+        let trust =
+            if hold == Hold::Receiver { holder.trust.min(Trust::Likely) } else { holder.trust };
         if let Some(contents) = contents {
             self.enter(Holder { node: target, trust, is_local: false, ..holder }, contents);
         }
@@ -391,14 +473,22 @@ impl<'a, M: Memory> Walk<'a, M> {
         let mut room = Map::<u32, u32>::default();
         for all in references.chunk_by(|a, b| a.target == b.target) {
             let Reference { target: node, count, place, .. } = all[0];
-            let [lasting, local, weak] = [ReferenceKind::Lasting, ReferenceKind::Local, ReferenceKind::Weak]
-                .map(|kind| all.iter().filter(|it| it.kind == kind).count() as u32);
+            let [lasting, local, weak] =
+                [ReferenceKind::Lasting, ReferenceKind::Local, ReferenceKind::Weak]
+                    .map(|kind| all.iter().filter(|it| it.kind == kind).count() as u32);
             if (lasting..=lasting + local).contains(&count) {
                 found.nodes[node as usize].set(Fact::AllOwnersFound, true);
                 room.extend((local > 0).then_some((node, count - lasting)));
             } else if count > lasting + local && lasting + local > 0 {
                 let strong_pointers = lasting + local;
-                found.short_counts.push(ShortCount { node, place, count, strong_pointers, weak_pointers: weak })?;
+                found.short_counts.push(ShortCount {
+                    node,
+                    place,
+                    count,
+                    strong_pointers,
+                    weak_pointers: weak,
+                    numbers: 0,
+                })?;
             }
         }
         let mut kept = 0;
@@ -406,8 +496,12 @@ impl<'a, M: Memory> Walk<'a, M> {
             let mut link = found.variable_links[index];
             let facts = &mut found.nodes[link.target as usize];
             let stays = match room.get_mut(&link.target) {
-                _ if facts.has(Fact::Owned) => link.is_owner && (facts.holder, facts.place) == (VARIABLE, link.place),
-                Some(room) if link.is_owner && link.is_local => std::mem::replace(room, room.saturating_sub(1)) > 0,
+                _ if facts.has(Fact::Owned) => {
+                    link.is_owner && (facts.holder, facts.place) == (VARIABLE, link.place)
+                }
+                Some(room) if link.is_owner && link.is_local => {
+                    std::mem::replace(room, room.saturating_sub(1)) > 0
+                }
                 _ => link.is_owner || !facts.is_settled(),
             };
             link.is_owner &= facts.is_settled();

@@ -225,6 +225,15 @@ impl Stopped<'_> {
         calls.map(|call| [call.return_address as usize, call.stack_pointer as usize, 0])
     }
 
+    /// Whether a thread has been signalled and has not answered.
+    pub fn may_stop_late(&self) -> bool {
+        self.slots[..self.used].iter().any(|slot| {
+            slot.was_signalled.get()
+                && !slot.ended.load(SeqCst)
+                && slot.answer.load(SeqCst).is_null()
+        })
+    }
+
     /// Each other live thread: its state, or `None` if it did not stop.
     pub fn threads(&self) -> impl Iterator<Item = Option<Context<'_>>> {
         self.slots[..self.used].iter().filter(|slot| !slot.ended.load(SeqCst)).map(|slot| {
@@ -237,12 +246,7 @@ impl Stopped<'_> {
 impl Drop for Stopped<'_> {
     fn drop(&mut self) {
         handler::close_slots();
-        let is_awaited = |slot: &Slot| {
-            slot.was_signalled.get()
-                && !slot.ended.load(SeqCst)
-                && slot.answer.load(SeqCst).is_null()
-        };
-        let all_answered = !self.slots[..self.used].iter().any(is_awaited);
+        let all_answered = !self.may_stop_late();
         let restarted = if self.is_last || self.is_unobtrusive { self.used } else { 0 };
         for slot in &self.slots[..restarted] {
             // SAFETY: the answer's thread waits until `resume_all`.

@@ -66,7 +66,7 @@ export function fieldViews(fields, frames) {
         { class: "field-view" },
         html("h3", {}, `${view.title} ${view.moment}`),
         table(view.leading, columns, undefined, FIRST_FIELDS),
-        view.waste.map(([size, words]) => html("p", {}, `${bytes(size)} of no use in ${words}`)),
+        view.waste.map(([size, words]) => html("p", {}, `${bytes(size)} wasted in ${words}`)),
         fieldLevel(rows, children, view.tops),
       ),
     );
