@@ -67,7 +67,7 @@ fn unknown_allocator() -> Option<Doubt> {
     let mut sizes = callers_in(MALLOC_ID).into_iter().filter(|it| is_rusts(it.0)).map(|it| it.1);
     let has_several = sizes.next().is_some_and(|first| sizes.any(|size| size != first));
     let has_default = || {
-        !survey::functions(program, |name| name.contains("__rdl_alloc").then_some(())).is_empty()
+        !survey::functions(program, |name| name.contains("__rdl_dealloc").then_some(())).is_empty()
     };
     (!has_several && survey::is_rust(program) && !has_default()).then_some(Doubt::OwnAllocator)
 }

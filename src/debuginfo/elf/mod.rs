@@ -2,7 +2,7 @@
 
 mod dwarf;
 mod files;
-#[cfg_attr(not(can_capture), allow(dead_code))]
+#[cfg_attr(not(has_launcher), allow(dead_code, reason = "only the launcher asks most of this"))]
 pub mod survey;
 
 use super::source_paths::Sources;

@@ -66,12 +66,28 @@ pub fn cuda_a_refused_free_is_no_free() {
     assert_eq!((row("cuda:0").current_bytes, leaked), (8 * MIB, 8 * MIB));
 }
 
+fn managed(bytes: usize) -> u64 {
+    let mut address = 0;
+    ok(unsafe { cuMemAllocManaged(&mut address, bytes, 1) });
+    address
+}
+
+/// The C library keeps the start of each stack, which is also the end of whatever is mapped below it.
+pub fn cuda_a_managed_block_under_a_stack_is_not_held_by_it() {
+    in_a_context(|| {
+        for _ in 0..8 {
+            thread::spawn(|| {
+                loop {
+                    thread::park();
+                }
+            });
+            managed(2 * M);
+        }
+    });
+    assert_eq!(leaked_in(&memledger::check_leaks(), "cuda"), 16 * MIB);
+}
+
 pub fn cuda_a_managed_table_holds_its_blocks() {
-    fn managed(bytes: usize) -> u64 {
-        let mut address = 0;
-        ok(unsafe { cuMemAllocManaged(&mut address, bytes, 1) });
-        address
-    }
     in_a_context(|| {
         let table = managed(4096);
         (0..4).for_each(|index| unsafe { *(table as *mut u64).add(index) = managed(M) });

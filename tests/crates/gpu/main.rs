@@ -46,6 +46,7 @@ support::main! {
         cuda_numbers_do_not_hide_a_block_at_a_low_address,
         cuda_a_view_into_a_block_holds_it,
         cuda_a_refused_free_is_no_free,
+        cuda_a_managed_block_under_a_stack_is_not_held_by_it,
         cuda_a_managed_table_holds_its_blocks,
         cuda_stacks_in_a_trimmed_reservation_hold_their_blocks,
         cuda_a_captured_stream_allocates_nothing_yet,

@@ -42,7 +42,7 @@ pub struct TokenNode {
     handle: usize,
     addresses: Range<usize>,
     /// Whether the host can use those addresses too.
-    is_on_host: bool,
+    pub is_on_host: bool,
 }
 
 impl TokenNode {

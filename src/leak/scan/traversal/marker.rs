@@ -153,11 +153,11 @@ impl<'a> Marker<'a> {
         let handles = std::mem::take(&mut self.blocks.handles);
         for (index, block) in handles.hits(word) {
             let (token, node) = (&self.blocks.tokens[index], self.blocks.nodes.len() + index);
-            let aim = if token.is_mapping {
-                Aim::Mapping { is_followed: word == block.end && self.mappings.at(word).is_some() }
-            } else {
-                Aim::Device
-            };
+            let is_followed = word == block.end && self.mappings.at(word).is_some();
+            // A driver maps pinned and managed memory wherever there is room, as the program does.
+            let is_mapped =
+                token.is_mapping || token.is_on_host && is_followed && !block.is_empty();
+            let aim = if is_mapped { Aim::Mapping { is_followed } } else { Aim::Device };
             let hit = Hit { word, block, aim };
             match self.keeper {
                 MemoryOwner::Driver if !token.is_mapping => {}
