@@ -14,9 +14,9 @@ fn frames_of(site: SiteId) -> impl Iterator<Item = (u64, u32)> {
     sites::get(site).into_iter().flat_map(|site| site.stack().frames())
 }
 
-/// The number of the module that called the captured function, in which the site's stack starts.
+/// The number of the module that called the captured function. A stack starts at that call's return address.
 pub fn calling_module(site: SiteId) -> Option<u32> {
-    let callers = frames_of(site).skip(1);
+    let callers = frames_of(site);
     #[cfg(can_capture)]
     let callers = callers.filter(|frame| !crate::sys::wiping_call::is_its_frame(frame.0 as usize));
     let mut modules = callers.map(|(_, module)| module);
