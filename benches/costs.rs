@@ -137,15 +137,18 @@ fn large_map(count: usize) {
     println!("{seconds:.2} s, and {bytes:.1} B more for each block");
 }
 
-/// Half of the blocks are in one list, and half in a vector in random order. All are reachable.
+/// Half of the blocks are in one list, and half in a vector in random order. All are reachable. With
+/// `CARGO_PROFILE_BENCH_DEBUG=2` it measures fields too.
 fn holders(count: usize) {
     struct Link(#[expect(dead_code)] Option<Box<Link>>, #[expect(dead_code)] [usize; 3]);
+    type Links = (Option<Box<Link>>, Vec<Box<Link>>);
+    static LINKS: Mutex<Links> = Mutex::new((None, Vec::new()));
     let list = (0..count / 2).fold(None, |next, index| Some(Box::new(Link(next, [index; 3]))));
     let mut kept: Vec<_> = (0..count / 2).map(|index| Box::new(Link(None, [index; 3]))).collect();
     (0..kept.len()).for_each(|index| {
         kept.swap(index, index.wrapping_mul(0x9e37_79b9_7f4a_7c15) % (index + 1))
     });
-    memledger::keep_forever((list, kept));
+    *black_box(&LINKS).lock().unwrap() = (list, kept);
     // One lost block makes the plain check read all that the holders do.
     thread::spawn(|| std::mem::forget(black_box(Box::new(1u64)))).join().unwrap();
     drop(memledger::snapshot());

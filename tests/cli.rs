@@ -329,6 +329,24 @@ fn merge_adds_up_holders_and_resident_parts() {
 }
 
 #[test]
+fn merge_adds_up_fields_by_path_and_moment() {
+    let one = Report::read(fixtures::V1_DOUBTS.as_bytes()).unwrap();
+    let merged = Desk::with(&[("a.json", &one)]).report("merge a.json a.json");
+    let rows: Vec<_> = merged.fields.iter().map(|it| (it.parent, it.retained_bytes)).collect();
+    assert_eq!(rows, [(None, 1200), (Some(0), 1000), (None, 616)]);
+    let layers = &merged.fields[1];
+    assert_eq!((layers.domains[0].bytes, layers.waste[0].used), (604, 614));
+    assert_eq!(merged.excess_counts[0].references, 626);
+}
+
+#[test]
+fn the_flame_graph_of_holders_has_the_fields() {
+    let desk = Desk::with(&[("a.json", &Report::read(fixtures::V1_DOUBTS.as_bytes()).unwrap())]);
+    let lines = ["trainer::MODEL 100", "trainer::MODEL;.layers 500", "has a name 222"];
+    assert_says(&desk.run("report a.json -f holders-folded", 0), &lines);
+}
+
+#[test]
 fn check_gates_on_the_resident_size_and_its_parts() {
     let desk = Desk::with(&[("a.json", &with_holders())]);
     for (limit, status, text) in [

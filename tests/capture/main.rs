@@ -98,6 +98,7 @@ support::main! {
         native_looking_for_holders_lets_a_wait_end,
     ],
     isolated: [
+        a_mapping_passes_what_it_points_to_on_to_its_holder,
         a_failure_is_recorded_and_changes_nothing,
         usable_bytes_are_kept_and_scanned,
         a_free_that_is_not_seen_harms_no_later_block,

@@ -116,3 +116,20 @@ pub fn a_lost_mapping_is_named_and_a_held_one_is_not() {
     assert_eq!(leaked, [[3 * MIB, 0], [0, 2 * MIB]], "{}", run.stderr);
     assert_says(&run.stderr, &["lose_weights at", "/weights\"]"]);
 }
+
+pub fn a_mapping_passes_what_it_points_to_on_to_its_holder() {
+    use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
+    static ARENA: AtomicPtr<*mut u8> = AtomicPtr::new(std::ptr::null_mut());
+    let fill = || unsafe {
+        let (access, flags) =
+            (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
+        let arena =
+            libc::mmap(std::ptr::null_mut(), 1 << 16, access, flags, -1, 0).cast::<*mut u8>();
+        arena.add(9).write_volatile(vec![1u8; 5000].leak().as_mut_ptr());
+        std::hint::black_box(&ARENA).store(arena, Relaxed);
+    };
+    std::thread::spawn(fill).join().unwrap();
+    let report = memledger::holders();
+    let root = report.roots.iter().find(|it| it.name.ends_with("::ARENA"));
+    assert_eq!(root.map(|it| it.retained_bytes), Some((1 << 16) + 5000), "{report}");
+}

@@ -257,7 +257,7 @@ fn scan(
         roots.look_again(&mut found.doubts)?;
     }
     roots.mark_doubtful()?;
-    let graph = roots.marker.edges.take().and_then(edges::Edges::into_graph);
+    let graph = roots.marker.edges.take().and_then(|edges| edges.into_graph(roots.marker.blocks));
     if request.purpose != Purpose::Holders {
         roots.weigh_stale_words()?;
     }

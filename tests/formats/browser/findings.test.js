@@ -105,6 +105,17 @@ pageTest("holders are a flame graph of retained bytes", growing, async (page) =>
   assert.equal(await width("Vec<Loss>"), await width("all holders"));
 });
 
+pageTest("fields lead, and open level by level", written("fields.html"), async (page) => {
+  const [holders, tree] = [page.locator("#holders"), page.locator(".field-view > .fields")];
+  await assertSays(holders.locator("td.wide").first(), "app::APP.state.by_user");
+  await assertSays(holders, "97.0 MiB wasted in app::APP.outbox", "counts 1,001 owners");
+  assert.equal(await tree.locator("li").count(), 1);
+  await tree.getByText("app::APP").click();
+  await tree.getByText(".state").click();
+  await assertSays(tree.locator(".leaf", { hasText: ".by_user" }), "490.0 MiB");
+  assert.equal(await holders.locator('.flame button[title*=".by_user"]').count(), 1);
+});
+
 pageTest(
   "forged holders and readings stay in bounds, and text",
   written("forged.html"),

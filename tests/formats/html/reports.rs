@@ -135,6 +135,7 @@ pub fn all() -> Vec<(&'static str, Report)> {
         ("merged.html", with(merge)),
         ("partial.html", with(cut_short)),
         ("untracked.html", with(hide_in_c)),
+        ("fields.html", with(name_fields)),
         ("forged.html", with(forge)),
     ]
 }
@@ -182,6 +183,19 @@ fn cut_short(json: &mut Value) {
 fn hide_in_c(json: &mut Value) {
     stop_growing(json);
     json["process"]["resident"][1]["part"] = json!("malloc");
+}
+
+fn name_fields(json: &mut Value) {
+    let field = |path: &str, parent: Option<u32>, mib: u64| json!({"path": path, "parent": parent, "origin": "user", "type_name": "Vec<u8>", "retained_bytes": mib * MIB});
+    json["fields"] = json!([
+        field("app::APP", None, 600),
+        field("app::APP.state", Some(0), 500),
+        field("app::APP.state.by_user", Some(1), 490),
+        field("app::APP.outbox", Some(0), 100),
+    ]);
+    json["fields"][3]["waste"] = json!([{"bytes": 97 * MIB, "blocks": 1, "used": 200}]);
+    json["fields_now"] = json["roots_moment"].clone();
+    json["excess_counts"] = json!([{"type_name": "Arc<Model>", "path": "app::MODELS[]", "blocks": 1, "references": 1001, "pointers": 1}]);
 }
 
 /// Indices that point nowhere or forwards, parts larger than their whole, and markup for names.

@@ -127,8 +127,48 @@ impl<'a> Edges<'a> {
     }
 
     /// `None` if memory ran out.
-    pub fn into_graph(self) -> Option<Graph> {
+    pub fn into_graph(mut self, blocks: &BlockIndex) -> Option<Graph> {
+        self.move_into_mappings(blocks)?;
         self.is_whole.then_some(self.graph)
+    }
+
+    /// The memory of a captured block is read as the roots are. This makes its words edges of that block.
+    fn move_into_mappings(&mut self, blocks: &BlockIndex) -> Option<()> {
+        let (mut memory, mut tops) = (MmapVec::default(), MmapVec::default());
+        threads::all().filter_map(|it| it.stack().last()).try_for_each(|top| tops.push(top))?;
+        tops.sort_unstable();
+        for (head, addresses) in blocks.tokens.memory() {
+            let node = blocks.nodes.len() + head;
+            // A thread may run on a mapping, and its frames are roots.
+            let has_frames = tops
+                .get(tops.partition_point(|&top| top < addresses.start))
+                .is_some_and(|top| addresses.contains(top));
+            if self.is_held[node / 64] & 1 << (node % 64) != 0 && !has_frames {
+                memory.push((addresses.start, addresses.end, node as u32))?;
+            }
+        }
+        memory.sort_unstable();
+        let (Graph { nodes, edges, root_words, .. }, mut moved, mut kept) =
+            (&mut self.graph, MmapVec::default(), 0);
+        for index in 0..root_words.len() {
+            let word = root_words[index];
+            match memory[..memory.partition_point(|it| it.0 <= word.address)].last() {
+                Some(&(_, end, node)) if word.address < end && word.place == 0 => {
+                    moved.push((node, word.target))?
+                }
+                _ => (root_words[kept], kept) = (word, kept + 1),
+            }
+        }
+        root_words.truncate(kept);
+        moved.sort_unstable();
+        for words in moved.chunk_by(|a, b| a.0 == b.0) {
+            let (node, first) = (&mut nodes[words[0].0 as usize], edges.len());
+            (node.first_edge..node.first_edge + node.edges)
+                .try_for_each(|it| edges.push(edges[it as usize]))?;
+            words.iter().filter(|it| it.0 != it.1).try_for_each(|it| edges.push(it.1))?;
+            (node.first_edge, node.edges) = (first as u32, (edges.len() - first) as u32);
+        }
+        (edges.len() < u32::MAX as usize).then_some(())
     }
 }
 
