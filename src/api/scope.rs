@@ -92,7 +92,7 @@ fn pop(guard: &mut TrackerGuard, ticket: u64) {
 pub(crate) fn end(scope: ScopeId, start_ns: u64) {
     match guard::enter() {
         Some(guard) => end_call(&guard, scope, start_ns),
-        None => _ = hand_over(|| Call::EndCall(scope.0, config::now_ns().saturating_sub(start_ns))),
+        None => _ = hand_over(|| Call::Time(scope.0, config::now_ns().saturating_sub(start_ns))),
     }
 }
 

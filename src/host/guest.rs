@@ -101,7 +101,7 @@ pub enum Call<'a> {
     EnterScope(u32),
     LeaveScope(u64),
     /// A scope, and how long its call took.
-    EndCall(u32, u64),
+    Time(u32, u64),
 }
 
 static IS_GUEST: AtomicBool = AtomicBool::new(false);

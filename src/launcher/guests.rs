@@ -35,7 +35,7 @@ pub unsafe extern "C" fn memledger_launcher_call_1(call: *const c_void) -> u64 {
         }
         Call::EnterScope(id) => return scope::enter(ScopeId(id)),
         Call::LeaveScope(ticket) => scope::leave(ticket),
-        Call::EndCall(id, duration_ns) => {
+        Call::Time(id, duration_ns) => {
             scope::end(ScopeId(id), config::now_ns().saturating_sub(duration_ns))
         }
         hook => return handed_over::take(hook).unwrap_or(0),

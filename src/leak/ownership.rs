@@ -164,7 +164,10 @@ impl Ownership {
     /// Whether the words of a block that are not among its targets are no pointers.
     #[inline(always)]
     pub fn is_exact(&self, node: usize) -> bool {
-        self.of(node).has(Fact::Exact) && !self.of(node).has(Fact::InDoubt)
+        let facts = self.of(node);
+        // A `Drain` has such a pointer to the elements that its vector no longer counts.
+        let may_be_drained = facts.has(Fact::Buffer) && facts.has(Fact::HasRawPointer);
+        facts.has(Fact::Exact) && !facts.has(Fact::InDoubt) && !may_be_drained
     }
 
     /// The places in `holder` that point to `target`.

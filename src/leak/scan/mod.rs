@@ -52,9 +52,6 @@ struct Prepared {
 
 /// If the request wants it, and the scan reached its end, the heap's graph comes too.
 pub fn run(request: Request) -> (Verdict, Option<Graph>) {
-    let timeout = config::get().leak_time_limit();
-    // Time spent waiting for other checks does not count against this one's limit.
-    let queue = Deadline::after(timeout.saturating_mul(12));
     // No probes in a mid-run report: they would disturb the inner allocator's own statistics.
     let wants_probes = (request.at_exit || request.only.is_some())
         && config::get().shim.is_some()
@@ -62,6 +59,9 @@ pub fn run(request: Request) -> (Verdict, Option<Graph>) {
     let is_probed = wants_probes && crate::debuginfo::loader_is_usable() && Probes::are_possible();
     // Work on a side stack, so that no block address is left where a later scan would find it.
     sys::on_side_stack(|| {
+        let timeout = config::get().leak_time_limit();
+        // Time spent waiting for other checks does not count against this one's limit.
+        let queue = Deadline::after(timeout.saturating_mul(12));
         let mut found = Found::default();
         if wants_probes && !is_probed {
             found.doubts.add(Doubt::Unprobed);
@@ -222,8 +222,13 @@ fn scan(
 
     let caller = request.start.0;
     let around = stacks::ThreadInfo { has_other_allocator, thread_stack, caller, modules };
+    roots::distrust_unreadable(blocks, &mappings);
     let (why_untyped, ownership) = match types {
-        None => ((cfg!(linux_sys) && !config::get().is_python).then_some(NO_TYPES), None),
+        None => (
+            (cfg!(linux_sys) && config::get().shim.is_some() && !config::get().is_python)
+                .then_some(NO_TYPES),
+            None,
+        ),
         // A thread that stops late could do so with a lock of the arena.
         #[cfg(linux_sys)]
         Some(_) if stopped.may_stop_late() => {
@@ -233,8 +238,12 @@ fn scan(
             (Some(TOO_SLOW), types.walk((blocks, &mut reader, &mappings), (&stopped, &around)))
         }
     };
-    let (why_untyped, ownership) =
+    let (why_untyped, mut ownership) =
         ownership.map_or((why_untyped, Ownership::default()), |it| (None, it));
+    if !all_stopped {
+        // A thread that runs may have made a clone between the counting of owners and of pointers.
+        ownership.short_counts.truncate(0);
+    }
     let edges = (request.purpose != Purpose::Verdict)
         .then(|| edges::Edges::new(blocks, &ownership))
         .flatten();

@@ -68,6 +68,8 @@ support::main! {
         a_weak_or_a_slice_can_keep_a_large_block,
         a_forgotten_clone_is_found_and_a_kept_one_is_not,
         spare_capacity_shares_nothing,
+        what_types_cannot_tell_is_not_accused,
+        a_dropped_arc_is_no_forgotten_clone,
         a_diff_names_the_fields_that_changed,
     ],
 }

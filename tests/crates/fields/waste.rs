@@ -133,3 +133,55 @@ pub fn what_only_stale_words_reach_is_possibly_lost() {
     let leaks = run.report().leaks;
     assert_eq!((leaks.lost_bytes, leaks.possibly_lost_bytes), (Some(0), Some(128 * KIB as u64)));
 }
+
+pub fn what_types_cannot_tell_is_not_accused() {
+    struct Tailed<T: ?Sized> {
+        name: Vec<u8>,
+        value: T,
+    }
+    union Raw {
+        pointer: *mut u8,
+        number: usize,
+    }
+    struct Odd {
+        tailed: Box<Tailed<dyn std::any::Any>>,
+        untagged: Result<std::convert::Infallible, Vec<u8>>,
+        handles: indexmap::IndexSet<usize>,
+        uninitialised: Box<[std::mem::MaybeUninit<u64>]>,
+    }
+    struct Cyclic(Weak<Cyclic>);
+    struct Anywhere<T>(T);
+    unsafe impl<T> Send for Anywhere<T> {}
+    static ODD: Mutex<Option<Anywhere<Odd>>> = Mutex::new(None);
+    static CYCLIC: Mutex<Option<Anywhere<(Arc<Cyclic>, *const Cyclic)>>> = Mutex::new(None);
+    static FILTERED: Mutex<Vec<Vec<u8>>> = Mutex::new(Vec::new());
+    thread_local!(static RAW: std::cell::Cell<Raw> = const { std::cell::Cell::new(Raw { number: 0 }) });
+    RAW.set(Raw { pointer: block(1).leak().as_mut_ptr() });
+    elsewhere(|| {
+        *black_box(&ODD).lock().unwrap() = Some(Anywhere(Odd {
+            tailed: Box::new(Tailed { name: block(1), value: 7u64 }),
+            untagged: Err(block(1)),
+            handles: [block(1).leak().as_ptr() as usize].into(),
+            uninitialised: Box::new_uninit_slice(1 << 26),
+        }));
+        let cyclic = Arc::new_cyclic(|this| Cyclic(this.clone()));
+        *black_box(&CYCLIC).lock().unwrap() =
+            Some(Anywhere((cyclic.clone(), Arc::into_raw(cyclic))));
+        black_box(&FILTERED).lock().unwrap().extend([block(1), block(1)]);
+    });
+    let mut filtered = FILTERED.lock().unwrap();
+    let under_way = filtered.extract_if(.., |_| false);
+    let report = memledger::holders();
+    assert!(report.leaks.is_clean() && report.excess_counts.is_empty(), "{report}");
+    assert!(field(&report, "ODD.uninitialised").retained_bytes == 8 << 26);
+    black_box(&under_way);
+}
+
+pub fn a_dropped_arc_is_no_forgotten_clone() {
+    let first = Arc::new(0u64);
+    drop(first);
+    let second = black_box(Box::new([1000u64, 1, 0]));
+    let report = memledger::holders();
+    assert_eq!(report.excess_counts, [], "{report}");
+    black_box(second);
+}

@@ -25,7 +25,7 @@ impl Types for TypeReader<'_> {
         }
         let (module, offset, unit) = self.unit_at(address)?;
         let mut read = || {
-            let (start, entry) = self.index(module)?.units[unit].variable_before(false, offset)?;
+            let (start, entry) = self.index(module)?.units[unit].variable_before(offset)?;
             (start == offset).then_some(())?;
             let variable = self.entry(TypeId { module, offset: entry })?;
             self.entry(variable.reference(gimli::DW_AT_type)?)?

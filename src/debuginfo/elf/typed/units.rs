@@ -16,7 +16,7 @@ pub struct ModuleIndex {
     pub units: Vec<UnitIndex>,
     /// The addresses of code and data, in order, each with the offset of its unit.
     spans: Vec<(Range<u64>, usize)>,
-    /// The offsets of each thread-local, and its crate. The spans do not cover these.
+    /// The offsets of each thread-local, and its symbol. The spans do not cover these.
     thread_locals: Vec<(Range<u64>, String)>,
     crates: Map<String, Origin>,
 }
@@ -90,8 +90,10 @@ impl ModuleIndex {
         spans.sort_by_cached_key(|it| it.0.start);
         let thread_locals =
             file.symbols().filter(|it| it.kind() == SymbolKind::Tls).filter_map(|it| {
-                let name = paths::crate_of(&demangle(it.name().ok()?)?)?.to_owned();
-                Some((it.address()..it.address().saturating_add(it.size()), name))
+                Some((
+                    it.address()..it.address().saturating_add(it.size()),
+                    it.name().ok()?.to_owned(),
+                ))
             });
         Some(Self { units, spans, thread_locals: thread_locals.collect(), crates })
     }
@@ -110,13 +112,15 @@ impl ModuleIndex {
         self.unit_of(covering(&self.spans, address)?)
     }
 
-    /// The units that may describe the thread-local at `offset`.
-    pub fn units_for_thread_local(&self, offset: u64) -> Option<(u64, Vec<usize>)> {
-        let (offsets, name) = self.thread_locals.iter().find(|it| it.0.contains(&offset))?;
+    /// The start and the symbol of the thread-local at `offset`, and the units that may describe it.
+    pub fn units_for_thread_local(&self, offset: u64) -> Option<(u64, String, Vec<usize>)> {
+        let (offsets, symbol) = self.thread_locals.iter().find(|it| it.0.contains(&offset))?;
+        let path = demangle(symbol)?;
+        let name = paths::crate_of(&path)?;
         (self.origin_of(name) != Origin::Runtime).then_some(())?;
         let may_have =
             |index: &usize| self.units[*index].crate_name.as_ref().is_none_or(|it| it == name);
-        Some((offsets.start, (0..self.units.len()).filter(may_have).collect()))
+        Some((offsets.start, symbol.clone(), (0..self.units.len()).filter(may_have).collect()))
     }
 
     pub fn origin_of(&self, crate_name: &str) -> Origin {
@@ -160,10 +164,15 @@ impl UnitIndex {
         covering(&self.functions, address)
     }
 
-    /// The address and the entry of the last variable, or piece of one, that starts at or before `address`.
-    pub fn variable_before(&self, is_thread_local: bool, address: u64) -> Option<(u64, usize)> {
-        let count = self.variables.partition_point(|it| (it.0, it.1) <= (is_thread_local, address));
-        self.variables[..count].last().filter(|it| it.0 == is_thread_local).map(|it| (it.1, it.2))
+    /// The address and the entry of the last static, or piece of one, that starts at or before `address`.
+    pub fn variable_before(&self, address: u64) -> Option<(u64, usize)> {
+        let count = self.variables.partition_point(|it| (it.0, it.1) <= (false, address));
+        self.variables[..count].last().map(|it| (it.1, it.2))
+    }
+
+    /// The entries of the thread-locals that start at `offset`.
+    pub fn thread_locals_at(&self, offset: u64) -> Vec<usize> {
+        self.variables.iter().filter(|it| (it.0, it.1) == (true, offset)).map(|it| it.2).collect()
     }
 
     fn read(

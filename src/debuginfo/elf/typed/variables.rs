@@ -36,21 +36,22 @@ impl<'a> TypeReader<'a> {
     /// The entry of the static that may have the byte at `address`.
     pub fn static_at(&mut self, address: usize) -> Option<TypeId> {
         let (module, offset, unit) = self.unit_at(address)?;
-        Some(TypeId {
-            module,
-            offset: self.index(module)?.units[unit].variable_before(false, offset)?.1,
-        })
+        Some(TypeId { module, offset: self.index(module)?.units[unit].variable_before(offset)?.1 })
     }
 
     /// The entry of the thread-local at `offset` among those of the module with that number.
     pub fn thread_local_at(&mut self, module: usize, offset: usize) -> Option<TypeId> {
-        let (start, units) = self.index(module)?.units_for_thread_local(offset as u64)?;
+        let (start, symbol, units) = self.index(module)?.units_for_thread_local(offset as u64)?;
         units.into_iter().find_map(|unit| {
             if !self.index(module)?.is_read(unit) {
                 self.unit(module, unit)?;
             }
-            let (address, offset) = self.index(module)?.units[unit].variable_before(true, start)?;
-            (address == start).then_some(TypeId { module, offset })
+            // The linker leaves an offset of 0 for those that it has dropped, too.
+            let entries = self.index(module)?.units[unit].thread_locals_at(start).into_iter();
+            entries.map(|offset| TypeId { module, offset }).find(|&id| {
+                let name = self.entry(id).and_then(|it| it.text(gimli::DW_AT_linkage_name));
+                name.is_some_and(|name| symbol.starts_with(&name))
+            })
         })
     }
 

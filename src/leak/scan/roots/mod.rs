@@ -68,7 +68,6 @@ impl<'a> Roots<'a> {
         around: &ThreadInfo<'a>,
         edges: (Option<Edges<'a>>, &'a Ownership),
     ) -> Result<Self, Halt> {
-        distrust_unreadable(blocks, mappings);
         let mut excluded =
             stacks::dead_stacks(reader, stopped, around, mappings).ok_or(Halt::NoMemory)?;
         let all_blocks = blocks.nodes.iter().map(|&node| blocks.nodes.range_of(node));
@@ -420,7 +419,7 @@ pub(super) fn may_hold_roots(mapping: &Mapping) -> bool {
 }
 
 /// Clears `StaysMapped` for blocks not wholly in a readable mapping, so that the kernel reads them.
-fn distrust_unreadable(blocks: &mut BlockIndex, mappings: &Mappings) {
+pub fn distrust_unreadable(blocks: &mut BlockIndex, mappings: &Mappings) {
     let mut readable = mappings.iter().filter(|mapping| mapping.readable).peekable();
     for index in 0..blocks.nodes.len() {
         let block = blocks.nodes.range(index);

@@ -4,7 +4,8 @@
 //! not apply, and the type's raw pointers are followed like any others.
 
 use super::plans::{
-    Action, Buffer, Hold, Plans, Pointee, Setting, Table, TreeNode, WORD, Width, may_hide_addresses,
+    Action, Buffer, Hold, Plans, Pointee, Setting, Table, Target, TreeNode, WORD, Width,
+    may_hide_addresses,
 };
 use crate::debuginfo::types::{Form, Type, TypeId, Types};
 use crate::report::Origin;
@@ -44,7 +45,7 @@ pub fn setting_inside(types: &mut dyn Types, described: &Type, outer: Setting) -
     };
     let is_wrapper = base.starts_with("core::cell::")
         || base.starts_with("core::mem::")
-        || matches!(described.form, Form::Union(_));
+        || matches!(described.form, Form::Union(_)) && described.origin == Origin::Runtime;
     let is_set_once = outer.is_set_once && is_wrapper
         || base.starts_with("std::sys::thread_local::")
         || described.origin != Origin::User
@@ -68,19 +69,19 @@ pub fn actions(
         _ if described.origin == Origin::Unknown => {
             return pointer(plans, types, described, setting).map(|it| vec![it]);
         }
-        "Vec" if described.size == 3 * WORD => buffer(plans, types, described, None)?,
+        "Vec" if described.size == 3 * WORD => buffer(plans, types, (described, setting), None)?,
         "VecDeque" if described.size == 4 * WORD => {
             let head = word(types, described, "head")?;
-            buffer(plans, types, described, Some(head))?
+            buffer(plans, types, (described, setting), Some(head))?
         }
         "RawTable" if described.size == 4 * WORD => {
             let [control, mask, items] =
                 ["ctrl", "bucket_mask", "items"].map(|name| word(types, described, name));
-            let entry = plans.of_elements(described.parameter("T")?);
+            let entry = plans.of_elements(described.parameter("T")?, setting.numbers_may_point);
             Action::Table(Table { entry, control: control?, mask: mask?, items: items? })
         }
         "NodeRef" if described.name.contains("btree::node::marker::Owned,") => {
-            return tree(plans, types, described).map(|it| vec![it]);
+            return tree(plans, types, described, setting).map(|it| vec![it]);
         }
         "Bytes" if described.name.starts_with("bytes::") => {
             return shared_bytes(plans, types, described, "len");
@@ -96,13 +97,13 @@ pub fn actions(
 fn buffer(
     plans: &mut Plans,
     types: &mut dyn Types,
-    described: &Type,
+    (described, setting): (&Type, Setting),
     head: Option<usize>,
 ) -> Option<Action> {
     described.member("buf")?;
     let [pointer, capacity, length] =
         ["ptr", "cap", "len"].map(|name| word(types, described, name));
-    let element = plans.of_elements(described.parameter("T")?);
+    let element = plans.of_elements(described.parameter("T")?, setting.numbers_may_point);
     Some(Action::Buffer(Buffer {
         element,
         pointer: pointer?,
@@ -112,14 +113,22 @@ fn buffer(
     }))
 }
 
-fn tree(plans: &mut Plans, types: &mut dyn Types, described: &Type) -> Option<(usize, Action)> {
+fn tree(
+    plans: &mut Plans,
+    types: &mut dyn Types,
+    described: &Type,
+    setting: Setting,
+) -> Option<(usize, Action)> {
     let (offset, id) = find(types, described, "pointer", MAX_DEPTH)?;
     let Form::Pointer(Some(leaf)) = types.get(id).form else { return None };
     let leaf = types.get(leaf);
     let Form::Array(_, capacity) = types.get(leaf.member("keys")?.id).form else { return None };
     let length = leaf.member("len").filter(|it| types.get(it.id).size == 2)?.offset;
     let mut array = |member, parameter| {
-        Some((leaf.member(member)?.offset, plans.of_elements(leaf.parameter(parameter)?)))
+        Some((
+            leaf.member(member)?.offset,
+            plans.of_elements(leaf.parameter(parameter)?, setting.numbers_may_point),
+        ))
     };
     let arrays = [array("keys", "K")?, array("vals", "V")?];
     plans.trees.push(TreeNode { leaf_bytes: leaf.size, capacity, length, arrays });
@@ -134,7 +143,12 @@ fn shared_bytes(
     length: &str,
 ) -> Option<Vec<(usize, Action)>> {
     let [pointer, length, data] = ["ptr", length, "data"].map(|name| word(types, described, name));
-    let pointee = plans.add_pointee(TypeId::default(), Width::Thin, false);
+    let pointee = plans.add_pointee(Target {
+        id: TypeId::default(),
+        width: Width::Thin,
+        is_array: false,
+        numbers_may_point: true,
+    });
     let count = Action::Pointer { hold: Hold::Borrowed, width: Width::Thin, pointee };
     Some(vec![(pointer?, Action::Slice { length: length?.wrapping_sub(pointer?) }), (data?, count)])
 }
@@ -172,7 +186,12 @@ fn pointer(
         .find_map(|it| target.strip_prefix(it));
     let inner = counted.unwrap_or(target);
     let is_array = inner.starts_with('[') || inner.split([',', '>']).next() == Some("str");
-    let pointee = plans.add_pointee(id.unwrap_or_default(), width, is_array);
+    let pointee = plans.add_pointee(Target {
+        id: id.unwrap_or_default(),
+        width,
+        is_array,
+        numbers_may_point: setting.numbers_may_point,
+    });
     Some((offset, Action::Pointer { hold, width, pointee }))
 }
 
@@ -180,22 +199,20 @@ fn pointer(
 pub fn pointee(
     plans: &mut Plans,
     types: &mut dyn Types,
-    id: TypeId,
-    width: Width,
-    is_array: bool,
+    Target { id, width, is_array, numbers_may_point }: Target,
 ) -> Pointee {
     let mut described = types.get(id);
     let (plan, offsets) = match width {
         Width::Thin if matches!(described.form, Form::Unknown) => (None, Vec::new()),
-        Width::Thin => (Some(plans.at(id, 0)), Vec::new()),
+        Width::Thin => (Some(plans.of_block(id, numbers_may_point)), Vec::new()),
         Width::Length(_) if !is_array => (None, Vec::new()),
         Width::Length(_) => match described.members() {
             [_, _, tail]
                 if ["alloc::sync::ArcInner", "alloc::rc::RcInner"].contains(&described.base()) =>
             {
-                (Some(plans.of_elements(tail.id)), vec![tail.offset])
+                (Some(plans.of_elements(tail.id, numbers_may_point)), vec![tail.offset])
             }
-            _ => (Some(plans.of_elements(id)), Vec::new()),
+            _ => (Some(plans.of_elements(id, numbers_may_point)), Vec::new()),
         },
         Width::Vtable(_) => {
             let mut offsets = Vec::new();

@@ -62,7 +62,10 @@ impl Random {
         let form = match if index < 4 { index } else { self.below(16) } {
             0 => (size = WORD, Form::Integer).1,
             1..4 => {
-                (name, size) = (self.pick(&["alloc::boxed::Box<T>", "*mut T", "&T"]), WORD);
+                (name, size) = (
+                    self.pick(&["alloc::boxed::Box<T>", "alloc::boxed::Box<T>", "*mut T", "&T"]),
+                    WORD,
+                );
                 Form::Pointer(Some(TypeId { module: 0, offset: self.below(TYPES) }))
             }
             4 => Form::Array(self.id(), self.pick(&[0, 2, 11, usize::MAX])),
@@ -130,7 +133,8 @@ impl Memory for Noise {
     }
 
     fn fits(&self, block: &Range<usize>, size: usize) -> bool {
-        block.len() == size
+        // Half of the blocks pass for any size that they have room for, so that walks get far.
+        block.len() == size || size <= STRIDE && (block.start / STRIDE).is_multiple_of(2)
     }
 
     fn is_on_a_stack(&self, address: usize) -> bool {
@@ -145,7 +149,7 @@ impl Memory for Noise {
 #[test]
 fn random_memory_and_types_end_with_sound_facts() {
     let (mut finished, mut owned) = (0, 0);
-    for seed in 0..300 {
+    for seed in 0..1000 {
         let mut random = Random(mix(seed));
         let mut types = MadeUp((0..TYPES).map(|index| Arc::new(random.described(index))).collect());
         let words = (0..BLOCKS * STRIDE / WORD).map(|_| {
@@ -170,7 +174,11 @@ fn random_memory_and_types_end_with_sound_facts() {
                 is_local: trust != Trust::Firm,
                 is_rooted: true,
             };
-            walk.variable(holder, plan, START + random.below(BLOCKS * STRIDE));
+            walk.variable(
+                holder,
+                plan,
+                START + random.below(BLOCKS * STRIDE) / WORD * WORD + random.pick(&[0, 0, 0, 3]),
+            );
         }
         let Some(found) = walk.finish() else { continue };
         finished += 1;
@@ -189,5 +197,5 @@ fn random_memory_and_types_end_with_sound_facts() {
             }
         }
     }
-    assert!(finished > 100 && owned > 10, "{finished} walks ended, with {owned} owned blocks");
+    assert!(finished > 100 && owned > 100, "{finished} walks ended, with {owned} owned blocks");
 }

@@ -54,7 +54,8 @@ pub struct Session<'a> {
 
 /// Runs `work` with a session, if the program has types. Call it before any lock is taken.
 pub fn with_session<R>(modules: &[KnownModule], work: impl FnOnce(Option<&mut Session>) -> R) -> R {
-    if allowance::is_limited() || !debuginfo::can_read_names() {
+    // Without the shim, the walk would allocate from an allocator whose lock a stopped thread may have.
+    if config::get().shim.is_none() || allowance::is_limited() || !debuginfo::can_read_names() {
         return work(None);
     }
     let learned = LEARNED.try_lock().and_then(|mut it| it.take());

@@ -145,6 +145,16 @@ pub struct Plan {
     pub demand: Demand,
 }
 
+/// What a pointer's type says of its target.
+#[derive(Clone, Copy)]
+pub struct Target {
+    pub id: TypeId,
+    pub width: Width,
+    /// Whether a wide pointer's name says that its length counts elements.
+    pub is_array: bool,
+    pub numbers_may_point: bool,
+}
+
 /// What a pointer leads to.
 #[derive(Clone)]
 pub struct Pointee {
@@ -159,7 +169,7 @@ pub struct Plans {
     pub actions: Vec<PlannedAction>,
     pub variants: Vec<(Option<u64>, PlanId)>,
     pub trees: Vec<TreeNode>,
-    pointees: Vec<(TypeId, Width, bool, Option<Pointee>)>,
+    pointees: Vec<(Target, Option<Pointee>)>,
     plans: Vec<((TypeId, PlaceId, Setting), Option<Plan>)>,
     ids: Map<(TypeId, PlaceId, Setting), PlanId>,
     variables: Map<VariableName, PlaceId>,
@@ -189,9 +199,14 @@ impl Plans {
         self.id((id, place, Setting::default()))
     }
 
+    /// For a value that fills a block.
+    pub fn of_block(&mut self, id: TypeId, numbers_may_point: bool) -> PlanId {
+        self.id((id, 0, Setting { numbers_may_point, ..Setting::default() }))
+    }
+
     /// For each element of a block.
-    pub fn of_elements(&mut self, id: TypeId) -> PlanId {
-        self.at(id, ELEMENT)
+    pub fn of_elements(&mut self, id: TypeId, numbers_may_point: bool) -> PlanId {
+        self.id((id, ELEMENT, Setting { numbers_may_point, ..Setting::default() }))
     }
 
     pub fn of_variable(&mut self, name: &VariableName, id: TypeId) -> PlanId {
@@ -209,23 +224,21 @@ impl Plans {
         self.places.len() as PlaceId - 1
     }
 
-    /// `is_array` if a wide pointer's name says that its length counts elements.
-    pub fn add_pointee(&mut self, id: TypeId, width: Width, is_array: bool) -> usize {
-        self.pointees.push((id, width, is_array, None));
+    pub fn add_pointee(&mut self, target: Target) -> usize {
+        self.pointees.push((target, None));
         self.pointees.len() - 1
     }
 
     pub fn type_of_pointee(&self, index: usize) -> TypeId {
-        self.pointees[index].0
+        self.pointees[index].0.id
     }
 
     #[inline]
     pub fn pointee(&mut self, index: usize, types: &mut dyn Types) -> &Pointee {
-        if self.pointees[index].3.is_none() {
-            let (id, width, is_array, _) = self.pointees[index];
-            self.pointees[index].3 = Some(containers::pointee(self, types, id, width, is_array));
+        if let (target, None) = self.pointees[index] {
+            self.pointees[index].1 = Some(containers::pointee(self, types, target));
         }
-        self.pointees[index].3.get_or_insert_with(|| Pointee { plan: None, offsets: [].into() })
+        self.pointees[index].1.get_or_insert_with(|| Pointee { plan: None, offsets: [].into() })
     }
 
     #[inline]
@@ -237,6 +250,10 @@ impl Plans {
     fn make(&mut self, plan: PlanId, types: &mut dyn Types) -> Plan {
         let ((id, place, setting), start) = (self.plans[plan as usize].0, self.actions.len());
         self.add(types, id, (0, place), setting, 0);
+        // A library's buffer of bytes may be the store of values whose type it has erased.
+        if place == ELEMENT && setting.numbers_may_point && types.get(id).size == 1 {
+            self.actions.push(PlannedAction { offset: 0, place, action: Action::Opaque });
+        }
         let demands = self.actions[start..].iter().map(|it| match it.action {
             Action::Number { may_point: false } => Demand::Handles,
             Action::Opaque => Demand::Opaque,
@@ -340,9 +357,10 @@ impl Plans {
                 }
             }
             Form::Union(members) => {
-                let value =
-                    members.iter().filter(|it| !setting.is_set_once || &*it.name == "value");
-                value.for_each(|it| self.add_maybe(types, it, (offset, place), setting));
+                let is_lazy = setting.is_set_once && members.iter().any(|it| &*it.name == "value");
+                let setting = Setting { is_set_once: is_lazy, ..setting };
+                let values = members.iter().filter(|it| !is_lazy || &*it.name == "value");
+                values.for_each(|it| self.add_maybe(types, it, (offset, place), setting));
             }
             Form::Enum(tag, variants) => {
                 let (start, is_coroutine) = (self.variants.len(), described.is_coroutine());
@@ -361,7 +379,9 @@ impl Plans {
                     tag.as_ref().map_or((0, 0), |it| (it.offset, types.get(it.id).size));
                 let choice =
                     Action::Choice { tag, tag_bytes, variants: (start, self.variants.len()) };
-                push(self, if tag_bytes <= WORD { choice } else { Action::Opaque });
+                // Where only one variant can exist there is no tag, and nothing says which that is.
+                let is_clear = variants.iter().filter(|it| it.tag.is_none()).count() < 2;
+                push(self, if is_clear && tag_bytes <= WORD { choice } else { Action::Opaque });
             }
             _ => push(self, Action::Opaque),
         }
@@ -374,7 +394,14 @@ impl Plans {
         (offset, place): (usize, PlaceId),
         setting: Setting,
     ) {
-        let action = match types.get(member.id) {
+        let mut inner = types.get(member.id);
+        for _ in 0..MAX_DEPTH {
+            let ([only], true) = (inner.members(), inner.name.starts_with("core::mem::")) else {
+                break;
+            };
+            inner = types.get(only.id);
+        }
+        let action = match inner {
             inner if inner.size == 0 => return,
             inner if inner.size < WORD || matches!(inner.form, Form::Integer | Form::Scalar) => {
                 Action::Opaque

@@ -128,17 +128,18 @@ impl<M: Memory> Walk<'_, M> {
         let described =
             if is_needed { self.pointee(holder, (address, start), width, index) } else { None };
         let fitting = described.filter(|it| self.memory.fits(&block.addresses, it.0));
+        // The struct around a trait object, such as a lock, is not read. An `Arc`'s own has only its counts.
+        let counts = usize::from(matches!(hold, Hold::Strong | Hold::Weak));
+        if matches!(width, Width::Vtable(_))
+            && self.plans.pointee(index, self.types).offsets.len() > counts
+        {
+            self.found.nodes[node as usize].set(Fact::InDoubt, true);
+        }
         match (hold, fitting) {
             (Hold::Owned | Hold::Receiver, Some((_, contents))) => {
                 self.own(holder, (node, place), hold, contents)
             }
             (Hold::Strong | Hold::Weak, Some((_, contents))) => {
-                // The struct around a trait object, such as a lock, is not read.
-                if matches!(width, Width::Vtable(_))
-                    && self.plans.pointee(index, self.types).offsets.len() > 1
-                {
-                    self.found.nodes[node as usize].set(Fact::InDoubt, true);
-                }
                 self.counted(holder, (&block, place), hold, contents);
             }
             (Hold::Borrowed, _) => {
@@ -226,15 +227,23 @@ impl<M: Memory> Walk<'_, M> {
             }
             (_, Some(count @ 2..)) if holder.trust != Trust::Doubtful => {
                 let kind = match hold {
+                    // Pointers are later counted along the graph's edges, and this one may have none.
+                    Hold::Weak if holder.node == node || holder.trust != Trust::Firm => {
+                        return self.link(holder, node, place);
+                    }
                     Hold::Weak => ReferenceKind::Weak,
                     _ if holder.node == VARIABLE && holder.is_local => ReferenceKind::Local,
                     _ => ReferenceKind::Lasting,
                 };
+                let weak_count =
+                    self.memory.word(block.addresses.start + WORD, node).unwrap_or(0) as u32;
                 let is_owner = hold == Hold::Strong;
                 self.add_link(holder, node, place, is_owner);
-                self.is_whole &=
-                    self.references.push(Reference { target: node, kind, count, place }).is_some()
-                        && self.targets.push(node | if is_owner { STRONG } else { 0 }).is_some();
+                self.is_whole &= self
+                    .references
+                    .push(Reference { target: node, kind, count, weak_count, place })
+                    .is_some()
+                    && self.targets.push(node | if is_owner { STRONG } else { 0 }).is_some();
                 if is_owner && holder.is_rooted && kind == ReferenceKind::Lasting {
                     self.found.nodes[node as usize].set(Fact::Rooted, true);
                 }
@@ -274,6 +283,9 @@ impl<M: Memory> Walk<'_, M> {
                     [(start + head * size, first), (start, length - first)],
                 );
                 self.note_buffer(block.node, (capacity - length) * size, length);
+                if length == 0 && holder.trust == Trust::Firm {
+                    self.is_whole &= self.empty_buffers.push((address, block.node)).is_some();
+                }
                 self.own(holder, (block.node, place), Hold::Owned, Some(contents));
             }
             None if fits => self.own(holder, (block.node, place), Hold::Owned, None),

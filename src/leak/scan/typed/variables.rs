@@ -238,10 +238,21 @@ impl Start<'_, '_> {
             live.stacks.push(start.low..end.unwrap_or(start.low));
         }
         let mut held = Vec::from_iter(
-            in_hand.into_iter().filter_map(|word| Some(self.walk.memory.block_at(word)?.node)),
+            in_hand.iter().copied().filter_map(|word| Some(self.walk.memory.block_at(word)?.node)),
         );
         for stack in self.walk.memory.stacks.clone() {
             held.extend(self.hits_in(stack)?.iter().map(|it| it.1));
+        }
+        // `extract_if` and `retain` empty a vector while they work, and keep only a reference to it.
+        let (mut empty, live) =
+            (std::mem::take(&mut self.walk.empty_buffers), &mut self.walk.memory);
+        empty.sort_unstable();
+        let mut visit = |word| {
+            held.extend(empty.binary_search_by_key(&word, |it| it.0).map(|index| empty[index].1))
+        };
+        in_hand.into_iter().for_each(&mut visit);
+        for stack in live.stacks.clone() {
+            live.reader.each_word_in(live.mappings, stack, |_, word| visit(word)).ok()?;
         }
         held.into_iter()
             .for_each(|node| self.walk.found.nodes[node as usize].set(Fact::InDoubt, true));

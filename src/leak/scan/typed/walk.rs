@@ -13,8 +13,9 @@ use crate::leak::ownership::{
 use std::ops::Range;
 
 /// Past this depth a block waits in a list, so that little stack is needed.
-const MAX_BLOCK_DEPTH: u32 = 24;
-const MAX_DEPTH: u32 = 96;
+const MAX_BLOCK_DEPTH: u32 = 12;
+const MAX_DEPTH: u32 = 48;
+const SPARE_JOBS: usize = 1 << 18;
 /// The bytes of variables that lie in pieces are given addresses from here on.
 const GATHERED_FROM: usize = 1 << 62;
 
@@ -101,6 +102,7 @@ pub struct Reference {
     pub target: u32,
     pub kind: ReferenceKind,
     pub count: u32,
+    pub weak_count: u32,
     pub place: PlaceId,
 }
 
@@ -126,6 +128,8 @@ pub struct Walk<'a, M> {
     /// What raw pointers and references lead to, and then what is doubtful. Owners get to claim first.
     pub(super) later: [MmapVec<Job>; 2],
     pub(super) stack_values: Map<(usize, TypeId), ()>,
+    /// The address of each vector that is empty, and its buffer.
+    pub(super) empty_buffers: MmapVec<(usize, u32)>,
     deep: MmapVec<Job>,
     gathered: Vec<Option<u8>>,
     pub(super) depth: u32,
@@ -155,6 +159,7 @@ impl<'a, M: Memory> Walk<'a, M> {
             references,
             later,
             stack_values,
+            empty_buffers: MmapVec::default(),
             deep,
             gathered,
             depth: 0,
@@ -232,9 +237,14 @@ impl<'a, M: Memory> Walk<'a, M> {
         }
     }
 
+    /// Doubtful values only give names, and there may be one for each word of a huge block. So their number
+    /// is bounded by that of the blocks which they could name.
     pub(super) fn put_off(&mut self, job: Job) {
-        self.is_whole &=
-            self.later[usize::from(job.holder.trust == Trust::Doubtful)].push(job).is_some();
+        let is_doubtful = job.holder.trust == Trust::Doubtful;
+        let list = &mut self.later[usize::from(is_doubtful)];
+        if !is_doubtful || list.len() < self.found.nodes.len() + SPARE_JOBS {
+            self.is_whole &= list.push(job).is_some();
+        }
     }
 
     /// Gives a block its type, unless it has one.
@@ -472,14 +482,17 @@ impl<'a, M: Memory> Walk<'a, M> {
         // How many locals can still own each block whose owners have all been found. The rest are stale.
         let mut room = Map::<u32, u32>::default();
         for all in references.chunk_by(|a, b| a.target == b.target) {
-            let Reference { target: node, count, place, .. } = all[0];
+            let Reference { target: node, count, weak_count, place, .. } = all[0];
             let [lasting, local, weak] =
                 [ReferenceKind::Lasting, ReferenceKind::Local, ReferenceKind::Weak]
                     .map(|kind| all.iter().filter(|it| it.kind == kind).count() as u32);
+            // A local may have been dropped, and its block used for other data since.
+            let is_counted = !found.nodes[node as usize].has(Fact::Owned)
+                && (lasting > 0 || local > 0 && weak_count == 1 + weak);
             if (lasting..=lasting + local).contains(&count) {
                 found.nodes[node as usize].set(Fact::AllOwnersFound, true);
                 room.extend((local > 0).then_some((node, count - lasting)));
-            } else if count > lasting + local && lasting + local > 0 {
+            } else if count > lasting + local && is_counted {
                 let strong_pointers = lasting + local;
                 found.short_counts.push(ShortCount {
                     node,
