@@ -70,8 +70,9 @@ pub unsafe extern "C-unwind" fn pthread_setname_np(
     name: *const c_char,
 ) -> c_int {
     // SAFETY: this has no preconditions.
+    let is_own = thread == unsafe { libc::pthread_self() };
     if tests::are_counted()
-        && thread == unsafe { libc::pthread_self() }
+        && is_own
         && let (Some(argument), Some(guard)) = (ARGUMENT.take(), guard::enter())
     {
         // SAFETY: the caller's promise.
