@@ -7,6 +7,8 @@ use std::os::fd::AsRawFd;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
+const HUGE_PAGE_BYTES: usize = 2 << 20;
+
 pub struct FileView {
     start: *mut u8,
     bytes: usize,
@@ -19,9 +21,10 @@ impl FileView {
         let file = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path)?;
         let (bytes, descriptor) = (file.metadata()?.len() as usize, file.as_raw_fd());
         let (access, flags) = (libc::PROT_READ, libc::MAP_PRIVATE);
+        // The kernel takes the hint for a large file only if there is room to align it for huge pages.
+        let place = place_for(bytes.saturating_add(HUGE_PAGE_BYTES));
         // SAFETY: a new mapping disturbs no other.
         match unsafe {
-            let place = place_for(bytes);
             libc::syscall(libc::SYS_mmap, place, bytes, access, flags, descriptor, 0usize)
         } {
             -1 => Err(io::Error::last_os_error()),
