@@ -54,7 +54,7 @@ rows! {
         pub sites: Vec<FieldSite>,
         /// What is of no use in its own blocks.
         pub waste: Vec<Waste>,
-        /// Whether its type contains itself. The rows under it then stand for all levels.
+        /// Whether its type is one of the user's that contains itself. The rows under it then stand for all levels.
         pub is_recursive: bool,
         /// Some other paths that lead to most of its own blocks.
         pub shared_with: Vec<String>,

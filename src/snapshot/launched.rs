@@ -29,6 +29,7 @@ pub fn keep_one_heap(report: &mut Report) {
         .chain(timeline.readings.iter_mut().flat_map(|it| &mut it.sites).map(|it| &mut it.domain))
         .chain(events.map(|it| &mut it.domain));
     names.filter(|name| *name == MALLOC).for_each(|name| *name = HEAP.into());
+    report.fields.iter_mut().for_each(|field| field.domains.retain(|it| it.domain != MALLOC));
     let parts = &mut report.process.resident;
     let moved = parts
         .iter_mut()

@@ -276,7 +276,8 @@ impl<'a> Paths<'a> {
             .upwards(cursor.row)
             .find(|&it| self.rows[it as usize].types.contains(&described.identity));
         if let Some(row) = found {
-            self.rows[row as usize].is_recursive |= found != cursor.row;
+            self.rows[row as usize].is_recursive |=
+                found != cursor.row && described.origin == Origin::User;
             cursor.row = found;
         }
         found.is_some()
