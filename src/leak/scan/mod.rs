@@ -235,7 +235,7 @@ fn scan(
             (Some("Fields are not named, since a thread did not stop."), None)
         }
         Some(types) => {
-            (Some(TOO_SLOW), types.walk((blocks, &mut reader, &mappings), (&stopped, &around)))
+            (Some(TOO_SLOW), types.walk((&*blocks, &mut reader, &mappings), (&stopped, &around)))
         }
     };
     let (why_untyped, mut ownership) =

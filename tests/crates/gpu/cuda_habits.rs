@@ -76,11 +76,15 @@ fn managed(bytes: usize) -> u64 {
 pub fn cuda_a_managed_block_under_a_stack_is_not_held_by_it() {
     in_a_context(|| {
         for _ in 0..8 {
+            // While a thread starts it has the top of its stack in hand, which is the start of the block above.
+            static STARTED: Barrier = Barrier::new(2);
             thread::spawn(|| {
+                STARTED.wait();
                 loop {
                     thread::park();
                 }
             });
+            STARTED.wait();
             managed(2 * M);
         }
     });

@@ -149,7 +149,7 @@ impl Memory for Noise {
 #[test]
 fn random_memory_and_types_end_with_sound_facts() {
     let (mut finished, mut owned) = (0, 0);
-    for seed in 0..1000 {
+    for seed in 0..500 {
         let mut random = Random(mix(seed));
         let mut types = MadeUp((0..TYPES).map(|index| Arc::new(random.described(index))).collect());
         let words = (0..BLOCKS * STRIDE / WORD).map(|_| {
@@ -162,9 +162,9 @@ fn random_memory_and_types_end_with_sound_facts() {
             (0..BLOCKS).map(|_| random.pick(&[8, 16, 24, 32, 52, 128])).collect(),
         );
         let (memory, mut plans) =
-            (Noise { words, sizes, patience: Cell::new(4) }, Plans::default());
+            (Noise { words, sizes, patience: Cell::new(8) }, Plans::default());
         let mut walk = Walk::new(memory, &mut types, &mut plans, BLOCKS + 1).unwrap();
-        for _ in 0..8 {
+        for _ in 0..40 {
             let (plan, trust) =
                 (walk.plans.at(random.id(), 0), random.pick(&[Trust::Firm, Trust::Likely]));
             let holder = Holder {

@@ -15,7 +15,7 @@ pub const WORD: usize = size_of::<usize>();
 /// Structs that nest deeper than this go on in a plan of their own, so that little stack is needed.
 const MAX_DEPTH: u32 = 16;
 /// Past this many actions, further values are read as if they had no type.
-const MAX_ACTIONS: usize = 2_000_000;
+const MAX_ACTIONS: usize = if cfg!(test) { 5000 } else { 2_000_000 };
 
 pub type PlanId = u32;
 
