@@ -333,7 +333,7 @@ fn merge_adds_up_fields_by_path_and_moment() {
     let one = Report::read(fixtures::V1_DOUBTS.as_bytes()).unwrap();
     let merged = Desk::with(&[("a.json", &one)]).report("merge a.json a.json");
     let rows: Vec<_> = merged.fields.iter().map(|it| (it.parent, it.retained_bytes)).collect();
-    assert_eq!(rows, [(None, 1200), (Some(0), 1000), (None, 616)]);
+    assert_eq!(rows, [(None, 1200), (Some(0), 1000), (None, 616), (Some(2), 8)]);
     let layers = &merged.fields[1];
     assert_eq!((layers.domains[0].bytes, layers.waste[0].used), (604, 614));
     assert_eq!(merged.excess_counts[0].references, 626);
