@@ -40,7 +40,7 @@ export function fieldViews(fields, frames) {
   const { rows, excess } = fields;
   /** @type {number[][]} */
   const children = rows.map(() => []);
-  rows.forEach((row, index) => children[row.parent ?? -1]?.push(index));
+  for (const [index, row] of rows.entries()) children[row.parent ?? -1]?.push(index);
   /** @type {Column<LeadingField>[]} */
   const columns = [
     {
