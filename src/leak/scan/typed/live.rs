@@ -15,7 +15,7 @@ use crate::sys::maps::Backing;
 use std::ops::Range;
 
 const PAGE_BYTES: usize = 4096;
-const PAGES: usize = 256;
+const NEARBY: usize = 64;
 
 pub struct Live<'a> {
     pub blocks: &'a BlockIndex,
@@ -25,7 +25,7 @@ pub struct Live<'a> {
     pub stacks: Vec<Range<usize>>,
     deadline: Deadline,
     /// Copies of pages, each with its number. A walk goes back and forth between blocks, which the
-    /// reader's one window does not serve.
+    /// reader's one window does not serve. Their count is a power of two.
     pages: MmapVec<(usize, [usize; PAGE_BYTES / WORD])>,
     last: usize,
 }
@@ -37,13 +37,15 @@ impl<'a> Live<'a> {
         mappings: &'a Mappings,
         deadline: Deadline,
     ) -> Option<Self> {
-        let pages = MmapVec::filled(PAGES, || (usize::MAX, [0; _]))?;
+        let count = 2 * super::batches::batch_bytes(blocks.nodes.len()) / PAGE_BYTES;
+        let pages = MmapVec::filled(count, || (usize::MAX, [0; _]))?;
         Some(Self { blocks, reader, mappings, stacks: Vec::new(), deadline, pages, last: 0 })
     }
 
     fn copied_word(&mut self, address: usize) -> Option<usize> {
         let number = address / PAGE_BYTES;
-        let page = &mut self.pages[number % PAGES];
+        let index = number & (self.pages.len() - 1);
+        let page = &mut self.pages[index];
         if page.0 != number {
             // Reading a device's memory, or a file's that is not there yet, could wait or have an effect.
             let backing = self.mappings.at(address).filter(|it| it.readable)?.backing;
@@ -72,6 +74,15 @@ impl Memory for Live<'_> {
 
     #[inline(always)]
     fn block_at(&mut self, word: usize) -> Option<Block> {
+        // A batch's pointers rise in short steps, which a scan of the next blocks follows best.
+        let ahead = self.blocks.nodes.get(self.last + 1..self.last + NEARBY).unwrap_or_default();
+        if ahead
+            .first()
+            .zip(ahead.last())
+            .is_some_and(|(first, last)| (first.start()..last.start()).contains(&word))
+        {
+            self.last += ahead.iter().take_while(|node| node.start() <= word).count() - 1;
+        }
         let Target::Block(index, hit) = self.blocks.target(word, self.last)? else { return None };
         self.last = index;
         // A probe's address is stale wherever the program has it.
@@ -95,6 +106,18 @@ impl Memory for Live<'_> {
         by_value
             .or_else(by_handle)
             .map(|(index, is_exact)| ((nodes.len() + index) as u32, is_exact))
+    }
+
+    #[inline(always)]
+    fn prefetch(&self, address: usize, pointer: usize) {
+        let page = &self.pages[(address / PAGE_BYTES) & (self.pages.len() - 1)];
+        [
+            (&raw const page.0).addr(),
+            (&raw const page.1[address % PAGE_BYTES / WORD]).addr(),
+            pointer,
+        ]
+        .into_iter()
+        .for_each(crate::sys::cpu::prefetch);
     }
 
     fn has_tokens(&self) -> bool {

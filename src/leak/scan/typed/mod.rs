@@ -5,6 +5,7 @@
 
 #![deny(unsafe_code)]
 
+mod batches;
 mod containers;
 #[cfg(test)]
 mod fuzz;

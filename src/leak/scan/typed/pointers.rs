@@ -341,20 +341,16 @@ impl<M: Memory> Walk<'_, M> {
         if !self.must_read(plan.demand) {
             return;
         }
+        let (size, mut batch) = (plan.size, self.batch(plan, count));
         for first in (0..count).step_by(WORD) {
             let Some(bytes) = self.read(control + first, WORD, holder.node) else { return };
             for (index, byte) in (first..count).zip(bytes.to_le_bytes()) {
-                if byte < 0x80
-                    && !self.actions(
-                        holder,
-                        plan.actions.clone(),
-                        control - (index + 1) * plan.size,
-                    )
-                {
+                if byte < 0x80 && !self.add_to(&mut batch, holder, control - (index + 1) * size) {
                     return;
                 }
             }
         }
+        self.finish_batch(&mut batch, holder);
     }
 
     pub(super) fn tree_edge(

@@ -34,6 +34,8 @@ pub trait Memory {
     fn block_at(&mut self, word: usize) -> Option<Block>;
     /// The token, device block or mapping that `word` holds, and whether it is the very handle or start.
     fn token_of(&self, word: usize) -> Option<(u32, bool)>;
+    /// Says that the word at `address` will soon be read, and then the block that `pointer` leads to.
+    fn prefetch(&self, _address: usize, _pointer: usize) {}
     fn has_tokens(&self) -> bool;
     /// Whether a block with these addresses could have been asked for with that size.
     fn fits(&self, block: &Range<usize>, size: usize) -> bool;
@@ -306,14 +308,15 @@ impl<'a, M: Memory> Walk<'a, M> {
     pub(super) fn repeat(&mut self, holder: Holder, plan: PlanId, address: usize, count: usize) {
         let known = self.plans.get(plan, self.types);
         if self.must_read(known.demand) && (known.size > 0 || count == 1) {
-            for index in 0..count {
-                if !self.actions(
-                    holder,
-                    known.actions.clone(),
-                    address.wrapping_add(index.wrapping_mul(known.size)),
-                ) {
-                    return;
-                }
+            if count == 1 {
+                self.actions(holder, known.actions, address);
+                return;
+            }
+            let (size, mut batch) = (known.size, self.batch(known, count));
+            let mut addresses =
+                (0..count).map(|index| address.wrapping_add(index.wrapping_mul(size)));
+            if addresses.all(|address| self.add_to(&mut batch, holder, address)) {
+                self.finish_batch(&mut batch, holder);
             }
         }
     }
