@@ -63,7 +63,12 @@ fn the_variable_narrows_what_is_captured() {
 fn an_empty_program_has_no_leak_and_no_note() {
     let run = program("does_nothing").run().succeeded();
     assert_says(&run.stderr, &["no leaks"]);
-    assert_eq!(run.report().notes, [""; 0]);
+    let mut notes = run.report().notes;
+    // An emulator's own memory lies in the process, in mappings that no captured call made.
+    if std::env::var_os("TEST_RUNNER").is_some() {
+        notes.retain(|note| !note.contains("of mappings are not in `mmap`"));
+    }
+    assert_eq!(notes, [""; 0]);
 }
 
 #[cfg(not(can_capture))]
