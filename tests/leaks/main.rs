@@ -276,6 +276,8 @@ fn a_check_while_running_judges_no_key_and_the_program_goes_on() {
 
 fn checks_five_closures_at_once() {
     fn forget_blocks(bytes: usize) {
+        // Windows has one heap for all threads. These fill its holes, to which live frames have stale pointers.
+        memledger::keep_forever(black_box(vec![vec![1u8; bytes]; 64]));
         (0..8).for_each(|_| forget_bytes(bytes));
     }
     // No thread reuses an ended one's heap. Starting a thread leaves an address of its heap in a

@@ -31,6 +31,8 @@ pub enum Memory {
     Program,
     /// Other threads' stacks, the loader's blocks, and any memory whose use is not known.
     Other,
+    /// The same in a Python process, where most of it is the interpreter's objects.
+    Objects,
     /// A module's constants. Relocation writes their pages, but they have tables of numbers too.
     Constants,
     /// Reports and the symbol cache. The program may reuse a report's vector for its own values.
@@ -256,7 +258,8 @@ pub fn weigh(hits: Hits, memory: Memory, strays: &Strays) -> Evidence {
     let tagged = strays_of(Form::Tagged);
     let evidence = match Form::of(hits.word) {
         Form::Plain if odds(strays_of(Form::Plain)) < PLAIN_ODDS => Evidence::Sure,
-        Form::Plain if memory == Memory::Constants => Evidence::None,
+        // Python's heap lies among its numbers. A view into a block keeps the block's owner too.
+        Form::Plain if matches!(memory, Memory::Constants | Memory::Objects) => Evidence::None,
         Form::Plain => Evidence::Weak(Weakness::MayBeNumber),
         // Random data has one NaN among 4,096 words, and an engine's values have no stray ones.
         Form::NanBox if odds(strays_of(Form::NanBox)) < TAGGED_ODDS => Evidence::Sure,
@@ -322,6 +325,12 @@ mod tests {
         assert!(judged(round + 4, GIB, false) == Some(Evidence::None));
         assert!(judged(round + TREE_KEY_STEP, GIB, false).is_none());
         assert!(judged(round + TREE_KEY_STEP, GIB, true) == Some(Evidence::None));
+    }
+
+    #[test]
+    fn a_number_among_pythons_objects_is_no_doubt() {
+        assert!(evidence(GIB / 2, Memory::Objects, pairs(100_000)) == Evidence::None);
+        assert!(evidence(GIB / 2, Memory::Objects, pairs(0)) == Evidence::Sure);
     }
 
     #[test]
