@@ -45,6 +45,14 @@ pub enum Memory {
     Doubtful,
 }
 
+impl Memory {
+    /// For memory whose use is not known.
+    #[inline]
+    pub fn other() -> Self {
+        if crate::config::get().is_python { Self::Objects } else { Self::Other }
+    }
+}
+
 /// What a word can hold.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Aim {
@@ -164,7 +172,7 @@ pub fn judge(hit: &Hit, memory: Memory, may_be_key: bool) -> Option<Evidence> {
         // A free list links to the block that follows.
         Memory::Doubtful if is_at_end => Evidence::None,
         // The C library and the loader keep the start of each stack and module.
-        Memory::Other | Memory::Report
+        Memory::Other | Memory::Objects | Memory::Report
             if is_at_end && hit.aim == (Aim::Mapping { is_followed: true }) =>
         {
             Evidence::None
@@ -172,6 +180,12 @@ pub fn judge(hit: &Hit, memory: Memory, may_be_key: bool) -> Option<Evidence> {
         Memory::Constants if is_tagged || hit.is_round(may_be_key) => Evidence::None,
         Memory::Constants => return None,
         Memory::Report if is_tagged => return None,
+        // Python has no odd pointers into others' blocks, and its heap may lie among its numbers.
+        Memory::Objects
+            if hit.address() >> 32 == 0 && (is_tagged || !hit.word.is_multiple_of(8)) =>
+        {
+            return None;
+        }
         _ if hit.is_shallow() || hit.is_exact() => Evidence::Sure,
         _ if hit.is_round(may_be_key) => Evidence::None,
         // These are the sizes and counts that the high half of a stale pointer is left beside.

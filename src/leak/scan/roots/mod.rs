@@ -310,7 +310,7 @@ impl<'a> Roots<'a> {
             Some(Role::Loader) => Memory::Loader,
             Some(Role::Users) => Memory::Program,
             _ if mapping.backing == Backing::MainStack => Memory::Program,
-            _ => Memory::Other,
+            _ => Memory::other(),
         };
         // PE headers do not tell constants. But without address randomisation, as under Wine, the heap
         // lies so low that the text and the counts in the system's libraries hit many blocks.

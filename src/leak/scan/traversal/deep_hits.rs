@@ -94,9 +94,7 @@ impl DeepHits {
         let none = Strays::new();
         while let Some(DeepHit { key: (company, memory, _, node), hits }) = self.entries.pop() {
             let strays = self.index_of(company).map_or(&none, |index| &self.strays[index]);
-            let is_pythons = memory == Memory::Other && crate::config::get().is_python;
-            let evidence =
-                evidence::weigh(hits, if is_pythons { Memory::Objects } else { memory }, strays);
+            let evidence = evidence::weigh(hits, memory, strays);
             if evidence != Evidence::None {
                 found.push((node, evidence)).ok_or(Halt::NoMemory)?;
             }

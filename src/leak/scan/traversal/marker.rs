@@ -376,7 +376,7 @@ impl<'a> Marker<'a> {
         self.memory = if thread_table::is_node(reader, block)? {
             Memory::ThreadTable
         } else if node.is(NodeFlag::Systems) {
-            Memory::Other
+            Memory::other()
         } else {
             Memory::Program
         };
