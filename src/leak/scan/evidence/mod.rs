@@ -177,7 +177,10 @@ pub fn judge(hit: &Hit, memory: Memory, may_be_key: bool) -> Option<Evidence> {
         {
             Evidence::None
         }
-        Memory::Constants if is_tagged || hit.is_round(may_be_key) => Evidence::None,
+        // Unwinding tables are pairs of small numbers, and their end shares a page with relocated data.
+        Memory::Constants if is_tagged || hit.is_round(may_be_key) || is_small_pair(hit.word) => {
+            Evidence::None
+        }
         Memory::Constants => return None,
         Memory::Report if is_tagged => return None,
         // Python has no odd pointers into others' blocks, and its heap may lie among its numbers.
@@ -353,5 +356,11 @@ mod tests {
         assert!(constant(0, 100_000) == Evidence::Sure);
         assert!(constant(GIB / 2, 0) == Evidence::Weak(Weakness::Constant));
         assert!(constant(GIB / 2, 100_000) == Evidence::None);
+        let pair = Hit {
+            word: 0x7f34_0000_001c,
+            block: 0x7f33_f000_0000..0x7f35_0000_0000,
+            aim: Aim::HeapBlock,
+        };
+        assert!(judge(&pair, Memory::Constants, false) == Some(Evidence::None));
     }
 }
