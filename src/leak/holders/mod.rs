@@ -90,8 +90,17 @@ pub fn is_near_peak() -> bool {
     usage.current_bytes >= (usage.peak_bytes / 20 * 19).min(SCANNED_AT_BYTES.get() as u64)
 }
 
+/// A scan can start late, when the memory that called for it has gone. Its copy then replaces no larger one.
 pub fn keep_copy(copy: HeapCopy) {
-    keep(Some(Kept::Copied(Arc::new(copy))));
+    let kept_bytes = kept().and_then(|kept| {
+        Some(match kept.as_ref()? {
+            Kept::Copied(it) => it.moment.live_bytes,
+            Kept::Analysed(it) => it.moment.live_bytes,
+        })
+    });
+    if kept_bytes.is_none_or(|bytes| bytes <= copy.moment.live_bytes) {
+        keep(Some(Kept::Copied(Arc::new(copy))));
+    }
 }
 
 /// The holders near the peak.
