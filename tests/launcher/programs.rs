@@ -9,7 +9,7 @@ use std::os::unix::process::ExitStatusExt;
 use std::ptr::null;
 use std::sync::Mutex;
 
-static CACHE: Mutex<Vec<u64>> = Mutex::new(Vec::new());
+static CACHE: Mutex<Vec<Entry>> = Mutex::new(Vec::new());
 
 #[inline(never)]
 fn lose_one() {
@@ -18,8 +18,12 @@ fn lose_one() {
 
 pub fn loses_and_keeps() {
     std::thread::spawn(lose_one).join().unwrap();
-    black_box(&CACHE).lock().unwrap().resize(1 << 20, 1);
+    black_box(&CACHE).lock().unwrap().resize(1 << 20, Entry(1));
 }
+
+/// A debug build shares the code for `Vec<u64>` with a dependency, which has no debug info here.
+#[derive(Clone)]
+struct Entry(#[expect(dead_code)] u64);
 
 pub fn a_rust_program_reads_as_it_would_with_the_line() {
     let run = launched("loses_and_keeps").env("MEMLEDGER_HOLDERS", "on").run().succeeded();
@@ -39,7 +43,10 @@ pub fn a_rust_program_reads_as_it_would_with_the_line() {
         (RootKind::Static, "launcher::programs::CACHE", 8 << 20)
     );
     let site = &report.sites[root.holds[0].site.unwrap() as usize];
-    assert_eq!((&*site.domain, site.type_name.as_deref()), ("heap", Some("Vec<u64>")));
+    assert_eq!(
+        (&*site.domain, site.type_name.as_deref()),
+        ("heap", Some("Vec<launcher::programs::Entry>"))
+    );
     assert!(report.domain("malloc").is_none() && report.notes.is_empty(), "{report}");
 }
 
