@@ -35,6 +35,8 @@ pub struct Config {
     /// One message per invalid environment variable.
     pub warnings: Vec<String>,
     pub drift_bytes: i64,
+    /// Whether holders or the exit code are asked for, which takes a scan at exit in `sampled` mode too.
+    is_asked_at_exit: bool,
     pub started_unix_ms: Option<u64>,
 }
 
@@ -63,6 +65,7 @@ pub fn start(mut settings: Settings, shim: Option<Inner>) -> &'static Config {
         } else {
             warnings = settings.override_from(variable);
         }
+        let is_asked_at_exit = settings.holders || settings.exit_code != 0;
         if launch.as_ref().is_some_and(|launch| launch.is_collected) {
             // The launcher reads the same variables, and acts on them once for all processes.
             (settings.summary, settings.exit_code) = (false, 0);
@@ -86,6 +89,7 @@ pub fn start(mut settings: Settings, shim: Option<Inner>) -> &'static Config {
                 DRIFT_BYTES
             },
             started_unix_ms: since_1970.map(|time| time.as_millis() as u64),
+            is_asked_at_exit,
             settings,
             host,
             launch,
@@ -151,12 +155,46 @@ impl Config {
 
     /// Whether the user has ruled the leak check out. No other cause lets a gate pass without one.
     pub fn is_leak_check_turned_off(&self) -> bool {
-        !self.settings.leak_check || self.settings.mode != Mode::Full
+        let is_possible = match self.settings.mode {
+            Mode::Sampled => self.is_asked_at_exit && self.can_list_blocks(),
+            mode => mode == Mode::Full,
+        };
+        !(self.settings.leak_check && is_possible)
     }
 
-    /// Whether the leak check is asked for and possible here.
+    /// Whether a scan can find every block in the allocator, without a record of each.
+    pub fn can_list_blocks(&self) -> bool {
+        #[cfg(glibc)]
+        return self.shim != Some(Inner::Other) && sys::malloc_is_systems();
+        #[cfg(not(glibc))]
+        false
+    }
+
+    /// Whether every block is recorded for the leak check, and stale pointers are wiped.
     pub fn checks_leaks(&self) -> bool {
         cfg!(leak_scan) && self.settings.leak_check && self.mode() == Mode::Full
+    }
+
+    /// Whether a scan is possible here when it is asked for.
+    pub fn can_scan(&self) -> bool {
+        self.checks_leaks()
+            || cfg!(linux_sys) && self.settings.leak_check && self.mode() == Mode::Sampled
+    }
+
+    /// Whether the heap is scanned for holders as it rises.
+    pub fn watches_for_peak(&self) -> bool {
+        self.settings.holders && self.checks_leaks()
+    }
+
+    pub fn scans_at_exit(&self) -> bool {
+        self.checks_leaks() || self.can_scan() && self.is_asked_at_exit
+    }
+
+    /// The time between readings for growth, if the program marks no steps. 0 if there are none.
+    pub fn reading_interval(&self) -> Duration {
+        const WHILE_LISTENING: Duration = Duration::from_secs(5);
+        let Settings { interval, listen, .. } = self.settings;
+        if interval.is_zero() && listen { WHILE_LISTENING } else { interval }
     }
 }
 

@@ -1,7 +1,7 @@
 //! What holders are called, and the sentences about them.
 
 use super::names::{self, site_text};
-use super::words::{bytes, duration, number, width};
+use super::words::{bytes, duration, marked, number, width};
 use crate::findings::holders::{self, Holding, Keeper, Link, Roots};
 use crate::report::{HEAP, Moment, Report, Root, RootKind, Shared, paths};
 
@@ -68,8 +68,8 @@ pub(super) fn counted_contents(link: &Link) -> String {
     let contents = names::shorten(&contents, 64);
     match (link.blocks, &link.site.type_name) {
         (1, _) => contents.into(),
-        (blocks, Some(_)) => format!("{} {contents}", number(blocks)),
-        (blocks, None) => format!("{} blocks", number(blocks)),
+        (blocks, Some(_)) => format!("{} {contents}", marked(number(blocks), link.site.estimated)),
+        (blocks, None) => format!("{} blocks", marked(number(blocks), link.site.estimated)),
     }
 }
 
@@ -78,7 +78,8 @@ pub(super) fn tags(keeper: &Keeper, link: &Link) -> Vec<String> {
     let tags = [
         (link.site.domain != HEAP).then(|| link.site.domain.clone()),
         link.site.label.as_ref().map(|label| format!("\"{label}\"")),
-        (link.retained_bytes < keeper.retained_bytes / 10 * 9).then(|| bytes(link.retained_bytes)),
+        (link.retained_bytes < keeper.retained_bytes / 10 * 9)
+            .then(|| marked(bytes(link.retained_bytes), link.site.estimated)),
     ];
     tags.into_iter().flatten().collect()
 }

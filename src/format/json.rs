@@ -24,7 +24,7 @@ const STRICT: ParseOptions = ParseOptions {
     allow_extended_string_escapes: false,
 };
 
-pub(super) fn parse<T: DeserializeOwned>(text: &str) -> Result<T, ParseError> {
+pub(crate) fn parse<T: DeserializeOwned>(text: &str) -> Result<T, ParseError> {
     jsonc_parser::parse_to_serde_value(text, &STRICT)
 }
 
@@ -50,7 +50,7 @@ impl<W: Write> SerWrite for Sink<W> {
     }
 }
 
-pub(super) fn write(out: impl Write, value: &impl Serialize) -> io::Result<()> {
+pub(crate) fn write(out: impl Write, value: &impl Serialize) -> io::Result<()> {
     ser_write_json::to_writer_pass_bytes(Sink(out), value).map_err(|error| match error {
         Error::Writer(error) => error,
         error => io::Error::other(error),

@@ -9,7 +9,7 @@ mod error;
 mod export;
 mod fields;
 mod holders;
-mod json;
+pub(crate) mod json;
 mod load;
 mod names;
 mod rows;

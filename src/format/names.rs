@@ -47,6 +47,7 @@ pub(super) fn stand_in(role: SiteRole) -> &'static str {
         SiteRole::Paused => "(allocated while paused)",
         SiteRole::Overflow => "(sites past the limit)",
         SiteRole::Segments => "(segments reserved by a pool)",
+        SiteRole::Unsampled => "(blocks that were not sampled)",
         SiteRole::Stack => "(no stack recorded)",
     }
 }

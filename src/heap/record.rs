@@ -64,7 +64,7 @@ pub fn allocated<const IS_C: bool>(
             tests::allocated(thread.tag(), site, size as u64);
         }
     } else if IS_C {
-        site = sites::without_stack(Place::unsampled(scope));
+        site = sites::without_stack(Place::unsampled(MALLOC_ID, scope));
     }
     if IS_C || mode == Mode::Full {
         SIZE_RANGES[usize::from(IS_C)].include(size as u64);

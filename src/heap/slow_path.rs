@@ -29,6 +29,11 @@ pub fn allocate(
         Route::UnscannedArena => Some(ArenaKind::Unscanned),
         Route::ScannedArena => Some(ArenaKind::Scanned),
         Route::Probe => return internal::with_arena(ArenaKind::Scanned, forward),
+        #[cfg(linux_sys)]
+        Route::Errand => {
+            internal::in_allocator::run_errand();
+            Some(ArenaKind::Unscanned)
+        }
         _ => None,
     };
     // If the arena is out of memory, fall back to the inner allocator.

@@ -8,6 +8,8 @@
 pub mod allowance;
 pub mod arena;
 pub mod deferred;
+#[cfg(linux_sys)]
+pub mod in_allocator;
 mod jobs;
 mod leftovers;
 #[cfg(leak_scan)]

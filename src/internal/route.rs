@@ -23,6 +23,9 @@ pub enum Route {
     ScannedArena,
     /// The leak check is probing the inner allocator: calls are forwarded and not recorded.
     Probe,
+    /// The tracker allocates in order to run some work inside the call.
+    #[cfg(linux_sys)]
+    Errand,
 }
 
 impl Route {

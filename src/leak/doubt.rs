@@ -5,6 +5,7 @@
 
 use crate::config;
 use crate::report::{LeakStatus, Mode};
+use serde::{Deserialize, Serialize};
 
 /// Declares each doubt, with the best status that it allows and its words.
 macro_rules! doubts {
@@ -42,6 +43,12 @@ doubts! {
     TurnedOff: NotRun, "the leak check is turned off";
     NotFullMode: NotRun,
         format!("the leak check needs full mode, and the mode is {}", config::get().mode());
+    NotAskedAtExit: NotRun, "in sampled mode it runs only when asked: by `memledger inspect`, or at \
+        exit with MEMLEDGER_HOLDERS=on or MEMLEDGER_EXIT_CODE";
+    NoBlockList: NotRun, "there is no verdict in sampled mode over this allocator, since only \
+        glibc's can list its blocks; full mode has one";
+    NoRoom: NotRun, "it was declined, since it could have taken more memory than the process's \
+        limit leaves";
     NotAsked: NotRun, "a snapshot does not look for leaks; `check_leaks` does";
     Unsupported: NotRun,
         "the leak check needs Linux or Windows on x86-64, or Linux with glibc on aarch64";
@@ -67,6 +74,10 @@ doubts! {
     // A block that was not reached may be held where the scan could not look.
     Unstopped: Partial, "a thread could not be stopped, so its registers were not read, and stale \
         words on its stack can hide a leak";
+    LeftAsleep: Partial, "a thread waits in a call that a stop would disturb, such as a write or a \
+        read with a timeout, so its registers were not read";
+    UnknownOwners: Partial, "without their stacks, the blocks of a driver or of Python cannot be \
+        told from the program's";
     UnreadPages: Partial, "some pages that are in use could not be read";
     UnreadDevice: Partial, "some managed or pinned memory could not be read from the host";
     UnreadRing: Partial, "an io_uring has requests under way, whose user data only the kernel has";
@@ -87,6 +98,8 @@ doubts! {
     // Some blocks were not looked for.
     Unrecorded: Partial,
         "blocks made while the tracker was at work, as in a signal handler, have no records";
+    LockedArena: Partial, "a thread was always inside one of the allocator's arenas, so the blocks \
+        there were not judged";
     Mimalloc: Partial, own_allocator("mimalloc", "mimalloc::MiMalloc");
     Jemalloc: Partial, own_allocator("jemalloc", "tikv_jemallocator::Jemalloc");
     OwnAllocator: Partial, own_allocator("an allocator of its own", "YourAllocator");
@@ -102,10 +115,10 @@ fn own_allocator(name: &str, path: &str) -> String {
 }
 
 /// A set of doubts. It needs no memory, so a scan can add to it while threads are stopped.
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub struct Doubts(u32);
+#[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Doubts(u64);
 
-const _: () = assert!(Doubt::ALL.len() <= u32::BITS as usize);
+const _: () = assert!(Doubt::ALL.len() <= u64::BITS as usize);
 
 impl Doubts {
     pub fn add(&mut self, doubt: Doubt) {
@@ -135,7 +148,7 @@ impl Doubts {
 }
 
 /// Why a block is only possibly lost.
-#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Weakness {
     #[default]
     MayBeNumber,
@@ -145,6 +158,9 @@ pub enum Weakness {
     Unaligned,
     Unstopped,
     Unread,
+    Asleep,
+    MayBeSystems,
+    MayBeNoBlock,
 }
 
 impl Weakness {
@@ -157,6 +173,9 @@ impl Weakness {
             Self::Unaligned => "held only by an unaligned word on a stack",
             Self::Unstopped => "no pointer was found, but a thread kept running",
             Self::Unread => "no pointer was found, but some memory was not read",
+            Self::Asleep => "no pointer was found, but a thread's registers were not read",
+            Self::MayBeSystems => "no pointer was found, but it may be a driver's or Python's own",
+            Self::MayBeNoBlock => "no pointer was found, but it may only look like a block",
         }
     }
 }

@@ -68,6 +68,8 @@ pub struct Graph {
     pub frames: MmapVec<StackFrame>,
     pub threads: MmapVec<ThreadPlaces>,
     pub ownership: Ownership,
+    /// The counters' figure, if the nodes are only those that types lead to. Else 0.
+    pub least_live_bytes: u64,
     /// Why no types were read, if the user could change that.
     pub why_untyped: Option<&'static str>,
 }

@@ -4,6 +4,8 @@
 //! what is reachable from the roots, as a conservative collector does, and the rest is lost.
 
 mod doubt;
+#[cfg(leak_scan)]
+mod estimates;
 #[cfg(has_launcher)]
 mod foreign_build;
 #[cfg(leak_scan)]
@@ -27,15 +29,19 @@ use crate::{config, sys};
 use doubt::Doubt;
 
 /// Why there can be no scan, if there cannot.
-fn obstacle() -> Option<Doubt> {
+fn obstacle(request: Request) -> Option<Doubt> {
     let config = config::get();
     Some(match config.mode() {
         Mode::Off => Doubt::TrackingOff,
-        _ if config.checks_leaks() && config.is_barred_by_sandbox() => Doubt::Sandboxed,
+        Mode::Sampled if request.only.is_some() => Doubt::NotFullMode,
+        Mode::Sampled if config.can_scan() && request.at_exit && !config.scans_at_exit() => {
+            Doubt::NotAskedAtExit
+        }
+        _ if config.can_scan() && config.is_barred_by_sandbox() => Doubt::Sandboxed,
         _ if sys::are_others_gone() => Doubt::OthersGone,
-        _ if config.checks_leaks() => return None,
+        _ if config.can_scan() => return None,
         _ if !cfg!(leak_scan) => Doubt::Unsupported,
-        Mode::Full => Doubt::TurnedOff,
+        Mode::Full | Mode::Sampled if !config.settings.leak_check => Doubt::TurnedOff,
         _ => Doubt::NotFullMode,
     })
 }
@@ -51,25 +57,18 @@ fn scan(mut request: Request) -> Verdict {
     if is_on && (!is_past_peak || scan::has_types()) {
         request.purpose = Purpose::Both;
     }
-    let (mut verdict, copy) = scan_and_copy(request);
-    let now = copy.and_then(|copy| copy.analyse());
-    let wants_peak = is_past_peak && now.as_ref().is_some_and(|it| it.fields.is_ok() || !was_asked);
+    let layout = (request.purpose != Purpose::Verdict).then(holders::ProcessLayout::now);
+    let at_ns = config::now_ns();
+    let analyse = |graph| holders::HeapCopy::new(graph, layout.clone()?, at_ns)?.analyse();
+    let (mut verdict, now) = scan::run(request, &analyse);
+    let wants_peak =
+        is_past_peak && now.as_ref().is_some_and(|it| it.fields.is_some() || !was_asked);
     verdict.holders = Moments {
         peak: wants_peak.then(holders::near_peak).flatten(),
-        now,
+        now: now.map(Into::into),
         leads_with_now: was_asked,
     };
     verdict
-}
-
-#[cfg(leak_scan)]
-fn scan_and_copy(request: Request) -> (Verdict, Option<holders::HeapCopy>) {
-    let layout = (request.purpose != Purpose::Verdict).then(holders::ProcessLayout::now);
-    let (at_ns, (verdict, graph)) = (config::now_ns(), scan::run(request));
-    (
-        verdict,
-        graph.zip(layout).and_then(|(graph, layout)| holders::HeapCopy::new(graph, layout, at_ns)),
-    )
 }
 
 /// Scans if it can. The thread must be inside the tracker.
@@ -77,7 +76,7 @@ pub fn check(request: Request) -> Verdict {
     if config::get().is_off() {
         return Verdict::not_run(Doubt::TrackingOff);
     }
-    let mut verdict = match obstacle() {
+    let mut verdict = match obstacle(request) {
         #[cfg(leak_scan)]
         None => scan(request),
         why => Verdict::not_run(why.unwrap_or(Doubt::Unsupported)),
@@ -91,7 +90,7 @@ pub fn check(request: Request) -> Verdict {
         hook_verdict::add_findings(&mut verdict, request);
     }
     if request.only.is_none() {
-        add_kept_holders(&mut verdict, request.purpose == Purpose::Both);
+        add_kept_holders(&mut verdict, request);
     }
     verdict
 }
@@ -103,11 +102,14 @@ pub fn unchecked() -> Verdict {
     }
     let mut verdict = Verdict::not_run(Doubt::NotAsked);
     hook_verdict::add_findings(&mut verdict, Request::default());
-    add_kept_holders(&mut verdict, false);
+    if config::get().mode() != Mode::Sampled {
+        add_kept_holders(&mut verdict, Request::default());
+    }
     verdict
 }
 
-fn add_kept_holders(verdict: &mut Verdict, was_asked: bool) {
+fn add_kept_holders(verdict: &mut Verdict, request: Request) {
+    let was_asked = request.purpose == Purpose::Both;
     if verdict.holders.now.is_some() || !(was_asked || config::get().settings.holders) {
         return;
     }
@@ -117,12 +119,16 @@ fn add_kept_holders(verdict: &mut Verdict, was_asked: bool) {
         return;
     }
     let other = match verdict.status() {
+        _ if verdict.doubts.has(Doubt::NoRoom) => "the scan was declined",
+        _ if verdict.doubts.has(Doubt::NoBlockList) => {
+            "over this allocator, sampled mode finds them by their types, which need `debug = 2`"
+        }
         LeakStatus::Partial => "the scan did not reach its end",
         _ => {
             "the program called no `step()` near its peak, which was too brief to be seen, or memory ran short"
         }
     };
-    let why = obstacle().map_or(other.into(), Doubt::reason);
+    let why = obstacle(request).map_or(other.into(), Doubt::reason);
     verdict.notes.push(format!("there are no holders: {why}"));
 }
 
@@ -131,9 +137,15 @@ fn add_kept_holders(verdict: &mut Verdict, was_asked: bool) {
 #[cfg_attr(not(leak_scan), expect(unused_variables))]
 pub fn watch_for_peak(start: impl FnOnce() -> Start) {
     #[cfg(leak_scan)]
-    if config::get().settings.holders && holders::claim_scan() && obstacle().is_none() {
+    if config::get().watches_for_peak()
+        && holders::claim_scan()
+        && obstacle(Request::default()).is_none()
+    {
         let request = Request { purpose: Purpose::Holders, start: start(), ..Request::default() };
-        scan_and_copy(request).1.into_iter().for_each(holders::keep_copy);
+        let (layout, at_ns) = (holders::ProcessLayout::now(), config::now_ns());
+        let copy =
+            scan::copy_graph(request).and_then(|it| holders::HeapCopy::new(it, layout, at_ns));
+        copy.into_iter().for_each(holders::keep_copy);
     }
 }
 

@@ -7,10 +7,11 @@ use crate::ledger::tests::TestId;
 use crate::report::{
     ExcessCount, Field, FieldSite, Held, LeakClass, LeakStatus, Moment, Root, Shared,
 };
+use serde::{Deserialize, Serialize};
 use std::sync::Arc;
 
 /// The scan's result for one block or token.
-#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Classification {
     pub class: LeakClass,
     /// For a block that a lost or possibly lost one keeps: the sites of that, and of its direct holder.
@@ -31,7 +32,7 @@ impl Classification {
 }
 
 /// The blocks of one site that share a classification.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Finding {
     pub site: SiteId,
     pub classification: Classification,
@@ -47,12 +48,14 @@ pub type Holds = Vec<(SiteId, Held)>;
 
 /// A field, whose sites are not numbered yet.
 #[cfg_attr(not(leak_scan), allow(dead_code))]
+#[derive(Serialize, Deserialize)]
 pub struct FieldRow {
     pub field: Field,
     pub sites: Vec<(SiteId, FieldSite)>,
 }
 
 #[cfg_attr(not(leak_scan), allow(dead_code))]
+#[derive(Serialize, Deserialize)]
 pub struct Fields {
     pub rows: Vec<FieldRow>,
     pub excess_counts: Vec<(SiteId, ExcessCount)>,
@@ -60,11 +63,13 @@ pub struct Fields {
 
 /// What keeps the memory alive.
 #[cfg_attr(not(leak_scan), allow(dead_code))]
+#[derive(Serialize, Deserialize)]
 pub struct Holders {
     pub roots: Vec<(Root, Holds)>,
     pub shared: Vec<(Shared, Holds)>,
-    /// Or else how to get them, if there is a way.
-    pub fields: Result<Fields, Option<&'static str>>,
+    pub fields: Option<Fields>,
+    /// How to get them, if there are none and there is a way.
+    pub why_no_fields: Option<String>,
     pub moment: Moment,
 }
 
@@ -93,7 +98,7 @@ pub struct Verdict {
     /// Bytes in pools' segments that no block uses.
     pub spare_bytes: u64,
     /// The classification of each token that the scan looked for, by domain and serial number.
-    pub(super) tokens: Map<(DomainId, u64), Classification>,
+    pub(in crate::leak) tokens: Map<(DomainId, u64), Classification>,
 }
 
 impl Verdict {

@@ -44,6 +44,12 @@ pub static UNRECORDED_BYTES: Count = Count::new(0);
 pub static HAS_UNRECORDED_C_BLOCKS: std::sync::atomic::AtomicBool =
     std::sync::atomic::AtomicBool::new(false);
 
+/// The live bytes that a scan cannot find. In `sampled` mode it needs no records.
+pub fn unrecorded_bytes() -> u64 {
+    let is_sampled = config::get().mode() == crate::report::Mode::Sampled;
+    if is_sampled { 0 } else { crate::sync::clamp_to_u64(UNRECORDED_BYTES.get()) }
+}
+
 /// Whether every block of C's that can hold the program's pointers has a record.
 #[cfg(leak_scan)]
 pub fn knows_c_blocks() -> bool {

@@ -1,14 +1,20 @@
 //! Ids of domains, sites, scopes and threads.
 
+use serde::{Deserialize, Serialize};
+
 /// A domain, such as the heap or one device. It fits in 12 bits.
-#[derive(Clone, Copy, Default, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(
+    Clone, Copy, Default, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
 pub struct DomainId(pub u32);
 
 /// A call stack in one domain and scope. It fits in 20 bits.
 ///
 /// A report numbers its sites anew, with `u32`s. So that an id cannot be put in such a row by mistake, it
 /// never gives a `u32`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
 pub struct SiteId(u32);
 
 impl SiteId {

@@ -12,7 +12,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 /// The call of `mmap` that an interval comes from. A fixed map inside a reservation has the reservation's.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, serde::Serialize, serde::Deserialize)]
 pub struct MapCall {
     /// Later calls have greater ones.
     pub serial: u64,

@@ -139,7 +139,7 @@ fn report_if_possible(interrupted: Route, start: impl FnOnce() -> Start) -> bool
     {
         return is_turned_off;
     }
-    let start = if config.checks_leaks() && debuginfo::loader_is_usable() {
+    let start = if config.scans_at_exit() && debuginfo::loader_is_usable() {
         start()
     } else {
         Start::default()

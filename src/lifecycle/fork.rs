@@ -71,6 +71,10 @@ pub extern "C" fn in_child() {
             crate::ledger::reset::all();
         }
     });
+    #[cfg(linux_sys)]
+    if config::get().settings.listen {
+        super::listener::start();
+    }
     resume(route);
 }
 

@@ -4,6 +4,8 @@ pub mod exit;
 #[cfg(has_fork)]
 #[allow(unsafe_code)]
 mod fork;
+#[cfg(linux_sys)]
+mod listener;
 mod out_of_memory;
 pub mod outputs;
 mod readiness;
@@ -63,6 +65,12 @@ extern "C" fn before_main() {
         #[cfg(can_capture)]
         crate::stack::watch_for_closings();
     });
+    // A child starts its listener with `malloc`. An allocator registers its own fork handlers at its first call,
+    // and they have to run before the tracker's.
+    if config.settings.listen {
+        let _uncaptured = internal::route::InnerCall::begin();
+        sys::malloc_has_room_for(1);
+    }
     #[cfg(has_fork)]
     sys::at_fork(fork::before, fork::in_parent, fork::in_child);
     #[cfg(not(linux_sys))]
@@ -70,4 +78,12 @@ extern "C" fn before_main() {
     #[cfg(windows_sys)]
     sys::when_others_are_gone(crate::ledger::threads::guard::abandon);
     internal::with_arena(ArenaKind::Unscanned, service::start);
+    if config.settings.listen {
+        #[cfg(linux_sys)]
+        listener::start();
+        #[cfg(not(linux_sys))]
+        internal::with_arena(ArenaKind::Unscanned, || {
+            outputs::warn("MEMLEDGER_LISTEN is ignored: it needs Linux")
+        });
+    }
 }

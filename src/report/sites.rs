@@ -31,6 +31,8 @@ pub enum SiteRole {
     Overflow,
     /// Segments that a pool reserved from this domain.
     Segments,
+    /// In `sampled` mode, the blocks that a scan found and that no sample accounts for. It has no stack.
+    Unsampled,
     /// Blocks made by one call stack.
     #[default]
     #[serde(other)]

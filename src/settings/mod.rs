@@ -85,14 +85,18 @@ settings! {
     /// Default: 10.
     keep_dumps: u32 = 10, "MEMLEDGER_KEEP_DUMPS", parse::whole::<u32, 0, { u32::MAX as u64 }>;
     /// Whether reports say what holds the memory, as it stood near the peak. The program's threads
-    /// are then stopped for a scan each time its live bytes have risen by a fifth. Default: off.
+    /// are then stopped for a scan each time its live bytes have risen by a fifth. In
+    /// [`Mode::Sampled`] there is one scan, at exit. Default: off.
     holders: bool = false, "MEMLEDGER_HOLDERS", parse::switch;
     /// Rewrites the [`out`](Self::out) files this often, on a thread of the tracker's, so that a
     /// process that is killed leaves a recent report. If the program marks no steps, growth is
     /// measured over these intervals. Default: 0, for never.
     interval: Duration = Duration::ZERO, "MEMLEDGER_INTERVAL", parse::duration;
-    /// A signal that makes a report, after which the program goes on: `USR1`, `USR2`, `HUP` or
-    /// `QUIT`. Linux only. Default: none.
+    /// Whether `memledger inspect` and `memledger watch` can ask the running program, if they are run by
+    /// its own user or root. Linux only. Default: off.
+    listen: bool = false, "MEMLEDGER_LISTEN", parse::switch;
+    /// A signal that makes a report with a verdict and holders, after which the program goes on: `USR1`,
+    /// `USR2`, `HUP` or `QUIT`. Linux only. Default: none.
     dump_signal: &'static str = "", "MEMLEDGER_DUMP_SIGNAL", parse::text;
     /// Whether a `SIGINT` or `SIGTERM` that kills the process makes a report first. Linux only.
     /// Default: off.
@@ -109,8 +113,8 @@ settings! {
     sample_period: u64 = 512 << 10, "MEMLEDGER_SAMPLE_PERIOD", parse::positive_size;
     /// Makes sampling repeatable. Default: 0, which takes a seed from the clock.
     sample_seed: u64 = 0, "MEMLEDGER_SAMPLE_SEED", parse::whole::<u64, 0, { u64::MAX }>;
-    /// Whether leaks are looked for in [`Mode::Full`]. When off, no thread is stopped and no
-    /// memory is scanned or wiped. Default: on.
+    /// Whether leaks are looked for. When off, no thread is stopped and no memory is scanned or
+    /// wiped. Default: on.
     leak_check: bool = true, "MEMLEDGER_LEAK_CHECK", parse::switch;
     /// How long the leak scan may take before it leaves the rest unjudged. Default: 10 s, and a
     /// minute for each GiB that is resident; four times that with debug assertions.

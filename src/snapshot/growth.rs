@@ -41,7 +41,7 @@ pub fn add(report: &mut Report, changes: &Changes, index_of: &Map<SiteId, u32>) 
     let pace = changes.pace;
     report.growth_checked = Some(pace.last.count >= MIN_READINGS);
     report.step_interval_ns =
-        changes.is_by_interval.then(|| config::get().settings.interval.as_nanos() as u64);
+        changes.is_by_interval.then(|| config::get().reading_interval().as_nanos() as u64);
     if changes.readings.is_empty() {
         return;
     }

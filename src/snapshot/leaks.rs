@@ -8,7 +8,6 @@ use crate::ledger::ids::{NO_SITE, SiteId};
 use crate::ledger::tests::TestId;
 use crate::ledger::{aggregate, domains, sites};
 use crate::report::{Leak, LeakClass, LeakStatus, Leaks, Report, Suppression, lines, paths};
-use crate::sync::clamp_to_u64;
 use std::cmp::Reverse;
 
 /// The verdict's findings. If it does not cover the heap, live heap sites are added as unjudged.
@@ -44,16 +43,12 @@ pub fn summarise(
     };
     let heaps = domains::heaps().filter_map(|heap| report.domain(&heap.name));
     let heap_bytes = heaps.map(|heap| heap.current_bytes).sum();
-    let unrecorded = if verdict.covers_heap {
-        clamp_to_u64(aggregate::UNRECORDED_BYTES.get())
-    } else {
-        heap_bytes
-    };
+    let unrecorded = if verdict.covers_heap { aggregate::unrecorded_bytes() } else { heap_bytes };
     let scanned = verdict.status() != LeakStatus::NotRun;
     Leaks {
         status: verdict.status(),
         reason: verdict.doubts.reason(),
-        turned_off: report.leaks.turned_off,
+        turned_off: if scanned { Some(false) } else { report.leaks.turned_off },
         lost_bytes: scanned.then(|| sum(LeakClass::Lost)),
         indirect_bytes: scanned.then(|| sum(LeakClass::Indirect)),
         possibly_lost_bytes: scanned.then(|| sum(LeakClass::PossiblyLost)),

@@ -80,13 +80,13 @@ fn roots(
         .map(|(row, holds)| Shared { holds: held(holds), ..row.clone() })
         .collect();
     report.roots_moment = Some(holders.moment);
-    report.why_no_fields = holders.fields.as_ref().err().copied().flatten().map(String::from);
+    report.why_no_fields = holders.why_no_fields.clone();
 }
 
 fn fields(moments: &Moments, report: &mut Report, number: IndexOf<'_>) {
     report.fields.clear();
     for (moment, holders) in [(When::Peak, &moments.peak), (When::Now, &moments.now)] {
-        let Some((Ok(fields), at)) = holders.as_ref().map(|it| (&it.fields, it.moment)) else {
+        let Some((Some(fields), at)) = holders.as_ref().map(|it| (&it.fields, it.moment)) else {
             continue;
         };
         *if moment == When::Peak { &mut report.fields_peak } else { &mut report.fields_now } =

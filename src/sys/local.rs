@@ -14,6 +14,8 @@ pub struct Local {
     pub deferred_jobs: AtomicPtr<()>,
     /// `internal::route`: how many calls of the inner allocator are under way.
     pub inner_calls: Cell<u32>,
+    /// `internal::in_allocator`: the work that the next allocation is to run.
+    pub errand: Cell<*mut ()>,
     /// `internal::arena`: whether the thread may hold a lock of the arena.
     pub holds_arena: Cell<bool>,
     /// `ledger::threads::guard`: the thread's own state, and the part that other threads may read.

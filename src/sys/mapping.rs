@@ -36,6 +36,10 @@ pub struct Mapping {
     pub unreserved: bool,
     /// Whether a `userfaultfd` supplies its missing pages. Known only `in_detail`.
     pub has_pager: bool,
+    /// Whether a child gets none of its contents. Known only `in_detail`.
+    pub is_not_inherited: bool,
+    /// Whether it has reserved huge pages, of which there may be none for a copy. Known only `in_detail`.
+    pub has_huge_pages: bool,
     /// False if the process is known to have written none of its pages. Known only `in_detail`.
     pub may_be_written: bool,
     /// Known only `in_detail`.

@@ -252,6 +252,17 @@ pub use linux::clock::CoarseClock;
 #[cfg(linux_sys)]
 pub use linux::claims;
 
+// Asking a running program.
+#[cfg(linux_sys)]
+pub use linux::{
+    copy, descriptors,
+    hidden_socket::{HiddenSocket, wait_until_ready},
+    memory_limit::MemoryLimits,
+};
+
+#[cfg(linux_sys)]
+pub use unix::fork::own_stack_tops;
+
 // Reports on a signal.
 #[cfg(target_os = "linux")]
 pub use any_linux::{errno::keeping_errno, futex::Wakeup, signals};

@@ -8,8 +8,12 @@
 mod doubts;
 #[cfg(leak_scan)]
 mod hiding;
+#[cfg(all(leak_scan, glibc))]
+mod pauses;
 #[cfg(leak_scan)]
 mod roots;
+#[cfg(all(leak_scan, glibc))]
+mod sampled;
 #[path = "../support/mod.rs"]
 mod support;
 #[cfg(all(leak_scan, glibc))]
@@ -25,7 +29,7 @@ use std::sync::{Barrier, OnceLock};
 use std::thread;
 use support::{Run, program};
 #[cfg(all(leak_scan, glibc))]
-use {doubts::*, systems::*};
+use {doubts::*, pauses::*, sampled::*, systems::*};
 #[cfg(leak_scan)]
 use {hiding::*, roots::holds_by_a_root};
 
@@ -473,6 +477,12 @@ support::main! {
         #[cfg(glibc)] leaks_beside_busy_threads,
         #[cfg(glibc)] has_c_free_its_blocks,
         #[cfg(glibc)] hands_a_block_to_a_ring,
+        #[cfg(glibc)] keeps_and_loses,
+        #[cfg(glibc)] loses_blocks_of_c,
+        #[cfg(glibc)] checks_beside_churn,
+        #[cfg(glibc)] waits_through_checks,
+        #[cfg(glibc)] polls_through_checks,
+        #[cfg(glibc)] is_near_its_limit,
     ],
     tests: [
         each_root_keeps_a_block_that_is_lost_without_it,
@@ -498,6 +508,11 @@ support::main! {
         #[cfg(glibc)] only_a_check_that_the_user_turned_off_passes_the_gate,
         #[cfg(glibc)] no_leaks_says_whether_growth_was_looked_at,
         #[cfg(glibc)] a_block_that_c_freed_unseen_is_no_leak,
+        #[cfg(glibc)] sampled_mode_counts_lost_chunks_and_estimates_their_lines,
+        #[cfg(glibc)] sampled_mode_scans_at_exit_only_when_asked,
+        #[cfg(glibc)] a_leak_without_a_sample_is_put_down_to_no_line,
+        #[cfg(glibc)] native_no_chunk_in_transit_is_accused,
+        #[cfg(glibc)] native_no_wait_fails_or_begins_anew,
     ],
     isolated: [
         a_check_while_running_judges_no_key_and_the_program_goes_on,
@@ -511,8 +526,12 @@ support::main! {
         #[cfg(all(glibc, target_arch = "x86_64"))] native_the_trackers_calls_leave_no_address_behind,
         #[cfg(glibc)] the_test_helper_counts_a_thread_that_c_started,
         #[cfg(glibc)] the_test_helper_counts_a_pool_that_the_test_started_earlier,
+        #[cfg(glibc)] native_the_program_sees_no_child,
+        #[cfg(glibc)] native_a_blocked_write_is_left_alone_and_the_verdict_says_so,
+        #[cfg(glibc)] native_memory_that_a_copy_lacks_still_holds_its_blocks,
     ],
     ignored: [
+        #[cfg(glibc)] native_a_scan_that_could_pass_the_memory_limit_is_declined = "needs root",
         #[cfg(glibc)] native_threads_are_stopped_in_a_pid_namespace = "needs root",
         #[cfg(glibc)] native_a_ring_holds_its_requests_data = "needs io_uring",
         #[cfg(glibc)] a_preloaded_allocator_hides_no_leak_and_accuses_no_block = "needs jemalloc, mimalloc and tcmalloc",

@@ -91,6 +91,11 @@ pub fn native_other_releases_of_glibc_are_understood() {
     assert!(loaders.lines().count() > 0);
     for loader in loaders.lines() {
         assert_exact(|| program_under(loader, "interleaves_on_threads"));
+        crate::assert_judged(|| program_under(loader, "keeps_and_loses"));
+        crate::sampled(program_under(loader, "checks_beside_churn")).run().succeeded();
+        for name in ["waits_through_checks", "polls_through_checks"] {
+            program_under(loader, name).run().succeeded();
+        }
     }
 }
 

@@ -1,4 +1,4 @@
-//! The `memledger` command: tracks programs that have no line, and prints, converts, compares, merges and checks saved reports.
+//! The `memledger` command: tracks programs that have no line, asks running ones, and prints, converts, compares, merges and checks saved reports.
 
 #![deny(unsafe_code)]
 
@@ -9,6 +9,7 @@ mod filter;
 #[cfg_attr(not(has_launcher), path = "launch/unsupported.rs")]
 mod launch;
 mod merge;
+mod running;
 mod sites;
 mod watch;
 
@@ -67,6 +68,15 @@ enum Command {
         #[command(flatten)]
         output: Output,
     },
+    /// Ask a running program, which has MEMLEDGER_LISTEN=on, for its leaks, holders and growth
+    Inspect {
+        /// Its process id
+        pid: u32,
+        #[command(flatten)]
+        filter: Filter,
+        #[command(flatten)]
+        output: Output,
+    },
     /// Show what grew between two reports, which may be of different builds
     Diff {
         /// The report to start from
@@ -89,7 +99,7 @@ enum Command {
     },
     /// Fail on leaks, on a peak over a limit, or on growth or churn over a baseline
     Check(check::Check),
-    /// Follow the reports of a running program, as MEMLEDGER_INTERVAL writes them
+    /// Follow a running program: one that has MEMLEDGER_LISTEN=on, or the reports that MEMLEDGER_INTERVAL writes
     Watch(watch::Watch),
 }
 
@@ -112,6 +122,13 @@ fn run(command: Command) -> Outcome<ExitCode> {
             filter.validate(&[&report])?;
             filter.apply(&mut report);
             files.write(&report, &output)?;
+        }
+        Command::Inspect { pid, filter, output } => {
+            output.validate()?;
+            let mut report = running::Running::find(pid)?.ask(running::Question::Inspect)?;
+            filter.validate(&[&report])?;
+            filter.apply(&mut report);
+            Files::new().write(&report, &output)?;
         }
         Command::Diff { earlier, later, filter, json } => {
             let (mut earlier, mut later) = (files.load(&earlier)?, files.load(&later)?);

@@ -1,6 +1,7 @@
-//! Follows a running program's reports in the terminal.
+//! Follows a running program, or its reports, in the terminal.
 
 use crate::Outcome;
+use crate::running::{Question, Running};
 use clap::Args;
 use memledger::Report;
 use std::io::{self, ErrorKind, IsTerminal, Write};
@@ -8,12 +9,14 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant, SystemTime};
 
 const POLL: Duration = Duration::from_millis(200);
+const BETWEEN_QUESTIONS: Duration = Duration::from_secs(1);
 const MIN_PATIENCE: Duration = Duration::from_secs(3);
 const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
 
 #[derive(Args)]
 pub struct Watch {
-    /// A JSON report, named as in MEMLEDGER_OUT: %n and %p stand for any number, and the newest counts
+    /// A process id. Or a JSON report, named as in MEMLEDGER_OUT: %n and %p stand for any number, and the newest counts
+    #[arg(value_name = "PID|FILE")]
     file: PathBuf,
     /// Stop after this many reports [default: at the program's exit]
     #[arg(long, value_name = "N")]
@@ -87,7 +90,31 @@ impl Watch {
     }
 
     pub fn run(&self) -> Outcome<()> {
-        let (mut first, mut seen, mut shown) = (None::<Report>, self.newest()?, 0);
+        match self.file.to_str().and_then(|pid| pid.parse().ok()) {
+            Some(pid) if !self.file.is_file() => self.follow_process(&Running::find(pid)?),
+            _ => self.follow_files(),
+        }
+    }
+
+    fn follow_process(&self, process: &Running) -> Outcome<()> {
+        let mut screen = Screen::default();
+        loop {
+            let report = match process.ask(Question::Snapshot) {
+                Err(_) if process.has_ended() => {
+                    eprintln!("memledger: process {} has ended", process.pid);
+                    return Ok(());
+                }
+                answer => answer?,
+            };
+            if !screen.show(report, self.count)? {
+                return Ok(());
+            }
+            std::thread::sleep(BETWEEN_QUESTIONS);
+        }
+    }
+
+    fn follow_files(&self) -> Outcome<()> {
+        let (mut screen, mut seen) = (Screen::default(), self.newest()?);
         let mut writer = None::<Writer>;
         if seen.take().is_none() {
             eprintln!("memledger: waiting for {:?}", self.file);
@@ -112,19 +139,34 @@ impl Watch {
                 Err(error) if error.io_error_kind() == Some(ErrorKind::NotFound) => continue,
                 loaded => loaded?,
             };
-            let run = |it: &Report| (it.process.pid, it.process.started_unix_ms);
-            first.take_if(|first| run(first) != run(&report));
             writer = Writer::of(&report);
-            let start = if io::stdout().is_terminal() { CLEAR_SCREEN } else { "" };
-            match writeln!(io::stdout(), "{start}{}", report.status(first.as_ref())) {
-                Err(error) if error.kind() == ErrorKind::BrokenPipe => return Ok(()),
-                written => written?,
-            }
-            shown += 1;
-            if report.process.at_exit || self.count.is_some_and(|count| shown >= count.get()) {
+            if !screen.show(report, self.count)? {
                 return Ok(());
             }
-            first.get_or_insert(report);
         }
+    }
+}
+
+#[derive(Default)]
+struct Screen {
+    /// The first report of the run, with which the others are compared.
+    first: Option<Report>,
+    shown: u64,
+}
+
+impl Screen {
+    /// Returns whether to go on.
+    fn show(&mut self, report: Report, count: Option<std::num::NonZero<u64>>) -> io::Result<bool> {
+        let run = |it: &Report| (it.process.pid, it.process.started_unix_ms);
+        self.first.take_if(|first| run(first) != run(&report));
+        let start = if io::stdout().is_terminal() { CLEAR_SCREEN } else { "" };
+        match writeln!(io::stdout(), "{start}{}", report.status(self.first.as_ref())) {
+            Err(error) if error.kind() == ErrorKind::BrokenPipe => return Ok(false),
+            written => written?,
+        }
+        self.shown += 1;
+        let is_last = report.process.at_exit || count.is_some_and(|it| self.shown >= it.get());
+        self.first.get_or_insert(report);
+        Ok(!is_last)
     }
 }

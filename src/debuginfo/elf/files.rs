@@ -107,7 +107,7 @@ impl Stash {
             link.map(|(name, id)| (name, Some(id))).or(standard.map(|(name, _)| (name, None)))?;
         let name = Path::new(OsStr::from_bytes(name));
         // A relative name starts from where the file really is, and not from a link to it.
-        let beside = path.canonicalize().unwrap_or(path.into()).with_file_name("").join(name);
+        let beside = target_of(path).with_file_name("").join(name);
         let mut files =
             [beside].into_iter().chain(id.and_then(path_by_id)).filter_map(|it| self.open(&it));
         let found = files.find(|found| match id {
@@ -140,6 +140,13 @@ impl Stash {
         let mut files = paths.filter_map(|path| Some((self.open(&path)?, path)));
         files.find(|(found, _)| has_dwarf(found) && found.build_id().ok().flatten() == id)
     }
+}
+
+/// Follows links. `canonicalize` calls `malloc`, whose lock a copy of the process may find held.
+fn target_of(path: &Path) -> PathBuf {
+    const MAX_LINKS: usize = 40;
+    let next = |it: &PathBuf| Some(it.with_file_name("").join(it.read_link().ok()?));
+    std::iter::successors(Some(path.into()), next).take(MAX_LINKS).last().unwrap_or_default()
 }
 
 fn path_by_id(id: &[u8]) -> Option<PathBuf> {

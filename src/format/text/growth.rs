@@ -47,8 +47,9 @@ pub(in crate::format) fn of_domain(report: &Report, growth: &DomainGrowth) -> St
 pub(in crate::format) fn advice(found: &Findings) -> Option<&'static str> {
     let is_unexplained =
         || found.growth().rows.iter().take(LINES).any(|row| found.cause_of(row).is_none());
-    (found.report.roots_moment.is_none() && is_unexplained())
-        .then_some("To see what holds it, run in full mode with MEMLEDGER_HOLDERS=on.")
+    (found.report.roots_moment.is_none() && is_unexplained()).then_some(
+        "To see what holds it, use `memledger inspect`, or run with MEMLEDGER_HOLDERS=on.",
+    )
 }
 
 pub(super) fn write(page: &mut Page, found: &Findings) {

@@ -37,21 +37,18 @@ impl HeapCopy {
             python::gather(&mut graph)?;
         }
         let live_bytes = graph.nodes.iter().map(|node| node.bytes).fold(0, u64::saturating_add);
+        let live_bytes = live_bytes.max(graph.least_live_bytes);
         Some(Self { graph, layout, moment: Moment { at_ns, live_bytes } })
     }
 
     /// `None` if there is no memory.
-    pub fn analyse(&self) -> Option<Arc<Holders>> {
+    pub fn analyse(&self) -> Option<Holders> {
         let ((roots, shared), fields) = sys::on_side_stack(|| {
             debuginfo::can_read_names().then_some(())?;
             retention::of(&self.graph, roots::find(&self.graph, &self.layout)?)
         })?;
-        Some(Arc::new(Holders {
-            roots,
-            shared,
-            fields: fields.ok_or(self.graph.why_untyped),
-            moment: self.moment,
-        }))
+        let why_no_fields = self.graph.why_untyped.filter(|_| fields.is_none()).map(String::from);
+        Some(Holders { roots, shared, fields, why_no_fields, moment: self.moment })
     }
 }
 
@@ -110,7 +107,7 @@ pub fn near_peak() -> Option<Arc<Holders>> {
         Kept::Analysed(holders) => return Some(holders),
         Kept::Copied(copy) => copy,
     };
-    let holders = copy.analyse()?;
+    let holders = Arc::new(copy.analyse()?);
     let is_still_kept = |kept: &Locked<Option<Kept>>| matches!(&**kept, Some(Kept::Copied(it)) if Arc::ptr_eq(it, &copy));
     if let Some(mut kept) = kept().filter(is_still_kept) {
         *kept = Some(Kept::Analysed(holders.clone()));

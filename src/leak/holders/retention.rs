@@ -5,6 +5,7 @@ use super::fields::{self, Searched};
 use super::roots::NamedRoots;
 use crate::hash::Map;
 use crate::internal::MmapVec;
+use crate::leak::estimates;
 use crate::leak::graph::Graph;
 use crate::leak::ownership::PlaceId;
 use crate::leak::verdict::{Fields, Holds};
@@ -156,6 +157,8 @@ struct TreeRow {
     held: Held,
     site: SiteId,
     depth: u32,
+    /// The first row, of those above it.
+    set: u32,
 }
 
 /// The tree of dominators, with the blocks of one site under one row merged. Its first rows are one for each
@@ -177,6 +180,7 @@ impl Tree {
             return known;
         }
         let (stack, depth) = (self.same_stack.first(site), self.rows[parent as usize].depth + 1);
+        let set = self.rows[parent as usize].set;
         let mut above =
             std::iter::successors(Some(parent), |&row| self.rows[row as usize].held.parent);
         let row = above
@@ -185,7 +189,7 @@ impl Tree {
                 *self.children.entry((parent, stack)).or_insert_with(|| {
                     (depth <= MAX_DEPTH && self.rows.len() < MAX_ROWS).then(|| {
                         let held = Held { parent: Some(parent), ..Held::default() };
-                        self.rows.push(TreeRow { held, site: stack, depth });
+                        self.rows.push(TreeRow { held, site: stack, depth, set });
                         self.rows.len() as u32 - 1
                     })
                 })
@@ -196,13 +200,15 @@ impl Tree {
         row
     }
 
-    /// Adds each row's retained bytes to its parent's. Returns, for each of the first `sets` rows, its retained
+    /// Adds each row's retained bytes to its parent's, unless that is a set's. Returns, for each of the first `sets` rows, its retained
     /// bytes and the largest rows under it.
     fn finish(mut self, sets: usize) -> Vec<(u64, Holds)> {
         for index in (sets..self.rows.len()).rev() {
             let Held { parent, retained_bytes, .. } = self.rows[index].held;
-            let above = &mut self.rows[parent.unwrap_or(0) as usize].held.retained_bytes;
-            *above = above.saturating_add(retained_bytes);
+            if let Some(parent) = parent.map(|it| it as usize).filter(|&it| it >= sets) {
+                let above = &mut self.rows[parent].held.retained_bytes;
+                *above = above.saturating_add(retained_bytes);
+            }
         }
         let mut sizes: Vec<_> =
             self.rows[sets..].iter().map(|row| Reverse(row.held.retained_bytes)).collect();
@@ -237,7 +243,8 @@ pub fn of(graph: &Graph, roots: NamedRoots) -> Option<(Retention, Option<Fields>
     // A set's number is also that of its row in the tree. The loop below comes to a dominator before the
     // blocks under it, and replaces each block's entry by the row that it counts in.
     let (sets, mut rows) = sharers(&search, &dominators, &root_numbers)?;
-    let first = vec![Default::default(); sets.members.len()];
+    let first =
+        (0..sets.members.len() as u32).map(|set| TreeRow { set, ..TreeRow::default() }).collect();
     let mut tree = Tree { rows: first, children: Map::default(), same_stack: SameStack::new() };
     let mut last = None;
     for number in (1..search.len()).filter(|&number| search.node(number) != NO_NODE) {
@@ -245,15 +252,22 @@ pub fn of(graph: &Graph, roots: NamedRoots) -> Option<(Retention, Option<Fields>
         let dominator = dominators[number as usize];
         debug_assert!(dominator < number);
         let parent = rows[if dominator == 0 { number } else { dominator } as usize];
+        // A set's bytes are exact. In `sampled` mode the rows under it are estimates from the samples.
+        let set = tree.rows[parent as usize].set;
+        let all = &mut tree.rows[set as usize].held.retained_bytes;
+        (*all, rows[number as usize]) = (all.saturating_add(node.bytes), parent);
+        let Some([bytes, blocks]) = estimates::stands_for(node.site, node.bytes) else { continue };
         let key = (parent, node.site);
         let row = last
             .filter(|&(known, _)| known == key)
             .map_or_else(|| tree.row_under(parent, node.site), |it| it.1);
         (last, rows[number as usize]) = (Some((key, row)), row.unwrap_or(parent));
         let held = &mut tree.rows[row.unwrap_or(parent) as usize].held;
-        held.retained_bytes = held.retained_bytes.saturating_add(node.bytes);
+        if row.unwrap_or(parent) != set {
+            held.retained_bytes = held.retained_bytes.saturating_add(bytes);
+        }
         if row.is_some() {
-            (held.bytes, held.blocks) = (held.bytes.saturating_add(node.bytes), held.blocks + 1);
+            (held.bytes, held.blocks) = (held.bytes.saturating_add(bytes), held.blocks + blocks);
         }
     }
     Some((list(roots.roots, tree.finish(sets.members.len()), sets), fields))

@@ -12,6 +12,7 @@ use crate::sys;
 use std::cmp::Reverse;
 
 /// What is known of the process's layout when a graph is made.
+#[derive(Clone)]
 pub struct ProcessLayout {
     pub modules: Vec<KnownModule>,
     /// The address of the tracker's thread-local, in the thread whose thread-locals `modules` has.

@@ -3,19 +3,26 @@
 use crate::config;
 use crate::format::words::bytes;
 use crate::leak::doubt::{Doubt, Doubts, Weakness};
+use crate::leak::estimates::{self, UnsampledSites};
 use crate::leak::graph::Graph;
 use crate::leak::scan::halt::Halt;
 use crate::leak::scan::index::BlockIndex;
 use crate::leak::scan::index::hook_tokens::TokenNode;
 use crate::leak::scan::index::nodes::{Node, NodeFlag};
+use crate::leak::scan::prepare::{BlockSource, Prepared};
 use crate::leak::scan::stale_records::StaleRecords;
-use crate::leak::scan::traversal::tally::Tallies;
+use crate::leak::scan::traversal::tally::{self, Tallies};
 use crate::leak::verdict::{Classification, Verdict};
 use crate::ledger::aggregate;
 use crate::report::LeakClass;
 
 /// The C library and the loader have some blocks from before capture starts.
 const MIN_NOTED_BYTES: u64 = 1 << 20;
+
+const SIZES_BY_TYPE: &str = "the holders have only the samples, and the blocks that types lead to, at the \
+    sizes that those give; a local that is no longer in use may be among them";
+const SIZES_BY_CHUNK: &str = "the verdict and the holders count glibc's own blocks, C's among them, at \
+    the sizes that it rounds them up to";
 
 /// What a scan leaves behind, whether or not it reaches its end.
 #[derive(Default)]
@@ -42,9 +49,21 @@ pub struct Found {
 }
 
 impl Found {
-    pub fn into_verdict(mut self, halt: Option<Halt>) -> Verdict {
+    pub fn new(prepared: &Prepared) -> Self {
+        Self { doubts: prepared.doubts, has_pymalloc: prepared.has_pymalloc, ..Self::default() }
+    }
+
+    /// Without `prepared`, no block was looked at.
+    pub fn into_verdict(mut self, halt: Option<Halt>, prepared: Option<&Prepared>) -> Verdict {
+        if halt == Some(Halt::NoProc) {
+            return Verdict::not_run(Doubt::NoProc);
+        } else if prepared.is_some_and(|it| it.source == BlockSource::Types) {
+            let mut verdict = Verdict::not_run(Doubt::NoBlockList);
+            verdict.notes.push(SIZES_BY_TYPE.into());
+            return verdict;
+        }
         halt.into_iter().for_each(|halt| self.doubts.add(halt.into()));
-        if aggregate::UNRECORDED_BYTES.get() > 0 {
+        if aggregate::unrecorded_bytes() > 0 {
             self.doubts.add(Doubt::Unrecorded);
         }
         let mut verdict = Verdict {
@@ -53,10 +72,15 @@ impl Found {
             ..Verdict::default()
         };
         if let Some(blocks) = &self.blocks {
-            self.add_findings(blocks, halt.is_some(), &mut verdict);
+            let unsampled = prepared.and_then(|it| it.unsampled);
+            self.add_findings(blocks, halt.is_some(), unsampled, &mut verdict);
+            unsampled.into_iter().for_each(|it| estimates::fit_to_totals(&mut verdict, it));
         }
         if halt.is_none() {
             self.add_notes(&mut verdict);
+            if prepared.is_some_and(|it| it.source == BlockSource::Chunks) {
+                verdict.notes.push(SIZES_BY_CHUNK.into());
+            }
         }
         verdict
     }
@@ -79,13 +103,23 @@ impl Found {
             _ if was_cut_short => Classification::default(),
             class if !class.is_leak() => found,
             _ if has_any(&[Doubt::Unstopped]) => possibly(Weakness::Unstopped),
+            _ if has_any(&[Doubt::LeftAsleep]) => possibly(Weakness::Asleep),
+            _ if !is_devices && has_any(&[Doubt::UnknownOwners]) => {
+                possibly(Weakness::MayBeSystems)
+            }
             _ if has_any(&[Doubt::UnreadPages, Doubt::UnreadRing]) => possibly(Weakness::Unread),
             _ if is_devices && has_any(&[Doubt::UnreadDevice]) => possibly(Weakness::Unread),
             _ => found,
         }
     }
 
-    fn add_findings(&self, blocks: &BlockIndex, was_cut_short: bool, verdict: &mut Verdict) {
+    fn add_findings(
+        &self,
+        blocks: &BlockIndex,
+        was_cut_short: bool,
+        unsampled: Option<UnsampledSites>,
+        verdict: &mut Verdict,
+    ) {
         let settled = |found| self.settled(found, was_cut_short, false);
         let class_of = |node: &Node| match node.class() {
             _ if !node.is(NodeFlag::Selected) => None,
@@ -98,10 +132,10 @@ impl Found {
         {
             let Some(class) = class_of(&run[0]) else { continue };
             let sizes = run.iter().map(|&node| blocks.nodes.range_of(node).len() as u64);
-            let sums = sizes.fold([0; 3], |[bytes, blocks, largest], size| {
-                [bytes + size, blocks + 1, size.max(largest)]
+            let found = settled(Classification::of(class));
+            tally::count(run[0].site(), found, sizes, unsampled, |site, found, sums| {
+                verdict.add(site, found, sums, None);
             });
-            verdict.add(run[0].site(), settled(Classification::of(class)), sums, None);
         }
         for tally in self.lost.iter() {
             verdict.add(tally.site, settled(tally.classification), tally.sums, None);

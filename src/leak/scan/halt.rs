@@ -9,6 +9,8 @@ pub enum Halt {
     NoMemory,
     OutOfTime,
     LocalsGone,
+    /// A copy of the process lacks some of the heap.
+    NotInCopy,
 }
 
 impl From<Halt> for Doubt {
@@ -18,6 +20,7 @@ impl From<Halt> for Doubt {
             Halt::NoMemory => Self::NoMemory,
             Halt::OutOfTime => Self::OutOfTime,
             Halt::LocalsGone => Self::LocalsGone,
+            Halt::NotInCopy => Self::UnreadPages,
         }
     }
 }

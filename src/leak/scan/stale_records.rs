@@ -14,7 +14,7 @@ use std::ops::Range;
 #[derive(Default)]
 pub struct StaleRecords {
     /// The heap's, which have been taken out of the ledger but not yet counted as freed.
-    records: MmapVec<Record>,
+    records: MmapVec<(usize, Record)>,
     mappings: MmapVec<(Range<usize>, MapCall)>,
 }
 
@@ -27,15 +27,18 @@ impl StaleRecords {
         survey: &Survey,
     ) -> Result<bool, Halt> {
         let (before, mut fits) = (self.records.len(), true);
-        let mut keep = |record| fits &= self.records.push(record).is_some();
+        let mut keep = |address, record| fits &= self.records.push((address, record)).is_some();
         let mut has_twins = false;
         for address in blocks.recorded_twice() {
-            frozen.remove_at(address, true, &mut keep);
+            frozen.remove_at(address, true, |it| keep(address, it));
             has_twins = true;
         }
         // Of two records at one address, the survey may have taken either for the one that is gone.
         if !has_twins {
-            survey.gone.iter().for_each(|&address| frozen.remove_at(address, false, &mut keep));
+            survey
+                .gone
+                .iter()
+                .for_each(|&address| frozen.remove_at(address, false, |it| keep(address, it)));
         }
         if fits { Ok(self.records.len() > before) } else { Err(Halt::NoMemory) }
     }
@@ -67,8 +70,26 @@ impl StaleRecords {
 
 /// Call it once the ledger is no longer frozen.
 pub fn count_as_freed(stale: &StaleRecords) {
-    stale.records.iter().for_each(|&record| record::count_stale(record));
+    stale.records.iter().for_each(|&(_, record)| record::count_stale(record));
     for (addresses, origin) in stale.mappings.iter() {
         mappings::forget_unseen(addresses.clone(), *origin);
     }
+}
+
+/// What a copy of the process has found. The process itself still has these records.
+#[cfg(linux_sys)]
+pub type StaleList = (Vec<(usize, Record)>, Vec<(Range<usize>, MapCall)>);
+
+#[cfg(linux_sys)]
+impl StaleRecords {
+    pub fn list(&self) -> StaleList {
+        (self.records.to_vec(), self.mappings.to_vec())
+    }
+}
+
+#[cfg(linux_sys)]
+pub fn remove_listed((records, unmapped): StaleList) {
+    let removed = records.into_iter().filter(|it| crate::ledger::blocks::take_stale(it.0, it.1));
+    removed.for_each(|(_, record)| record::count_stale(record));
+    unmapped.into_iter().for_each(|(addresses, origin)| mappings::forget_unseen(addresses, origin));
 }

@@ -244,6 +244,24 @@ fn take_and(address: usize, then: impl FnOnce(&mut PageRecords)) -> Option<Recor
     candidates.find_map(|index| take_from(BUFFERS.get(index as u32)?.get()?, address))
 }
 
+/// Removes that very record, if it is still there. A block that has its address now keeps its own.
+#[cfg(linux_sys)]
+pub fn take_stale(address: usize, stale: Record) -> bool {
+    let ((key, offset), mut shard) = (split(address), lock_shard(address));
+    if let Some(page) = shard.get(key) {
+        let mut all = Vec::from_iter(std::iter::from_fn(|| page.take(offset)));
+        let found = all.iter().position(|&it| it == stale).map(|index| all.swap_remove(index));
+        all.into_iter().for_each(|record| _ = page.add(&[offset], |_| record));
+        if found.is_some() {
+            return true;
+        }
+    }
+    let mut buffers = BUFFERS.iter().filter_map(|(_, buffer)| buffer.get());
+    let has_it =
+        |it: &&Buffer| it.slot(address).holds(address) && it.slot(address).record() == stale;
+    buffers.find(has_it).map(|buffer| release(buffer, address)).is_some()
+}
+
 /// Each block in a thread's buffer.
 pub fn buffered() -> impl Iterator<Item = (usize, Record)> {
     BUFFERS.iter().filter_map(|(_, buffer)| buffer.get()).flat_map(Buffer::iter)

@@ -4,7 +4,7 @@ use crate::ledger::ids::{SiteId, ThreadTag};
 
 /// Word 0: size in bits 0-39, site id (which implies the scope) in 40-59, fork generation in 60-63.
 /// Word 1: allocation time in ms in bits 0-31, thread tag in 32-63.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Record(pub(super) [u64; 2]);
 
 impl Record {

@@ -74,7 +74,7 @@ impl Pace {
             _ => self.last,
         };
         let steps = if self.is_by_interval {
-            (end.at_ns - self.first_ns) as f64 / config::get().settings.interval.as_nanos() as f64
+            (end.at_ns - self.first_ns) as f64 / config::get().reading_interval().as_nanos() as f64
         } else {
             end.count.saturating_sub(1) as f64
         };

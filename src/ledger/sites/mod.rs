@@ -22,8 +22,11 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 /// Past this many, new stacks share one overflow site for each domain and scope.
 pub const MAX_SITES: usize = 500_000;
 
-const ROLES: [SiteRole; 4] =
-    [SiteRole::Paused, SiteRole::Overflow, SiteRole::Segments, SiteRole::Stack];
+/// By their numbers, padded to a power of two.
+const ROLES: [SiteRole; 8] = {
+    use SiteRole::*;
+    [Paused, Overflow, Segments, Unsampled, Stack, Stack, Stack, Stack]
+};
 const STRIPES: usize = 64;
 
 /// A site's identity, apart from its stack.
@@ -39,14 +42,13 @@ impl Place {
         Self { domain: HEAP_ID, scope, role: SiteRole::Stack }
     }
 
-    /// For the site that stands for one scope's C blocks that were given no stack. It has no stats, and is
-    /// never listed. A heap has no segments, so that role is free to mark it.
-    pub fn unsampled(scope: ScopeId) -> Self {
-        Self { domain: super::ids::MALLOC_ID, scope, role: SiteRole::Segments }
+    /// For the site that stands for the blocks that were given no stack. It has no stats.
+    pub fn unsampled(domain: DomainId, scope: ScopeId) -> Self {
+        Self { domain, scope, role: SiteRole::Unsampled }
     }
 
     pub fn is_unsampled(self) -> bool {
-        self == Self::unsampled(self.scope)
+        self.role == SiteRole::Unsampled
     }
 
     /// Sites are compared by this hash alone. Even with [`MAX_SITES`] sites, the chance of any
@@ -121,8 +123,7 @@ pub fn find_or_add(
 
 #[inline(never)]
 fn look_up(place: Place, stack_hash: u64, keep: &mut dyn FnMut() -> Option<Stack>) -> SiteId {
-    let has_stack =
-        matches!(place.role, SiteRole::Stack | SiteRole::Segments) && !place.is_unsampled();
+    let has_stack = matches!(place.role, SiteRole::Stack | SiteRole::Segments);
     let key = place.key(stack_hash);
     let lock_shard = || IDS.lock((mix(key) >> 40) as usize);
     if let Some(&mut id) = lock_shard().get(key) {

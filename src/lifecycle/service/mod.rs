@@ -10,7 +10,7 @@ mod signals;
 
 use super::{outputs, readiness};
 use crate::internal::{self, ArenaKind};
-use crate::leak::{self, Request, Start};
+use crate::leak::{self, Purpose, Request, Start};
 use crate::ledger::growth;
 use crate::sync::{Locked, SpinLock, retry, retry_until};
 use crate::{config, sys};
@@ -38,7 +38,7 @@ fn interval() -> Option<Duration> {
 }
 
 fn watches_for_peak() -> bool {
-    config::get().settings.holders && config::get().checks_leaks()
+    config::get().watches_for_peak()
 }
 
 pub fn start() {
@@ -100,8 +100,8 @@ fn write(order: Option<&Order>, failures: &mut Vec<String>) {
     let is_last = matches!(order, Some(Order::Die(_)));
     let verdict = if is_last {
         leak::check(Request { at_exit: true, killed: true, ..Request::default() })
-    } else if order.is_some() && watches_for_peak() {
-        leak::check(Request::default())
+    } else if order.is_some() {
+        leak::check(Request { purpose: Purpose::Both, ..Request::default() })
     } else {
         leak::unchecked()
     };

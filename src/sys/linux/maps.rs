@@ -57,6 +57,8 @@ fn read_detail(line: &[u8], mapping: &mut Mapping) {
     } else if let Some(flags) = line.strip_prefix(b"VmFlags:") {
         mapping.unreserved = words(flags).any(|flag| flag == b"nr");
         mapping.has_pager = words(flags).any(|flag| flag == b"um");
+        mapping.is_not_inherited = words(flags).any(|flag| flag == b"dc" || flag == b"wf");
+        mapping.has_huge_pages = words(flags).any(|flag| flag == b"ht");
     }
 }
 
@@ -102,6 +104,8 @@ fn parse(line: &[u8], has_cuda: bool) -> Option<Mapping> {
         is_program_break: name == b"[heap]",
         unreserved: false,
         has_pager: false,
+        is_not_inherited: false,
+        has_huge_pages: false,
         may_be_written: true,
         resident_bytes: 0,
     })

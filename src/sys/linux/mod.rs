@@ -3,13 +3,17 @@
 pub mod caller_frame;
 pub mod claims;
 pub mod clock;
+pub mod copy;
+pub mod descriptors;
 pub mod file_view;
+pub mod hidden_socket;
 pub mod image;
 pub mod kernel_words;
 #[cfg(can_capture)]
 pub mod mapped_file;
 pub mod maps;
 pub mod memory;
+pub mod memory_limit;
 pub mod modules;
 mod proc_file;
 pub mod process;

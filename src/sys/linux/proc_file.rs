@@ -12,11 +12,11 @@ pub fn open(path: &CStr) -> Option<File> {
     (descriptor >= 0).then(|| unsafe { File::from_raw_fd(descriptor) })
 }
 
-/// Calls `visit` on each line, cut to 256 bytes. False if the file could not be read to its end.
+/// Calls `visit` on each line, cut to 512 bytes. False if the file could not be read to its end.
 pub fn each_line(path: &CStr, mut visit: impl FnMut(&[u8])) -> bool {
     let Some(mut file) = open(path) else { return false };
     // The caller's stack may be small.
-    let (mut input, mut line, mut length) = ([0; 1024], [0; 256], 0);
+    let (mut input, mut line, mut length) = ([0; 1024], [0; 512], 0);
     loop {
         let count = match file.read(&mut input) {
             Ok(0) => return true,

@@ -22,13 +22,22 @@ pub fn is_proc_outer() -> bool {
 pub fn is_kernel_worker(thread: i32) -> bool {
     /// `PF_IO_WORKER` and `PF_USER_WORKER`.
     const WORKER_FLAGS: u64 = 0x4010;
-    let mut flags = None;
-    // The flags are the seventh field after the name, which may itself have spaces and brackets.
+    stat_field(thread, 9).is_some_and(|flags| flags & WORKER_FLAGS != 0)
+}
+
+pub fn last_processor(thread: i32) -> Option<usize> {
+    stat_field(thread, 39).map(|processor| processor as usize)
+}
+
+/// A field of the thread's `stat` file, by its number in proc_pid_stat(5).
+fn stat_field(thread: i32, field: usize) -> Option<u64> {
+    let mut value = None;
+    // The second field is the name, which may itself have spaces and brackets.
     each_line_of(thread, "stat", |line| {
         let after_name = line.rsplit(|&byte| byte == b')').next().unwrap_or_default();
-        flags = words(after_name).nth(6).and_then(|digits| number(digits, 10));
+        value = words(after_name).nth(field - 3).and_then(|digits| number(digits, 10));
     });
-    flags.is_some_and(|flags| flags & WORKER_FLAGS != 0)
+    value
 }
 
 fn each_line_of(thread: i32, file: &str, visit: impl FnMut(&[u8])) -> bool {
@@ -47,6 +56,8 @@ pub struct Status {
     /// Signal `n` is bit `n - 1`.
     pub blocked_signals: u64,
     pub confinement: Confinement,
+    /// How often it has gone to sleep.
+    pub sleeps: u64,
 }
 
 pub fn status(thread: i32) -> Status {
@@ -56,6 +67,7 @@ pub fn status(thread: i32) -> Status {
         status.is_running |= line.starts_with(b"State:\tR");
         status.blocked_signals = field(line, "SigBlk:", 16).unwrap_or(status.blocked_signals);
         status.confinement.read(line);
+        status.sleeps = field(line, "voluntary_ctxt_switches:", 10).unwrap_or(status.sleeps);
         if line.starts_with(b"NSpid:") {
             status.own_id = words(line).last().and_then(|id| number(id, 10)).map(|id| id as i32);
         }

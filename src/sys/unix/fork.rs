@@ -2,8 +2,8 @@
 
 #[cfg(target_os = "linux")]
 use std::ffi::c_int;
-use std::sync::atomic::Ordering::{Acquire, Relaxed};
-use std::sync::atomic::{AtomicPtr, AtomicU32};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
+use std::sync::atomic::{AtomicPtr, AtomicU32, AtomicUsize};
 
 #[cfg_attr(
     all(linux_sys, target_env = "gnu"),
@@ -34,6 +34,7 @@ pub fn announce_process() {
         word.store(1, Relaxed);
     }
     PROCESS.store(std::process::id(), Relaxed);
+    OWN_STACKS.iter().for_each(|top| top.store(0, SeqCst));
 }
 
 fn wiped_by_fork() -> Option<&'static AtomicU32> {
@@ -85,11 +86,23 @@ pub fn is_privileged() -> bool {
     return unsafe { libc::getuid() != libc::geteuid() || libc::getgid() != libc::getegid() };
 }
 
+/// For each thread of the tracker's, an address above all of its frames, or 0.
+static OWN_STACKS: [AtomicUsize; 8] = [const { AtomicUsize::new(0) }; 8];
+
+#[cfg(linux_sys)]
+pub fn own_stack_tops() -> impl Iterator<Item = usize> {
+    OWN_STACKS.iter().map(|top| top.load(SeqCst)).filter(|&top| top != 0)
+}
+
 pub fn spawn_detached(work: fn()) -> bool {
     use std::ffi::c_void;
     extern "C" fn run(work: *mut c_void) -> *mut c_void {
+        let top = (&raw const work).addr();
+        let place =
+            OWN_STACKS.iter().find(|it| it.compare_exchange(0, top, SeqCst, SeqCst).is_ok());
         // SAFETY: it is the `fn()` given below.
         (unsafe { std::mem::transmute::<*mut c_void, fn()>(work) })();
+        place.into_iter().for_each(|place| place.store(0, SeqCst));
         std::ptr::null_mut()
     }
     let mut thread = std::mem::MaybeUninit::uninit();

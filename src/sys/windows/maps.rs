@@ -55,6 +55,8 @@ pub fn each_mapping(_in_detail: bool, mut visit: impl FnMut(Mapping)) -> bool {
             is_program_break: false,
             unreserved: false,
             has_pager: false,
+            is_not_inherited: false,
+            has_huge_pages: false,
             may_be_written: writable || backing == Backing::Anonymous,
             resident_bytes: 0,
         });

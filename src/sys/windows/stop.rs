@@ -37,6 +37,7 @@ pub struct Options<'a> {
     pub is_unobtrusive: bool,
     pub in_sandbox: bool,
     pub has_room: &'a dyn Fn(usize) -> bool,
+    pub is_in_c_library: &'a dyn Fn(usize) -> bool,
     pub deadline: Deadline,
 }
 

@@ -10,6 +10,7 @@ pub use owners::Searched;
 
 use super::dominators::NO_NODE;
 use crate::hash::Map;
+use crate::leak::estimates;
 use crate::leak::ownership::Fact;
 use crate::leak::verdict::{FieldRow, Fields};
 use crate::ledger::domains;
@@ -63,18 +64,33 @@ fn has_only_slices(searched: Searched, node: u32) -> bool {
         && search.predecessors(search.number(node)).all(|it| is_accounted_for(search.node(it)))
 }
 
+/// A row's blocks of one site. In `sampled` mode, what they stand for is not what they are.
+#[derive(Clone, Copy, Default)]
+struct OfSite {
+    own_bytes: u64,
+    listed: FieldSite,
+}
+
+impl OfSite {
+    fn add(&mut self, own_bytes: u64, [bytes, blocks]: [u64; 2]) {
+        self.own_bytes = sum([self.own_bytes, own_bytes]);
+        (self.listed.bytes, self.listed.blocks) =
+            (sum([self.listed.bytes, bytes]), self.listed.blocks + blocks);
+    }
+}
+
 /// Each row's own figures, and its bytes and blocks by site.
-fn count(searched: Searched, owners: &Owners) -> (Vec<Own>, Map<(u32, SiteId), FieldSite>) {
+fn count(searched: Searched, owners: &Owners) -> (Vec<Own>, Map<(u32, SiteId), OfSite>) {
     let (Searched { graph, search, .. }, ownership) = (searched, &searched.graph.ownership);
     let (mut own, mut by_site) =
-        (vec![Own::default(); owners.paths.rows.len()], Map::<_, FieldSite>::default());
+        (vec![Own::default(); owners.paths.rows.len()], Map::<_, OfSite>::default());
     for number in 1..search.len() {
         let Some(row) = owners.row_of(number) else { continue };
         let (node, own) = (search.node(number) as usize, &mut own[row as usize]);
         let (bytes, site) = (graph.nodes[node].bytes, graph.nodes[node].site);
         (own.bytes, own.blocks) = (sum([own.bytes, bytes]), own.blocks + 1);
-        let of_site = by_site.entry((row, site)).or_default();
-        (of_site.bytes, of_site.blocks) = (sum([of_site.bytes, bytes]), of_site.blocks + 1);
+        let listed = estimates::stands_for(site, bytes).unwrap_or_default();
+        by_site.entry((row, site)).or_default().add(bytes, listed);
         if ownership.of(node).has(Fact::OnlyWeak) {
             own.add_waste(WasteKind::Weak, bytes, 0);
         }
@@ -139,16 +155,20 @@ fn list(owners: &Owners, own: Vec<Own>) -> (Vec<FieldRow>, Vec<Option<u32>>) {
     (listed, places)
 }
 
-fn add_site(listed: &mut [FieldRow], index: u32, site: SiteId, blocks: FieldSite) {
-    listed[index as usize].sites.push((site, blocks));
+fn add_site(listed: &mut [FieldRow], index: u32, site: SiteId, blocks: OfSite) {
+    listed[index as usize]
+        .sites
+        .extend((blocks.listed.blocks > 0).then_some((site, blocks.listed)));
     let domain = sites::get(site)
         .and_then(|it| domains::get(it.place()?.domain))
         .map(|it| it.name.to_string());
     let (Some(domain), mut next) = (domain.filter(|it| it != HEAP), Some(index)) else { return };
     while let Some(field) = next.map(|it| &mut listed[it as usize].field) {
         match field.domains.iter_mut().find(|it| it.domain == domain) {
-            Some(known) => known.bytes = sum([known.bytes, blocks.bytes]),
-            None => field.domains.push(FieldDomain { domain: domain.clone(), bytes: blocks.bytes }),
+            Some(known) => known.bytes = sum([known.bytes, blocks.own_bytes]),
+            None => {
+                field.domains.push(FieldDomain { domain: domain.clone(), bytes: blocks.own_bytes })
+            }
         }
         next = field.parent;
     }
@@ -172,11 +192,11 @@ pub fn of(searched: Searched) -> Option<Fields> {
             field.shared_with.push(other.clone());
         }
     }
-    let (mut merged, mut same_stack) = (Map::<_, FieldSite>::default(), SameStack::new());
+    let (mut merged, mut same_stack) = (Map::<_, OfSite>::default(), SameStack::new());
     for ((row, site), blocks) in by_site {
         let Some(index) = places[row as usize] else { continue };
         let all = merged.entry((index, same_stack.first(site))).or_default();
-        (all.bytes, all.blocks) = (sum([all.bytes, blocks.bytes]), all.blocks + blocks.blocks);
+        all.add(blocks.own_bytes, [blocks.listed.bytes, blocks.listed.blocks]);
     }
     merged.into_iter().for_each(|((index, site), blocks)| add_site(&mut rows, index, site, blocks));
     for FieldRow { field, sites } in &mut rows {

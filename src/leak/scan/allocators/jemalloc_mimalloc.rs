@@ -30,17 +30,22 @@ pub fn add_base_blocks(
     const NO_ARENA: usize = 0xfff;
     let mut fits = true;
     for mapping in mappings.iter().filter(|it| may_be_arena(it) && it.may_be_written) {
-        reader.each_header(mapping.range.clone(), ALIGNMENT, |start, header| {
-            let [size, link, flags, unused, unused_bytes] = header;
-            if (size | link).is_multiple_of(ALIGNMENT)
-                && size <= mapping.range.end - start
-                && flags & NO_ARENA == NO_ARENA
-                && unused_bytes < size
-                && unused == start + size - unused_bytes
-            {
-                fits &= ranges.push(start..start + size).is_some();
-            }
-        })?;
+        reader.each_header(
+            mapping.range.clone(),
+            ALIGNMENT,
+            |_| true,
+            |start, header| {
+                let [size, link, flags, unused, unused_bytes] = header;
+                if (size | link).is_multiple_of(ALIGNMENT)
+                    && size <= mapping.range.end - start
+                    && flags & NO_ARENA == NO_ARENA
+                    && unused_bytes < size
+                    && unused == start + size - unused_bytes
+                {
+                    fits &= ranges.push(start..start + size).is_some();
+                }
+            },
+        )?;
     }
     fits.then_some(()).ok_or(Halt::NoMemory)
 }

@@ -5,6 +5,9 @@
 //! block is not in memory of a known layout, the scan cannot rule out hidden leaks.
 
 mod jemalloc_mimalloc;
+#[cfg_attr(glibc, path = "glibc/listing.rs")]
+#[cfg_attr(not(glibc), path = "no_listing.rs")]
+mod listing;
 #[expect(unsafe_code, reason = "it calls the allocator")]
 mod probes;
 mod survey;
@@ -15,6 +18,7 @@ mod survey;
 mod system;
 
 pub use jemalloc_mimalloc::{add_base_blocks, is_cached_key, may_be_arena};
+pub use listing::{ArenaLocks, take_chunks};
 pub use probes::Probes;
 pub use survey::{Survey, is_plain_system};
 
@@ -47,7 +51,7 @@ pub fn survey(
     let arena_doubt = if shares_arenas {
         Some(Doubt::SharedWithC)
     } else {
-        (is_reallocating || aggregate::UNRECORDED_BYTES.get() > 0).then_some(Doubt::Busy)
+        (is_reallocating || aggregate::unrecorded_bytes() > 0).then_some(Doubt::Busy)
     };
 
     // Capture saw which memory the allocators mapped, and which the program did.

@@ -24,6 +24,15 @@ pub struct Survey {
     pub gone: MmapVec<usize>,
     /// Whether another allocator's memory was taken to hold nothing but the recorded blocks.
     pub has_unread_arena: bool,
+    /// In `sampled` mode, the contents of the chunks that a recorded block fills.
+    #[cfg(glibc)]
+    pub(super) recorded_chunks: MmapVec<Range<usize>>,
+    /// The heaps of glibc's that a thread was changing.
+    pub locked: MmapVec<Range<usize>>,
+    /// Chunks that count as in use, and may be in a cache that a thread was changing.
+    pub may_be_cached: MmapVec<usize>,
+    /// What looks like a chunk with a mapping of its own, if the allocator's figures do not bear that out.
+    pub may_be_no_chunks: MmapVec<usize>,
     /// Whether every thread has stopped, so that what the allocator shows cannot change.
     #[cfg_attr(not(glibc), expect(dead_code))]
     pub(super) is_still: bool,

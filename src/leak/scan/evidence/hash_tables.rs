@@ -36,6 +36,20 @@ pub fn is_control_address(block: Range<usize>, address: usize) -> bool {
             .is_some_and(|(buckets, bytes)| address == block.start + buckets * bytes)
 }
 
+/// The same, for a block whose size may have been rounded up.
+#[inline(always)]
+pub fn may_be_control_address(block: Range<usize>, address: usize) -> bool {
+    let fits = |buckets: usize| {
+        let below = address - block.start;
+        below.is_multiple_of(buckets * WORD)
+            && super::sizes::fits(&block, below + buckets + GROUP_BYTES)
+    };
+    is_control_address(block.clone(), address)
+        || crate::leak::estimates::is_sampled()
+            && (block.start + 1..block.end).contains(&address)
+            && (MIN_BUCKETS.ilog2()..=(block.end - address).ilog2()).any(|bits| fits(1 << bits))
+}
+
 /// Reads tables without their removed entries.
 #[derive(Default)]
 pub struct Tables {

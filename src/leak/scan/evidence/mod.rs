@@ -5,6 +5,7 @@
 //! which asks how often the memory that it came from would hit such a place by chance.
 
 pub mod hash_tables;
+pub mod sizes;
 pub mod thread_table;
 
 use crate::leak::doubt::Weakness;
@@ -131,7 +132,7 @@ impl Hit {
     pub fn is_exact(&self) -> bool {
         self.word == self.block.start
             || self.aim == Aim::HeapBlock
-                && hash_tables::is_control_address(self.block.clone(), self.word)
+                && hash_tables::may_be_control_address(self.block.clone(), self.word)
     }
 
     /// Whether the address is one that numbers have all the time, and a pointer next to never: that of

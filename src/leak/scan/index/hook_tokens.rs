@@ -76,21 +76,16 @@ impl TokenNode {
     }
 }
 
-/// Locks every judged domain's blocks until the guards are dropped, and lists their tokens.
-pub fn freeze(
-    request: Request,
-    deadline: Deadline,
-) -> Result<(MmapVec<TokenNode>, Vec<Locked<'static, HookBlocks>>), Halt> {
-    let (mut tokens, mut locked) = (MmapVec::default(), Vec::new());
+pub type LockedDomains = Vec<(&'static DomainState, Locked<'static, HookBlocks>)>;
+
+/// Locks every judged domain's blocks until the guards are dropped.
+pub fn freeze(deadline: Deadline) -> Result<LockedDomains, Halt> {
+    let mut locked = Vec::new();
     for domain in domains::hooked().filter(|domain| hook_verdict::is_judged(domain)) {
         let Some(hooked) = hook_blocks::of(domain) else { continue };
-        let hooked = retry_until(deadline, || hooked.try_lock()).ok_or(Halt::OutOfTime)?;
-        let mut nodes =
-            hooked.blocks.iter().filter_map(|(&id, it)| TokenNode::new(domain, id, it, request));
-        nodes.try_for_each(|node| tokens.push(node)).ok_or(Halt::NoMemory)?;
-        locked.push(hooked);
+        locked.push((domain, retry_until(deadline, || hooked.try_lock()).ok_or(Halt::OutOfTime)?));
     }
-    Ok((tokens, locked))
+    Ok(locked)
 }
 
 /// The tokens, what holds each, and what each holds.
@@ -103,7 +98,19 @@ pub struct Tokens {
 }
 
 impl Tokens {
-    pub fn new(mut all: MmapVec<TokenNode>, mapped: &Intervals) -> Option<(Self, Handles)> {
+    pub fn new(
+        locked: &LockedDomains,
+        mapped: &Intervals,
+        request: Request,
+    ) -> Option<(Self, Handles)> {
+        let mut all = MmapVec::default();
+        for (domain, hooked) in locked {
+            let mut nodes = hooked
+                .blocks
+                .iter()
+                .filter_map(|(&id, it)| TokenNode::new(domain, id, it, request));
+            nodes.try_for_each(|node| all.push(node))?;
+        }
         all.sort_unstable_by_key(|token| token.key);
         let (mut tokens, mut handles) = (Self { all, ..Self::default() }, Handles::default());
         for (index, token) in tokens.all.iter_mut().enumerate() {

@@ -23,6 +23,7 @@ use crate::ledger::threads::ancestry::Standing;
 use crate::modules::Role;
 use crate::report::LeakClass;
 use crate::settings::sources::Source;
+use std::ops::Range;
 
 /// `index` holds the start of one block in this many, so that it fits in the CPU cache.
 const INDEX_STEP: usize = 32;
@@ -55,7 +56,7 @@ impl BlockIndex {
     pub fn new(
         frozen: &FrozenBlocks,
         (tokens, handles): (Tokens, Handles),
-        probes: impl ExactSizeIterator<Item = std::ops::Range<usize>>,
+        probes: impl ExactSizeIterator<Item = Range<usize>>,
         request: Request,
         all_stopped: bool,
     ) -> Option<Self> {
@@ -110,14 +111,10 @@ impl BlockIndex {
         of_tests.sort_unstable();
         debug_assert!(nodes.is_sorted_by_key(|node| node.start()));
 
-        let mut index = MmapVec::default();
-        index.reserve(nodes.len() / INDEX_STEP + 1)?;
-        nodes.iter().step_by(INDEX_STEP).try_for_each(|node| index.push(node.start()))?;
         if config::captures(Source::Malloc) {
             describe_c_blocks(&mut nodes)?;
         }
-        let lowest = nodes.first().map_or(0, |node| node.start());
-        let span = nodes.last().map_or(0, |&node| nodes.range_of(node).end + 1 - lowest);
+        let (index, lowest, span) = index_of(&nodes)?;
         Some(Self {
             nodes,
             tokens,
@@ -129,6 +126,51 @@ impl BlockIndex {
             lowest,
             span,
         })
+    }
+
+    /// Adds blocks that have no record, with `site`. They are in order of address, and do not overlap each other.
+    /// One that starts where a sample of Rust's does gives that its size, so that all are counted alike.
+    pub fn adopt(&mut self, more: &[Range<usize>], site: SiteId, stay_mapped: bool) -> Option<()> {
+        let (old, mut next) = (&self.nodes, 0);
+        let mut nodes = Nodes::with_capacity(old.len() + more.len())?;
+        let keep = |nodes: &mut Nodes, node: Node, range: Range<usize>| {
+            let moved = nodes.make(range.start, range.len(), node.site())?;
+            nodes.push(moved.with_facts_of(node))
+        };
+        for block in more {
+            while next < old.len()
+                && old.range(next).end <= block.start
+                && old[next].start() < block.start
+            {
+                keep(&mut nodes, old[next], old.range(next))?;
+                next += 1;
+            }
+            match old.get(next).filter(|it| it.start() < block.end) {
+                None => {
+                    let mut node = nodes.make(block.start, block.len(), site)?;
+                    node.set(NodeFlag::Selected, true);
+                    node.set(NodeFlag::StaysMapped, stay_mapped);
+                    nodes.push(node)?;
+                }
+                Some(&node) if node.start() == block.start && !node.is(NodeFlag::FromMalloc) => {
+                    let is_alone = old.get(next + 1).is_none_or(|it| it.start() >= block.end);
+                    let end = if is_alone {
+                        block.end.max(old.range(next).end)
+                    } else {
+                        old.range(next).end
+                    };
+                    keep(&mut nodes, node, block.start..end)?;
+                    next += 1;
+                }
+                Some(_) => {}
+            }
+        }
+        (next..old.len()).try_for_each(|index| keep(&mut nodes, old[index], old.range(index)))?;
+        nodes.finish();
+        debug_assert!(nodes.is_sorted_by_key(|node| node.start()));
+        (self.index, self.lowest, self.span) = index_of(&nodes)?;
+        self.nodes = nodes;
+        Some(())
     }
 
     /// Leaves out the buffered blocks that a thread which did not stop has freed meanwhile.
@@ -256,6 +298,15 @@ impl BlockIndex {
         (address <= block.end)
             .then_some(Target::Block(index, Hit { word, block, aim: Aim::HeapBlock }))
     }
+}
+
+/// The index of sorted nodes, their lowest address, and how far they span.
+fn index_of(nodes: &Nodes) -> Option<(MmapVec<usize>, usize, usize)> {
+    let mut index = MmapVec::default();
+    index.reserve(nodes.len() / INDEX_STEP + 1)?;
+    nodes.iter().step_by(INDEX_STEP).try_for_each(|node| index.push(node.start()))?;
+    let lowest = nodes.first().map_or(0, |node| node.start());
+    Some((index, lowest, nodes.last().map_or(0, |&node| nodes.range_of(node).end + 1 - lowest)))
 }
 
 /// Sets the owner of each block that `malloc` made.

@@ -81,6 +81,10 @@ impl Node {
         self.facts = self.facts & !(1 << flag as u32) | u32::from(is_on) << flag as u32;
     }
 
+    pub fn with_facts_of(self, other: Self) -> Self {
+        Self { facts: other.facts, ..self }
+    }
+
     pub fn set_c_owner(&mut self, owner: Role) {
         self.set(NodeFlag::FromMalloc, true);
         self.set(

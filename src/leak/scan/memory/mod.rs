@@ -4,3 +4,4 @@ pub mod mappings;
 pub mod ranges;
 #[expect(unsafe_code, reason = "it reads other threads' memory")]
 pub mod reader;
+pub mod uncopied;

@@ -121,6 +121,12 @@ impl Reader {
         Ok(())
     }
 
+    /// Drops what it has read ahead, for when the threads have run since.
+    #[cfg(glibc)]
+    pub fn forget(&mut self) {
+        self.window.addresses = 0..0;
+    }
+
     /// Whether it can tell which pages of a file the process has written to.
     pub fn knows_written_pages(&self) -> bool {
         self.pages.is_exact()
@@ -225,21 +231,27 @@ impl Reader {
         is_used
     }
 
-    /// Calls `visit` with each multiple of `step` in `range` whose page is in use, and the words there.
+    /// Calls `visit` with each multiple of `step` in `range` that `is_wanted` and whose page is in use, and the
+    /// words there.
     pub fn each_header<const WORDS: usize>(
         &mut self,
         range: Range<usize>,
         step: usize,
+        is_wanted: impl Fn(usize) -> bool,
         mut visit: impl FnMut(usize, [usize; WORDS]),
     ) -> Result<(), Halt> {
         let Self { pages, window, deadline, .. } = self;
         pages.each_used(range, Pages::Written, &mut |used| {
-            (used.start.next_multiple_of(step)..used.end).step_by(step).all(|start| {
-                if let Some(&words) = window.from(start, start + WORDS * WORD).first_chunk() {
-                    visit(start, words);
-                }
-                deadline.is_ahead()
-            }) && deadline.is_ahead()
+            (used.start.next_multiple_of(step)..used.end)
+                .step_by(step)
+                .filter(|&it| is_wanted(it))
+                .all(|start| {
+                    if let Some(&words) = window.from(start, start + WORDS * WORD).first_chunk() {
+                        visit(start, words);
+                    }
+                    deadline.is_ahead()
+                })
+                && deadline.is_ahead()
         });
         check_time(*deadline)
     }

@@ -5,6 +5,7 @@
 //! C's memory are roots without having to be located. A captured mapping is a block, so it is read
 //! only once it has been reached.
 
+mod in_transit;
 pub mod second_look;
 pub mod stacks;
 
@@ -98,7 +99,10 @@ impl<'a> Roots<'a> {
             ranges.try_for_each(|range| constants.push(range)).ok_or(Halt::NoMemory)?;
         }
         let mut marker = Marker::new(blocks, mappings, around.has_other_allocator, edges)?;
-        if stopped.threads().filter(Option::is_none).count() == stopped.sleepers().count() {
+        // A table is known by its size, which a scan in `sampled` mode does not have exactly.
+        let are_at_rest =
+            stopped.threads().filter(Option::is_none).count() == stopped.sleepers().count();
+        if are_at_rest && !crate::leak::estimates::is_sampled() {
             marker.tables = Some(tables_in_hand(marker.blocks, reader, mappings, stopped, around)?);
         }
         Ok(Self {

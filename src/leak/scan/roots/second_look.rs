@@ -9,6 +9,7 @@ use crate::leak::scan::halt::Halt;
 use crate::leak::scan::index::nodes::NodeFlag;
 use crate::leak::scan::memory::mappings::Mappings;
 use crate::leak::scan::memory::ranges::RangeSet;
+use crate::leak::scan::memory::uncopied::Uncopied;
 use crate::leak::scan::traversal::deep_hits::Company;
 use crate::leak::scan::traversal::edges::NOWHERE;
 use crate::leak::scan::traversal::unaligned::Search;
@@ -23,18 +24,26 @@ impl Roots<'_> {
     }
 
     /// Adds a doubt for each place that cannot be read, if a block is left that it could hold.
-    pub fn look_again(&mut self, doubts: &mut Doubts) -> Result<(), Halt> {
+    pub fn look_again(
+        &mut self,
+        doubts: &mut Doubts,
+        uncopied: Option<&Uncopied>,
+    ) -> Result<(), Halt> {
         if !self.has_suspects() {
             return Ok(());
         }
         let marker = &mut self.marker;
         (marker.memory, marker.company) = (Memory::Program, Company::Alone);
         marker.set_holder(NOWHERE);
-        kernel_words::each(|word| marker.visit(word));
+        match uncopied {
+            Some(uncopied) => uncopied.words.iter().for_each(|&word| marker.visit(word)),
+            None => kernel_words::each(|word| marker.visit(word)),
+        }
         self.settle()?;
 
         // The details tell which of the vast reservations have any page in use.
-        let (detailed, rings) = (Mappings::read(true)?, kernel_words::rings());
+        let (detailed, rings) =
+            (Mappings::read(true)?, uncopied.map_or_else(kernel_words::rings, |it| it.rings));
         let knows_written_pages = self.reader.knows_written_pages();
         for mapping in detailed.iter() {
             if is_worth_a_look(mapping, rings, knows_written_pages) {

@@ -87,6 +87,14 @@ pub fn dead_stacks(
 
     let (mut dead, mut lows) = (MmapVec::default(), MmapVec::default());
     sys::side_stacks().try_for_each(|stack| dead.push(stack))?;
+    // The tracker's own threads hold none of the program's blocks. But in `sampled` mode, what the C library has
+    // allocated for them is a block too.
+    #[cfg(linux_sys)]
+    for top in sys::own_stack_tops() {
+        let stack = mappings.at(top).map_or(top, |it| it.range.start)..top;
+        let is_idle = !crate::leak::estimates::is_sampled() || around.thread_stack.contains(&top);
+        if is_idle { dead.push(stack)? } else { stacks.push(stack)? }
+    }
     // A signal stack may be a local array. The frames that the signal interrupted then lie below it.
     let mut add_low = |low: usize, signal_stack: Range<usize>| {
         if signal_stack.contains(&low) {

@@ -5,10 +5,11 @@
 //! leaders. So a second pass, over the leaders in reverse, leaves exactly one lost node for each
 //! structure that nothing else points to, cycles included.
 
-use super::tally::Tallies;
+use super::tally::{self, Tallies};
 use super::work_list::WorkList;
 use crate::internal::MmapVec;
 use crate::leak::doubt::Weakness;
+use crate::leak::estimates::UnsampledSites;
 use crate::leak::scan::evidence::{Aim, Hit};
 use crate::leak::scan::halt::Halt;
 use crate::leak::scan::index::nodes::NodeFlag;
@@ -24,10 +25,12 @@ pub fn classify(
     reader: &mut Reader,
     mappings: &Mappings,
     weak: &[(usize, Weakness)],
+    unsampled: Option<UnsampledSites>,
 ) -> Result<Tallies, Halt> {
     let pending = WorkList::new(blocks.nodes.len()).ok_or(Halt::NoMemory)?;
     let tallies = Tallies::new().ok_or(Halt::NoMemory)?;
-    let mut walk = Walk { blocks, pending, tokens: MmapVec::default(), tallies, counts: true };
+    let mut walk =
+        Walk { blocks, pending, tokens: MmapVec::default(), tallies, unsampled, counts: true };
     for &(node, weakness) in weak {
         let classification = Classification { weakness, ..Classification::of(PossiblyLost) };
         walk.lead(node, classification, reader, mappings)?;
@@ -41,7 +44,10 @@ pub fn classify(
     // block comes before the mapping or the device block that it shares a cycle with.
     let first_token = walk.blocks.nodes.len() as u32;
     let order = |&node: &u32| (node >= first_token, walk.blocks.site_of(node as usize), node);
-    unreached.sort_unstable_by_key(order);
+    // In `sampled` mode that would make the samples lead more often than their share.
+    if unsampled.is_none() {
+        unreached.sort_unstable_by_key(order);
+    }
     let mut leaders = 0;
     walk.counts = false;
     for at in 0..unreached.len() {
@@ -64,6 +70,7 @@ struct Walk<'a> {
     /// The tokens that wait to be read, as nodes.
     tokens: MmapVec<usize>,
     tallies: Tallies,
+    unsampled: Option<UnsampledSites>,
     counts: bool,
 }
 
@@ -77,7 +84,10 @@ impl Walk<'_> {
         // The node only has to tell that it was visited.
         nodes[node].set_class(if classification.class == Unjudged { Unjudged } else { Lost });
         if self.counts && nodes[node].is(NodeFlag::Selected) {
-            self.tallies.add(nodes[node].site(), classification, nodes.range(node).len() as u64);
+            let (site, size) = (nodes[node].site(), [nodes.range(node).len() as u64].into_iter());
+            tally::count(site, classification, size, self.unsampled, |site, found, sums| {
+                self.tallies.add(site, found, sums);
+            });
         }
     }
 

@@ -2,8 +2,9 @@
 
 use super::plans::WORD;
 use super::walk::{Block, Memory};
-use crate::internal::MmapVec;
-use crate::leak::scan::evidence::{Aim, Hit};
+use crate::hash::Map;
+use crate::internal::{MmapVec, regions};
+use crate::leak::scan::evidence::{Aim, Hit, sizes};
 use crate::leak::scan::index::nodes::NodeFlag;
 use crate::leak::scan::index::{BlockIndex, Target};
 use crate::leak::scan::memory::mappings::Mappings;
@@ -11,7 +12,7 @@ use crate::leak::scan::memory::reader::{Extent, Reader};
 use crate::ledger::hook_blocks::token_value;
 use crate::ledger::ids::NO_SITE;
 use crate::sys::Deadline;
-use crate::sys::maps::Backing;
+use crate::sys::maps::{Backing, Mapping};
 use std::ops::Range;
 
 const PAGE_BYTES: usize = 4096;
@@ -28,6 +29,8 @@ pub struct Live<'a> {
     /// reader's one window does not serve. Their count is a power of two.
     pages: MmapVec<(usize, [usize; PAGE_BYTES / WORD])>,
     last: usize,
+    /// While blocks are being discovered: each by the word that points to it. They are numbered after the tokens.
+    pub discovered: Option<Map<usize, Block>>,
 }
 
 impl<'a> Live<'a> {
@@ -39,7 +42,26 @@ impl<'a> Live<'a> {
     ) -> Option<Self> {
         let count = 2 * super::batches::batch_bytes(blocks.nodes.len()) / PAGE_BYTES;
         let pages = MmapVec::filled(count, || (usize::MAX, [0; _]))?;
-        Some(Self { blocks, reader, mappings, stacks: Vec::new(), deadline, pages, last: 0 })
+        Some(Self {
+            blocks,
+            reader,
+            mappings,
+            stacks: Vec::new(),
+            deadline,
+            pages,
+            last: 0,
+            discovered: None,
+        })
+    }
+
+    /// Whether an allocator could have a block there.
+    pub fn may_be_heap(&self, range: Range<usize>) -> bool {
+        let is_heap = |it: &Mapping| {
+            it.backing == Backing::Anonymous && it.writable && range.end <= it.range.end
+        };
+        self.mappings.at(range.start).is_some_and(is_heap)
+            && !regions::owns(range.start)
+            && !self.is_on_a_stack(range.start)
     }
 
     fn copied_word(&mut self, address: usize) -> Option<usize> {
@@ -74,6 +96,9 @@ impl Memory for Live<'_> {
 
     #[inline(always)]
     fn block_at(&mut self, word: usize) -> Option<Block> {
+        if let Some(block) = self.discovered.as_ref().and_then(|all| all.get(&word)) {
+            return Some(block.clone());
+        }
         // A batch's pointers rise in short steps, which a scan of the next blocks follows best.
         let ahead = self.blocks.nodes.get(self.last + 1..self.last + NEARBY).unwrap_or_default();
         if ahead
@@ -120,13 +145,24 @@ impl Memory for Live<'_> {
         .for_each(crate::sys::cpu::prefetch);
     }
 
+    #[inline(always)]
+    fn is_discovering(&self) -> bool {
+        self.discovered.is_some()
+    }
+
+    fn add_block(&mut self, word: usize, block: Block) -> bool {
+        let is_new = !self.blocks.is_in_a_block(word) && self.may_be_heap(block.addresses.clone());
+        let all = self.discovered.as_mut().filter(|all| is_new && !all.contains_key(&word));
+        all.map(|all| all.insert(word, block)).is_some()
+    }
+
     fn has_tokens(&self) -> bool {
         !self.blocks.tokens.is_empty()
     }
 
     #[inline(always)]
     fn fits(&self, block: &Range<usize>, size: usize) -> bool {
-        block.len() == size
+        sizes::fits(block, size)
     }
 
     fn is_on_a_stack(&self, address: usize) -> bool {

@@ -7,6 +7,7 @@
 
 mod batches;
 mod containers;
+mod discovery;
 #[cfg(test)]
 mod fuzz;
 mod live;
@@ -21,7 +22,7 @@ use super::roots::stacks::ThreadInfo;
 use crate::debuginfo::typed::{Catalog, TypeFiles, TypeReader};
 use crate::debuginfo::types::{Type, TypeId, Types};
 use crate::hash::Map;
-use crate::internal::{self, ArenaKind, allowance};
+use crate::internal::{self, ArenaKind, MmapVec, allowance};
 use crate::leak::ownership::{Ownership, ShortCount};
 use crate::ledger::ids::SiteId;
 use crate::modules::{KnownModule, Role};
@@ -31,6 +32,7 @@ use crate::{config, debuginfo};
 use live::Live;
 use plans::Plans;
 use std::cell::RefCell;
+use std::ops::Range;
 use std::sync::Arc;
 use variables::Start;
 use walk::Walk;
@@ -94,29 +96,49 @@ impl Session<'_> {
     pub fn walk(
         &mut self,
         (blocks, reader, mappings): (&BlockIndex, &mut Reader, &Mappings),
-        (stopped, around): (&Stopped<'_>, &ThreadInfo<'_>),
+        threads: (&Stopped<'_>, &ThreadInfo<'_>),
     ) -> Option<Ownership> {
+        let mut ownership =
+            self.run((blocks, reader, mappings), threads, false, |walk| walk.finish())?;
+        count_numbers(&mut ownership, blocks, reader)?;
+        Some(ownership)
+    }
+
+    /// The blocks that types lead to and that have no record, in order. `None` if time or memory ran out.
+    pub fn discover(
+        &mut self,
+        memory: (&BlockIndex, &mut Reader, &Mappings),
+        threads: (&Stopped<'_>, &ThreadInfo<'_>),
+    ) -> Option<MmapVec<Range<usize>>> {
+        self.run(memory, threads, true, |mut walk| {
+            walk.catch_up(false);
+            discovery::sorted(walk.memory.discovered.filter(|_| walk.is_whole)?.into_values())
+        })
+    }
+
+    fn run<R>(
+        &mut self,
+        (blocks, reader, mappings): (&BlockIndex, &mut Reader, &Mappings),
+        (stopped, around): (&Stopped<'_>, &ThreadInfo<'_>),
+        discovers: bool,
+        finish: fn(Walk<'_, Live<'_>>) -> Option<R>,
+    ) -> Option<R> {
         let [deadline, for_sites] =
             [2, 4].map(|part| Deadline::after(config::get().leak_time_limit() / part));
         let nodes = Some(blocks.nodes.len() + blocks.tokens.len())
             .filter(|&it| it < u32::MAX as usize / 2)?;
-        let mut ownership = internal::with_arena(ArenaKind::Unscanned, || {
-            let mut types = &self.reader;
-            let walk = Walk::new(
-                Live::new(blocks, reader, mappings, deadline)?,
-                &mut types,
-                self.plans,
-                nodes,
-            )?;
+        internal::with_arena(ArenaKind::Unscanned, || {
+            let (mut types, mut live) =
+                (&self.reader, Live::new(blocks, reader, mappings, deadline)?);
+            live.discovered = discovers.then(Map::default);
+            let walk = Walk::new(live, &mut types, self.plans, nodes)?;
             let mut start = Start { walk, reader: &self.reader };
             start.statics(around.modules)?;
             start.thread_locals(around.modules)?;
             start.locals(stopped, around)?;
             start.boxes(self.boxes, for_sites);
-            start.walk.finish()
-        })?;
-        count_numbers(&mut ownership, blocks, reader)?;
-        Some(ownership)
+            finish(start.walk)
+        })
     }
 }
 

@@ -1,13 +1,13 @@
 //! Reading each kind of pointer and collection, and checking it against the block that it leads to.
 
-use super::plans::{Buffer, Hold, PlanId, Table, WORD, Width};
+use super::plans::{Action, Buffer, Hold, PlanId, Table, WORD, Width};
 use super::walk::{Block, Contents, Holder, Job, Memory, Reference, ReferenceKind, Trust, Walk};
 use crate::leak::ownership::{Fact, PlaceId, STRONG, Spare, VARIABLE};
 
 /// Slices are noted for blocks of at least this size.
 const LARGE_BYTES: usize = 64 << 10;
 /// hashbrown has this many more control bytes than buckets, by the width of the processor's vectors.
-const GROUP_BYTES: [usize; 2] = [16, 8];
+pub(super) const GROUP_BYTES: [usize; 2] = [16, 8];
 const MAX_STACK_VALUES: usize = 10_000;
 
 /// The address of a value, and its place.
@@ -57,7 +57,7 @@ impl<M: Memory> Walk<'_, M> {
 
     /// The size that the pointer gives its block, and the values in that, as far as each is known.
     #[inline(always)]
-    fn pointee(
+    pub(super) fn pointee(
         &mut self,
         holder: Holder,
         (address, start): (usize, usize),
@@ -402,11 +402,11 @@ impl<M: Memory> Walk<'_, M> {
         }
         self.depth += 1;
         for index in 0..if is_inner { length + 1 } else { 0 } {
-            self.tree_edge(
-                holder,
-                (address.wrapping_add(layout.leaf_bytes).wrapping_add(index * WORD), 0),
-                tree,
-            );
+            let edge = address.wrapping_add(layout.leaf_bytes).wrapping_add(index * WORD);
+            if self.memory.is_discovering() {
+                self.discover(holder, Action::Tree(tree), edge);
+            }
+            self.tree_edge(holder, (edge, 0), tree);
         }
         self.depth -= 1;
     }

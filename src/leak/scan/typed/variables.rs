@@ -97,13 +97,16 @@ impl Start<'_, '_> {
         Some((plan, walk.gather(bytes.into_iter()), extents))
     }
 
-    /// The addresses of the words in `range` that point to something, each with its node.
+    /// The addresses of the words in `range` that point to something, each with its node. That is `VARIABLE`
+    /// for a block that may yet be discovered.
     fn hits_in(&mut self, range: Range<usize>) -> Option<MmapVec<(usize, u32)>> {
         let (live, mut words, mut hits) =
             (&mut self.walk.memory, MmapVec::default(), MmapVec::default());
-        let (blocks, mut fits) = (live.blocks, true);
+        let (blocks, mappings, mut fits) = (live.blocks, live.mappings, true);
+        let is_discovering = live.is_discovering();
         let note = |address, word| {
-            if blocks.handles.may_match(word) || blocks.target(word, 0).is_some() {
+            let may_be_new = is_discovering && mappings.is_readable_at(word);
+            if may_be_new || blocks.handles.may_match(word) || blocks.target(word, 0).is_some() {
                 fits &= words.push((address, word)).is_some();
             }
         };
@@ -111,6 +114,8 @@ impl Start<'_, '_> {
         for &(address, word) in words.iter() {
             let node =
                 live.block_at(word).map(|it| it.node).or_else(|| Some(live.token_of(word)?.0));
+            let node =
+                node.or((is_discovering && live.may_be_heap(word..word)).then_some(VARIABLE));
             node.into_iter().try_for_each(|node| hits.push((address, node)))?;
         }
         fits.then_some(hits)
@@ -241,7 +246,7 @@ impl Start<'_, '_> {
             in_hand.iter().copied().filter_map(|word| Some(self.walk.memory.block_at(word)?.node)),
         );
         for stack in self.walk.memory.stacks.clone() {
-            held.extend(self.hits_in(stack)?.iter().map(|it| it.1));
+            held.extend(self.hits_in(stack)?.iter().map(|it| it.1).filter(|&it| it != VARIABLE));
         }
         // `extract_if` and `retain` empty a vector while they work, and keep only a reference to it.
         let (mut empty, live) =

@@ -36,6 +36,14 @@ pub trait Memory {
     fn token_of(&self, word: usize) -> Option<(u32, bool)>;
     /// Says that the word at `address` will soon be read, and then the block that `pointer` leads to.
     fn prefetch(&self, _address: usize, _pointer: usize) {}
+    /// Whether there is no list of the blocks, so that types have to tell where they are.
+    fn is_discovering(&self) -> bool {
+        false
+    }
+    /// Takes it that `word` points to `block`. False if that cannot be, or is known already.
+    fn add_block(&mut self, _word: usize, _block: Block) -> bool {
+        false
+    }
     fn has_tokens(&self) -> bool;
     /// Whether a block with these addresses could have been asked for with that size.
     fn fits(&self, block: &Range<usize>, size: usize) -> bool;
@@ -356,6 +364,9 @@ impl<'a, M: Memory> Walk<'a, M> {
         address: usize,
         place: PlaceId,
     ) -> Option<()> {
+        if self.memory.is_discovering() {
+            self.discover(holder, action, address);
+        }
         match action {
             Action::Number { may_point } if may_point || self.memory.has_tokens() => {
                 let word = self.read(address, WORD, holder.node)?;

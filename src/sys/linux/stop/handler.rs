@@ -1,5 +1,6 @@
 //! The stopped thread's side: the signal handlers, and what they share with the stopping thread.
 
+use super::interrupted::Began;
 use crate::sys::linux::tasks::Syscall;
 use crate::sys::linux::thread::thread_id;
 use crate::sys::{linux::futex, monotonic_ns};
@@ -21,6 +22,18 @@ pub struct Slot {
     pub(super) is_left_asleep: Cell<bool>,
     pub(super) was_signalled: Cell<bool>,
     pub(super) asleep_in: Cell<Option<Syscall>>,
+    pub(super) began: Cell<Began>,
+    /// For a wait with a timeout, how often the thread had gone to sleep.
+    pub(super) sleeps: Cell<Option<u64>>,
+}
+
+impl Slot {
+    pub(super) fn clear(&self) {
+        self.thread.store(0, SeqCst);
+        self.answer.store(ptr::null_mut(), SeqCst);
+        self.ended.store(false, SeqCst);
+        self.was_signalled.set(false);
+    }
 }
 
 /// A stopped thread's reply. It lives in the handler's frame, and is valid until [`resume_all`].

@@ -1,55 +1,87 @@
 //! Hiding the stop from a thread that was in a system call.
 //!
 //! The kernel restarts some calls after a signal. Others fail with `EINTR`, or return a short
-//! count. A failed call is restarted if its number is known. Otherwise the thread is held in the
+//! count. A failed call is restarted if its number is known. Otherwise the final stop holds the thread in the
 //! handler, so that it never sees the result.
 
+use super::waits::{self, Timeout, Wait};
 use crate::sys::linux::tasks::Syscall;
+use crate::sys::{cpu, linux::read_memory, monotonic_ns};
 use libc::{c_long, ucontext_t};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::SeqCst};
+use std::time::Duration;
+
+/// Tells whether an address is in the code of the C library.
+pub type IsInCLibrary<'a> = &'a dyn Fn(usize) -> bool;
 
 /// A thread that the signal reached just as a system call returned.
 struct Returned {
     result: i64,
     /// For most reads and writes, the number of bytes requested.
     third_argument: u64,
-    /// The call, if the thread is where it was seen asleep before the signal.
+    /// The call, if it is known.
     call: Option<Syscall>,
 }
 
+/// When a thread's wait began: if it is the one that it was seen in, and at the latest if it is another.
+#[derive(Clone, Copy, Default)]
+pub struct Began {
+    pub seen_ns: u64,
+    pub other_ns: u64,
+}
+
 /// Restarts the interrupted call if possible. True if the thread could still see the interruption.
-pub fn repair(context: &mut ucontext_t, asleep_in: Option<Syscall>) -> bool {
+pub fn repair(
+    context: &mut ucontext_t,
+    asleep_in: Option<Syscall>,
+    began: Option<Began>,
+    is_in_c_library: IsInCLibrary<'_>,
+) -> bool {
     let Some(Returned { result, third_argument, call }) = returned(context, asleep_in) else {
         return false;
     };
-    if result == -i64::from(libc::EINTR) {
-        // These two take effect even when they fail with `EINTR`.
-        let can_repeat = |call: &Syscall| {
-            ![libc::SYS_close, libc::SYS_connect].contains(&(call.number as c_long))
-        };
-        return call.filter(can_repeat).map(|call| restart(context, call)).is_none();
+    if result != -i64::from(libc::EINTR) {
+        let may_be_short =
+            (1..=i32::MAX.into()).contains(&result) && result as u64 != third_argument;
+        return may_be_short && call.is_none_or(|call| !counts_events(call.number as c_long));
     }
-    let may_be_short = (1..=i32::MAX.into()).contains(&result) && result as u64 != third_argument;
-    may_be_short && call.is_none_or(|call| !counts_events(call.number as c_long))
+    // These two take effect even when they fail with `EINTR`.
+    let can_repeat =
+        |call: &Syscall| ![libc::SYS_close, libc::SYS_connect].contains(&(call.number as c_long));
+    let Some(mut call) = call.filter(can_repeat) else { return true };
+    if let Some(began) = began
+        && let Wait::Timed(timeout) = waits::of(&call)
+        && may_change_arguments(&call, is_in_c_library)
+    {
+        let is_seen = asleep_in.is_some_and(|seen| seen.arguments == call.arguments);
+        let began_ns = if is_seen { began.seen_ns } else { began.other_ns };
+        call.arguments[timeout.argument] = rest_of(timeout, began_ns);
+    }
+    restart(context, call);
+    false
 }
 
-/// Whether the call ends just when and how it would have, if it is interrupted and started again.
-/// Most would begin their timeout anew, or return a short count.
-pub fn restarts_exactly(call: &Syscall) -> bool {
-    let [first, second, third, fourth, ..] = call.arguments;
-    match call.number as c_long {
-        // The other operations take a deadline.
-        libc::SYS_futex => second as i32 & 127 != libc::FUTEX_WAIT || fourth == 0,
-        // The kernel leaves the time that remains where the call reads its timeout.
-        libc::SYS_nanosleep => first == second,
-        libc::SYS_clock_nanosleep => second as i32 & libc::TIMER_ABSTIME != 0 || third == fourth,
-        libc::SYS_ppoll | libc::SYS_pselect6 | libc::SYS_wait4 | libc::SYS_waitid => true,
-        libc::SYS_epoll_pwait => (fourth as i32) < 0,
-        #[cfg(target_arch = "x86_64")]
-        libc::SYS_epoll_wait => (fourth as i32) < 0,
-        #[cfg(target_arch = "x86_64")]
-        libc::SYS_poll => (third as i32) < 0,
-        _ => false,
+/// A system call keeps its arguments' registers, and inline code may rely on that. A function's caller cannot.
+pub fn may_change_arguments(call: &Syscall, is_in_c_library: IsInCLibrary<'_>) -> bool {
+    const RET: u8 = 0xc3;
+    let next = call.return_address as usize;
+    is_in_c_library(next) || cfg!(target_arch = "x86_64") && byte_at(next) == Some(RET)
+}
+
+/// The argument that gives a call the rest of its timeout.
+fn rest_of(timeout: Timeout, began_ns: u64) -> u64 {
+    /// The kernel copies a `timespec` as the call starts, long before its place is used again.
+    static TIMES: [[AtomicU64; 2]; 4096] = [const { [const { AtomicU64::new(0) }; 2] }; _];
+    static USED: AtomicUsize = AtomicUsize::new(0);
+    let waited = Duration::from_nanos(monotonic_ns().saturating_sub(began_ns));
+    let rest = timeout.length.saturating_sub(waited);
+    if !timeout.is_pointer {
+        return rest.as_nanos().div_ceil(1_000_000) as u64;
     }
+    let time = &TIMES[USED.fetch_add(1, SeqCst) % TIMES.len()];
+    time[0].store(rest.as_secs(), SeqCst);
+    time[1].store(rest.subsec_nanos().into(), SeqCst);
+    time.as_ptr().expose_provenance() as u64
 }
 
 /// Calls whose positive result is an event count, which a signal cannot cut short.
@@ -62,23 +94,88 @@ fn counts_events(number: c_long) -> bool {
     [SYS_ppoll, SYS_pselect6, SYS_epoll_pwait, SYS_epoll_pwait2, SYS_futex].contains(&number)
 }
 
+/// For code that a thread is running, or its stack. Neither is unmapped under it.
+fn word_at(address: usize) -> Option<usize> {
+    // SAFETY: it is aligned and readable.
+    read_memory::is_readable(address & !7).then(|| unsafe { cpu::load_word(address & !7) })
+}
+
+fn byte_at(address: usize) -> Option<u8> {
+    word_at(address).map(|word| word.to_le_bytes()[address % 8])
+}
+
+#[cfg(target_arch = "x86_64")]
+const ARGUMENTS: [i32; 6] =
+    [libc::REG_RDI, libc::REG_RSI, libc::REG_RDX, libc::REG_R10, libc::REG_R8, libc::REG_R9];
+
 #[cfg(target_arch = "x86_64")]
 fn returned(context: &ucontext_t, asleep_in: Option<Syscall>) -> Option<Returned> {
-    use libc::{REG_RAX, REG_RCX, REG_RDI, REG_RDX, REG_RIP, REG_RSP};
-    let [sp, pc, return_address, result, first, third_argument] =
-        [REG_RSP, REG_RIP, REG_RCX, REG_RAX, REG_RDI, REG_RDX]
-            .map(|index| context.uc_mcontext.gregs[index as usize] as u64);
-    let call = asleep_in.filter(|call| {
-        (call.stack_pointer, call.return_address, call.arguments[0]) == (sp, pc, first)
-    });
+    use libc::{REG_RAX, REG_RCX, REG_RIP, REG_RSP};
+    let read = |index: i32| context.uc_mcontext.gregs[index as usize] as u64;
+    let ([sp, pc, result], arguments) =
+        ([REG_RSP, REG_RIP, REG_RAX].map(read), ARGUMENTS.map(read));
     // The tracker's own sleep retries by itself, and may hold a lock that the report needs.
-    let is_own_sleep = first == crate::sys::any_linux::futex::SLEEP_WORD.as_ptr().addr() as u64;
+    let is_own_sleep =
+        arguments[0] == crate::sys::any_linux::futex::SLEEP_WORD.as_ptr().addr() as u64;
     // `syscall` leaves its return address in rcx.
-    (pc == return_address && !is_own_sleep).then_some(Returned {
-        result: result as i64,
-        third_argument,
-        call,
-    })
+    (pc == read(REG_RCX) && !is_own_sleep).then_some(())?;
+    let seen = asleep_in.filter(|call| {
+        (call.stack_pointer, call.return_address, call.arguments[0]) == (sp, pc, arguments[0])
+    });
+    let has_failed = result as i64 == -i64::from(libc::EINTR);
+    let number =
+        seen.map(|call| call.number).or_else(|| has_failed.then(|| lost_number(pc, sp))?);
+    let call =
+        number.map(|number| Syscall { number, arguments, stack_pointer: sp, return_address: pc });
+    Some(Returned { result: result as i64, third_argument: arguments[2], call })
+}
+
+/// The number of a wait that a thread began after it was last looked at. The result has overwritten it.
+#[cfg(target_arch = "x86_64")]
+fn lost_number(pc: u64, sp: u64) -> Option<u64> {
+    use libc::*;
+    const MOVE_TO_EAX: u8 = 0xb8;
+    const WAITS: [c_long; 19] = [
+        SYS_poll,
+        SYS_ppoll,
+        SYS_select,
+        SYS_pselect6,
+        SYS_epoll_wait,
+        SYS_epoll_pwait,
+        SYS_epoll_pwait2,
+        SYS_nanosleep,
+        SYS_clock_nanosleep,
+        SYS_futex,
+        SYS_pause,
+        SYS_rt_sigsuspend,
+        SYS_rt_sigtimedwait,
+        SYS_recvfrom,
+        SYS_recvmsg,
+        SYS_accept,
+        SYS_accept4,
+        SYS_sendto,
+        SYS_sendmsg,
+    ];
+    let (pc, sp, is_wait) = (pc as usize, sp as usize, |it: &u64| WAITS.contains(&(*it as c_long)));
+    // Up to 2.40, glibc loads the number just before the call, or before loading a few arguments.
+    let loaded = (7..32).find_map(|back| {
+        let bytes = [0, 1, 2, 3, 4].map(|at| byte_at(pc - back + at));
+        let [Some(MOVE_TO_EAX), Some(low), Some(high), Some(0), Some(0)] = bytes else {
+            return None;
+        };
+        Some(u16::from_le_bytes([low, high]).into())
+    });
+    // Later versions pass it down through two functions, each time as the argument above the return address.
+    let passed = || {
+        let is_code = |word: usize| word.abs_diff(pc) < 2 << 20;
+        let mut above_returns = (1..8).filter_map(|index| {
+            word_at(sp + 8 * index).filter(|&it| is_code(it))?;
+            word_at(sp + 8 * index + 8).map(|it| it as u64)
+        });
+        let is_in_glibcs_stub = cfg!(glibc) && byte_at(pc) == Some(0xc3);
+        is_in_glibcs_stub.then(|| above_returns.find(is_wait))?
+    };
+    loaded.filter(is_wait).or_else(passed)
 }
 
 #[cfg(target_arch = "x86_64")]
@@ -86,21 +183,23 @@ fn restart(context: &mut ucontext_t, call: Syscall) {
     let registers = &mut context.uc_mcontext.gregs;
     registers[libc::REG_RIP as usize] -= 2;
     registers[libc::REG_RAX as usize] = call.number as i64;
+    for (register, argument) in ARGUMENTS.into_iter().zip(call.arguments) {
+        registers[register as usize] = argument as i64;
+    }
 }
 
 #[cfg(target_arch = "aarch64")]
 fn returned(context: &ucontext_t, asleep_in: Option<Syscall>) -> Option<Returned> {
-    use crate::sys::{cpu, linux::read_memory};
     const SVC: u32 = 0xd400_0001;
     let machine = &context.uc_mcontext;
     let before = (machine.pc as usize).wrapping_sub(4);
-    // SAFETY: it is readable, and no other thread is running that could unmap it.
-    let pair =
-        read_memory::is_readable(before & !7).then(|| unsafe { cpu::load_word(before & !7) })?;
-    let call = asleep_in.filter(|call| {
+    let pair = word_at(before)?;
+    let mut call = asleep_in.filter(|call| {
         (call.stack_pointer, call.return_address, call.number)
             == (machine.sp, machine.pc, machine.regs[8])
     });
+    // The result has overwritten only the first argument.
+    call.iter_mut().for_each(|call| call.arguments[1..].copy_from_slice(&machine.regs[1..6]));
     let (result, third_argument) = (machine.regs[0] as i64, machine.regs[2]);
     // A futex wait is repeated by its caller. It may be the tracker's own, under one of its locks.
     let is_futex = machine.regs[8] == libc::SYS_futex as u64;
@@ -114,5 +213,5 @@ fn returned(context: &ucontext_t, asleep_in: Option<Syscall>) -> Option<Returned
 #[cfg(target_arch = "aarch64")]
 fn restart(context: &mut ucontext_t, call: Syscall) {
     context.uc_mcontext.pc -= 4;
-    context.uc_mcontext.regs[0] = call.arguments[0];
+    context.uc_mcontext.regs[..6].copy_from_slice(&call.arguments);
 }

@@ -10,6 +10,8 @@
 mod context;
 mod handler;
 mod interrupted;
+mod task_clock;
+mod waits;
 
 pub use context::Context;
 pub use handler::Slot;
@@ -19,10 +21,13 @@ use super::thread::thread_id;
 use crate::sys::c_library::STOP_SIGNAL;
 use crate::sys::{Deadline, monotonic_ns};
 use handler::{HELD_UNTIL_NS, InfoHandler, StopRequest};
+use interrupted::{Began, IsInCLibrary};
 use std::ffi::c_int;
 use std::ptr;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
+use task_clock::TaskClocks;
+use waits::Wait;
 
 const STOP_BIT: u64 = 1 << (STOP_SIGNAL - 1);
 
@@ -30,6 +35,8 @@ const STOP_BIT: u64 = 1 << (STOP_SIGNAL - 1);
 /// library blocks it briefly while a thread starts or exits.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(2);
 const BLOCKING_TIMEOUT: Duration = Duration::from_millis(100);
+/// A timeout up to this may start anew, since the stop itself takes about as long.
+const BRIEF_TIMEOUT: Duration = Duration::from_millis(10);
 /// A held thread may have a lock that the report needs, or be joined by a library's destructor.
 /// So it resumes at the first timeout or, once the report is done, at the second.
 const HOLD_TIMEOUT_NS: u64 = 30_000_000_000;
@@ -45,13 +52,14 @@ pub struct Options<'a> {
     /// Whether the process is ending. If so, interrupted system calls are hidden from their
     /// threads. That restarts timeouts and may hold threads, so it suits only the final stop.
     pub is_last: bool,
-    /// Whether no thread may notice the stop, because the program asked for none. A thread that waits
-    /// in a call which cannot be started again exactly is then left asleep.
+    /// Whether no thread may notice the stop. A thread that waits in a call which cannot be started again
+    /// exactly is then left asleep.
     pub is_unobtrusive: bool,
     /// Whether to signal threads that have a seccomp filter of the program's own.
     pub in_sandbox: bool,
     /// Whether a thread with this stack pointer has room for a handler.
     pub has_room: &'a dyn Fn(usize) -> bool,
+    pub is_in_c_library: IsInCLibrary<'a>,
     pub deadline: Deadline,
 }
 
@@ -61,6 +69,9 @@ pub struct Stopped<'a> {
     used: usize,
     is_last: bool,
     is_unobtrusive: bool,
+    is_in_c_library: IsInCLibrary<'a>,
+    /// The process that stopped them, which a copy is not.
+    process: u32,
     libc_action: Option<Action>,
     /// The program's action for `SIGSEGV`, while it is replaced.
     fault_action: Option<Action>,
@@ -76,20 +87,23 @@ struct Thread {
 }
 
 /// Stops every other thread that answers the signal in time. Only one stop may be in progress.
-pub fn stop_others<'a>(slots: &'a [Slot], options: &Options<'_>) -> Stopped<'a> {
+pub fn stop_others<'a>(slots: &'a [Slot], options: &Options<'a>) -> Stopped<'a> {
+    slots.iter().for_each(Slot::clear);
     handler::open_slots(slots);
     let mut stopped = Stopped {
         slots,
         used: 0,
         is_last: options.is_last,
         is_unobtrusive: options.is_unobtrusive,
+        is_in_c_library: options.is_in_c_library,
+        process: std::process::id(),
         libc_action: libc_action(STOP_SIGNAL),
         fault_action: None,
         listed_all: true,
     };
     let (own_id, main_id) = (thread_id(), std::process::id() as i32);
     stopped.install(STOP_SIGNAL, handler::on_stop, 0);
-    let is_proc_outer = tasks::is_proc_outer();
+    let (is_proc_outer, mut clocks) = (tasks::is_proc_outer(), TaskClocks::new());
     let thread_listed_as = |listed_as| {
         let id = if is_proc_outer { tasks::status(listed_as).own_id? } else { listed_as };
         (id != own_id).then_some(Thread { id, listed_as })
@@ -101,7 +115,7 @@ pub fn stop_others<'a>(slots: &'a [Slot], options: &Options<'_>) -> Stopped<'a> 
             asleep_in.is_some_and(|call| (options.has_room)(call.stack_pointer as usize));
         // When another thread calls `process::exit`, std unmaps the main thread's signal stack.
         if has_room || thread.id == main_id {
-            stopped.ask(thread, asleep_in, options);
+            stopped.ask(thread, asleep_in, options, &mut clocks);
         }
     });
     stopped.await_answers(0, options.deadline);
@@ -116,7 +130,7 @@ pub fn stop_others<'a>(slots: &'a [Slot], options: &Options<'_>) -> Stopped<'a> 
                 next_known = index + 1;
             } else if let Some(thread) = thread_listed_as(listed_as) {
                 stopped.use_signal_stacks();
-                stopped.ask(thread, tasks::current_syscall(listed_as), options);
+                stopped.ask(thread, tasks::current_syscall(listed_as), options, &mut clocks);
             }
         });
         if stopped.used == known {
@@ -156,14 +170,34 @@ impl Stopped<'_> {
         }
     }
 
-    fn ask(&mut self, thread: Thread, asleep_in: Option<Syscall>, options: &Options<'_>) {
+    fn ask(
+        &mut self,
+        thread: Thread,
+        asleep_in: Option<Syscall>,
+        options: &Options<'_>,
+        clocks: &mut TaskClocks,
+    ) {
         let Some(slot) = self.slots.get(self.used) else { return self.listed_all = false };
         slot.thread.store(thread.id, SeqCst);
         slot.listed_as.set(thread.listed_as);
         slot.asleep_in.set(asleep_in);
-        let would_notice = asleep_in.is_some_and(|call| !interrupted::restarts_exactly(&call));
-        slot.is_left_asleep.set(options.is_unobtrusive && would_notice);
         let status = tasks::status(thread.listed_as);
+        let (mut since_ns, mut would_notice) = (None, false);
+        if let (Some(call), true) = (asleep_in, options.is_unobtrusive) {
+            would_notice = match waits::of(&call) {
+                Wait::Timed(timeout) if timeout.length > BRIEF_TIMEOUT => {
+                    if interrupted::may_change_arguments(&call, options.is_in_c_library) {
+                        since_ns = clocks.asleep_since_ns(thread.listed_as);
+                    }
+                    since_ns.is_none()
+                }
+                wait => wait == Wait::Fragile,
+            };
+        }
+        slot.is_left_asleep.set(would_notice);
+        slot.sleeps.set(since_ns.map(|_| status.sleeps));
+        let other_ns = monotonic_ns();
+        slot.began.set(Began { seen_ns: since_ns.unwrap_or(other_ns), other_ns });
         // A kernel worker blocks every signal, which spares the other threads this question.
         if status.blocked_signals & STOP_BIT != 0 && tasks::is_kernel_worker(thread.listed_as) {
             slot.ended.store(true, SeqCst);
@@ -213,6 +247,14 @@ impl Stopped<'_> {
                 }
                 crate::sys::sleep(Duration::from_micros(50));
             }
+            // The handler sleeps once. A thread that has slept more often has begun the same wait anew.
+            if slot
+                .sleeps
+                .get()
+                .is_some_and(|it| tasks::status(slot.listed_as.get()).sleeps > it + 1)
+            {
+                slot.began.update(|it| Began { seen_ns: it.other_ns, ..it });
+            }
         }
     }
 
@@ -245,6 +287,9 @@ impl Stopped<'_> {
 
 impl Drop for Stopped<'_> {
     fn drop(&mut self) {
+        if self.process != std::process::id() {
+            return;
+        }
         handler::close_slots();
         let all_answered = !self.may_stop_late();
         let restarted = if self.is_last || self.is_unobtrusive { self.used } else { 0 };
@@ -252,7 +297,9 @@ impl Drop for Stopped<'_> {
             // SAFETY: the answer's thread waits until `resume_all`.
             let Some(answer) = (unsafe { slot.answer.load(SeqCst).as_ref() }) else { continue };
             // SAFETY: as above, and no `Context` is left.
-            if interrupted::repair(unsafe { &mut *answer.context }, slot.asleep_in.get())
+            let context = unsafe { &mut *answer.context };
+            let began = self.is_unobtrusive.then(|| slot.began.get());
+            if interrupted::repair(context, slot.asleep_in.get(), began, self.is_in_c_library)
                 && self.is_last
             {
                 HELD_UNTIL_NS.store(monotonic_ns() + HOLD_TIMEOUT_NS, SeqCst);

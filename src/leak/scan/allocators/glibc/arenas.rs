@@ -89,7 +89,12 @@ pub fn find(reader: &mut Reader, mappings: &Mappings) -> Result<MmapVec<Arena>, 
 }
 
 /// Whether following `next` from `first` leads back to it.
-fn read_ring(reader: &mut Reader, first: usize, bytes: usize, ring: &mut MmapVec<Arena>) -> bool {
+pub fn read_ring(
+    reader: &mut Reader,
+    first: usize,
+    bytes: usize,
+    ring: &mut MmapVec<Arena>,
+) -> bool {
     let mut start = first;
     while let Some(arena) = Arena::read(reader, start, bytes)
         && ring.len() < MAX_ARENAS

@@ -99,6 +99,23 @@ impl List {
         (link == 0).then_some(length)
     }
 
+    /// Adds up to `max` of the list's chunks to `found`, unless they are marked as cached.
+    fn add_unmarked(
+        self,
+        chunks: &mut Chunks<'_>,
+        max: usize,
+        found: &mut MmapVec<usize>,
+    ) -> Result<(), Halt> {
+        let mut next = self.chunk_at(chunks, self.head);
+        for _ in 0..max {
+            let Some(chunk) = next.filter(|chunk| !chunk.is_cached) else { break };
+            found.push(chunk.start).ok_or(Halt::NoMemory)?;
+            let links = [self, Self { is_mangled: true, ..self }].map(|list| list.link_in(chunk));
+            next = links.into_iter().find_map(|link| self.chunk_at(chunks, link));
+        }
+        Ok(())
+    }
+
     /// Marks the chunks as cached, if the list is valid and its length is in `lengths`.
     fn mark(self, chunks: &mut Chunks<'_>, lengths: RangeInclusive<usize>) -> Result<(), Halt> {
         let is_valid = |list: &Self| {
@@ -115,13 +132,14 @@ impl List {
     }
 }
 
-/// `untracked` are in order of address. A recorded block that is cached is added to `gone`.
+/// `untracked` are in order of address. A recorded block that is cached is added to `gone`. The chunks of a list
+/// that is not as it should be, as while a thread changes it, are added to `unsure`.
 pub fn mark_cached(
     reader: &mut Reader,
     arenas: &[Arena],
     untracked: &mut [Chunk],
     blocks: &BlockIndex,
-    gone: Option<&mut MmapVec<usize>>,
+    (gone, unsure): (Option<&mut MmapVec<usize>>, &mut MmapVec<usize>),
 ) -> Result<(), Halt> {
     let chunks = &mut Chunks { reader, untracked, blocks, gone };
     let version = sys::allocator::glibc_minor_version();
@@ -150,6 +168,7 @@ pub fn mark_cached(
                 let lengths = if count_bytes == 0 { 1..=u16::MAX.into() } else { count..=count };
                 list.mark(chunks, lengths)?;
             }
+            list.add_unmarked(chunks, count.saturating_add(1).max(8), unsure)?;
         }
     }
     let mut fastbins = MmapVec::default();

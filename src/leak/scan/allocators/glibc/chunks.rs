@@ -3,6 +3,7 @@
 
 use crate::internal::MmapVec;
 use crate::leak::doubt::Doubt;
+use crate::leak::estimates;
 use crate::leak::scan::allocators::{Survey, is_plain_system};
 use crate::leak::scan::halt::Halt;
 use crate::leak::scan::index::BlockIndex;
@@ -114,7 +115,11 @@ impl ChunkWalk<'_> {
         let blocks = self.blocks;
         match &blocks.nodes[held.clone()] {
             [] => self.chunks.push(chunk).ok_or(Halt::NoMemory),
-            &[block] if self.fills(block, chunk) => Ok(()),
+            &[block] if self.fills(block, chunk) => {
+                let is_wanted = estimates::is_sampled() && !block.is(NodeFlag::FromMalloc);
+                let mut wanted = is_wanted.then(|| chunk.contents()).into_iter();
+                wanted.try_for_each(|it| self.survey.recorded_chunks.push(it)).ok_or(Halt::NoMemory)
+            }
             _ if self.add_gone(held, Some(chunk))? => Ok(()),
             // An inner allocator has put a header of its own in front, or has carved the chunk up.
             [_] => self.survey.add_doubtful(chunk.contents(), Doubt::Unclear),
@@ -148,6 +153,9 @@ impl ChunkWalk<'_> {
     /// of `sbrk` a gap. Any other invalid chunk means that the layout is unknown.
     pub fn heap(&mut self, heap: Range<usize>, may_be_broken: bool) -> Result<(), Halt> {
         let why = if may_be_broken { Doubt::Unclear } else { Doubt::UnknownAllocator };
+        if may_be_broken {
+            self.survey.locked.push(heap.clone()).ok_or(Halt::NoMemory)?;
+        }
         let mut from = heap.start;
         while from < heap.end {
             let (unclear, why) = match self.run(from..heap.end)? {

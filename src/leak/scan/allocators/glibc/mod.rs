@@ -3,9 +3,9 @@
 //! Its heaps hold the program's blocks, C's blocks and free space side by side. They are found from
 //! the arenas, and their chunks are told apart by walking the headers.
 
-mod arenas;
+pub(super) mod arenas;
 mod caches;
-mod chunks;
+pub(super) mod chunks;
 
 use super::Survey;
 use crate::internal::MmapVec;
@@ -131,16 +131,20 @@ impl Heaps {
                 }
                 let before =
                     (self.chunks.len(), survey.doubtful.len(), survey.doubts, survey.gone.len());
-                let chunks = &mut self.chunks;
+                let (chunks, recorded) = (&mut self.chunks, survey.recorded_chunks.len());
                 let mut walk = ChunkWalk { reader, blocks, chunks, survey, top, may_be_changing };
                 if let Ending::Whole(end) = walk.run(start..start.saturating_add(system_bytes))? {
                     found_bytes += end - start;
                     self.add_range(start..end, survey)?;
+                    if is_locked {
+                        survey.locked.push(start..end).ok_or(Halt::NoMemory)?;
+                    }
                 } else {
                     self.chunks.truncate(before.0);
                     survey.doubtful.truncate(before.1);
                     survey.doubts = before.2;
                     survey.gone.truncate(before.3);
+                    survey.recorded_chunks.truncate(recorded);
                 }
             }
         }
@@ -235,7 +239,8 @@ impl Heaps {
     ) -> Result<(), Halt> {
         self.chunks.sort_unstable_by_key(|chunk| chunk.start);
         let gone = survey.is_still.then_some(&mut survey.gone);
-        caches::mark_cached(reader, &self.arenas, &mut self.chunks, blocks, gone)?;
+        let lists = (gone, &mut survey.may_be_cached);
+        caches::mark_cached(reader, &self.arenas, &mut self.chunks, blocks, lists)?;
         let mut in_use = self.chunks.iter().filter(|chunk| !chunk.is_cached);
         in_use.try_for_each(|chunk| survey.c_blocks.push(chunk.contents())).ok_or(Halt::NoMemory)
     }

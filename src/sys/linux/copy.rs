@@ -1,0 +1,159 @@
+//! A copy-on-write copy of the process, which the program does not notice.
+//!
+//! A raw `clone` runs no fork handler. With no exit signal there is no `SIGCHLD`, and `wait` passes the child
+//! over. The copy has one thread, and any lock of the C library's may be held in it for ever.
+
+use super::{descriptors, errno::errno};
+use crate::sys::unix::pages;
+use std::io::{self, Write};
+use std::ptr::NonNull;
+
+/// A copy that is running, or has ended and is not yet waited for. Dropping this ends it.
+pub struct Child(Option<i32>);
+
+/// The first child in a new PID namespace is its `init`, after whose end the program could start no other.
+pub fn would_start_a_namespace() -> bool {
+    let link = |name| std::fs::read_link(format!("/proc/thread-self/ns/{name}")).ok();
+    link("pid") != link("pid_for_children")
+}
+
+/// Proves that this is the copy, which must never return to the program.
+pub struct InCopy {
+    parent: u32,
+}
+
+pub enum Side {
+    Process(Child),
+    Copy(InCopy),
+}
+
+/// Returns in both. The calling thread must have every signal blocked.
+pub fn make() -> io::Result<Side> {
+    // The table of descriptors is shared at first, since a copy of it would keep each one open.
+    let (flags, parent) = (libc::CLONE_FILES | libc::CLONE_UNTRACED, std::process::id());
+    // SAFETY: the child has memory of its own, and `InCopy` ends it.
+    match unsafe { libc::syscall(libc::SYS_clone, flags as usize, 0usize, 0usize, 0usize, 0usize) }
+    {
+        0 => Ok(Side::Copy(InCopy { parent })),
+        -1 => Err(io::Error::last_os_error()),
+        id => Ok(Side::Process(Child(Some(id as i32)))),
+    }
+}
+
+impl InCopy {
+    pub fn run(self, work: impl FnOnce()) -> ! {
+        if detach_from(self.parent) {
+            work();
+        }
+        end()
+    }
+}
+
+/// A panic ends the copy here.
+impl Drop for InCopy {
+    fn drop(&mut self) {
+        end()
+    }
+}
+
+fn end() -> ! {
+    loop {
+        // SAFETY: it ends the copy, and runs nothing of the program's. The program may define `_exit`.
+        unsafe { libc::syscall(libc::SYS_exit_group, 0) };
+    }
+}
+
+/// False if the parent has ended already.
+fn detach_from(parent: u32) -> bool {
+    descriptors::leave_programs();
+    // A limit of 1 also stops a dump to a pipe, which ignores any other.
+    let no_core = libc::rlimit { rlim_cur: 1, rlim_max: 1 };
+    // SAFETY: these change only this process, and the pointers are valid for the calls.
+    let parent_now = unsafe {
+        libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL as usize);
+        libc::prctl(libc::PR_SET_NAME, c"memledger-copy".as_ptr());
+        libc::setrlimit(libc::RLIMIT_CORE, &no_core);
+        libc::getppid()
+    };
+    // If memory runs out, the kernel is to end the copy and not the program.
+    let _ = std::fs::write("/proc/self/oom_score_adj", "1000");
+    parent_now as u32 == parent
+}
+
+impl Child {
+    pub fn has_ended(&mut self) -> bool {
+        self.wait(libc::WNOHANG);
+        self.0.is_none()
+    }
+
+    fn wait(&mut self, flags: i32) {
+        let Some(id) = self.0 else { return };
+        // SAFETY: no status is asked for.
+        let result = unsafe { libc::waitpid(id, std::ptr::null_mut(), flags | libc::__WCLONE) };
+        if result > 0 || result < 0 && errno() != libc::EINTR {
+            self.0 = None;
+        }
+    }
+}
+
+impl Drop for Child {
+    fn drop(&mut self) {
+        while let (false, Some(id)) = (self.has_ended(), self.0) {
+            // SAFETY: the id is still the child's, since that has not been waited for.
+            unsafe { libc::kill(id, libc::SIGKILL) };
+            self.wait(0);
+        }
+    }
+}
+
+/// Shared memory in which a copy leaves its answer: a length, and then the bytes. Unlike a pipe, it needs no
+/// descriptor. It is inaccessible until then, so that `mlockall` does not fill it.
+pub struct Mailbox(NonNull<u8>);
+
+const MAILBOX_BYTES: usize = 256 << 20;
+const LENGTH_BYTES: usize = size_of::<usize>();
+
+impl Mailbox {
+    pub fn new() -> Option<Self> {
+        let flags = libc::MAP_SHARED | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE;
+        let place = pages::place_for(MAILBOX_BYTES);
+        // SAFETY: a new mapping disturbs no other. The program may define `mmap`.
+        let start = unsafe {
+            libc::syscall(libc::SYS_mmap, place, MAILBOX_BYTES, libc::PROT_NONE, flags, -1, 0usize)
+        };
+        NonNull::new(start as *mut u8).filter(|_| start != -1).map(Self)
+    }
+
+    /// The first `length` bytes. Only one process may use them at a time.
+    fn open(&mut self, length: usize) -> Option<&mut [u8]> {
+        let (start, access) = (self.0.as_ptr(), libc::PROT_READ | libc::PROT_WRITE);
+        // SAFETY: the bytes lie in the mapping, and are accessible once this has succeeded.
+        unsafe {
+            (length <= MAILBOX_BYTES
+                && libc::syscall(libc::SYS_mprotect, start, length, access) == 0)
+                .then(|| std::slice::from_raw_parts_mut(start, length))
+        }
+    }
+
+    /// For the copy. Nothing is posted if `write` fails.
+    pub fn post(&mut self, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) {
+        let Some(all) = self.open(MAILBOX_BYTES) else { return };
+        let (length, mut rest) = all.split_at_mut(LENGTH_BYTES);
+        if write(&mut rest).is_ok() {
+            length.copy_from_slice(&(MAILBOX_BYTES - rest.len()).to_ne_bytes());
+        }
+    }
+
+    /// For the process, once the copy has ended.
+    pub fn collect(&mut self) -> Option<&[u8]> {
+        let length = usize::from_ne_bytes(*self.open(LENGTH_BYTES)?.first_chunk()?);
+        self.open(length)?.get(LENGTH_BYTES..)
+    }
+}
+
+impl Drop for Mailbox {
+    fn drop(&mut self) {
+        // SAFETY: `new` mapped it, and nothing borrows it.
+        unsafe { pages::unmap(self.0, MAILBOX_BYTES, 0) };
+    }
+}
