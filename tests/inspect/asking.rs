@@ -100,7 +100,9 @@ pub fn a_running_program_answers_in_both_modes_and_goes_on() {
         assert_eq!(String::from_utf8_lossy(&screens).matches("Live now:").count(), 2);
 
         let pid = started.pid();
-        assert_eq!(entries(format!("/proc/{pid}/fd")).len(), 3, "the program sees no descriptor");
+        let quiet = program("serves").env("MEMLEDGER_LISTEN", "off").start();
+        let descriptors = |pid| entries(format!("/proc/{pid}/fd")).len();
+        assert_eq!(descriptors(pid), descriptors(quiet.pid()), "the program sees no descriptor");
         let prefix = format!("/dev/shm/.memledger-{pid}-");
         assert!(!entries("/dev/shm").iter().any(|it| it.to_string_lossy().starts_with(&prefix)));
         assert_eq!(started.read("stderr"), "");

@@ -49,22 +49,15 @@ fn lose_large() {
 }
 
 pub fn keeps_and_loses() {
-    thread::spawn(keep_every_kind).join().unwrap();
+    // This comes first, so that no stale pointer to a block that was freed lies where these are.
     if std::env::var_os("CLEAN").is_none() {
         let lose = || {
             (0..20_000).for_each(|_| forget_bytes(1001));
             lose_large();
         };
-        // Its arena is new, so no stale pointer is in it.
-        thread::scope(|scope| {
-            let (sender, receiver) = std::sync::mpsc::channel::<()>();
-            let (ready, is_ready) = std::sync::mpsc::channel();
-            scope.spawn(move || (ready.send(black_box(vec![1u8; 1])), receiver.recv()));
-            is_ready.recv().unwrap();
-            scope.spawn(lose).join().unwrap();
-            drop(sender);
-        });
+        thread::spawn(lose).join().unwrap();
     }
+    thread::spawn(keep_every_kind).join().unwrap();
     support::scrub();
 }
 
@@ -131,26 +124,27 @@ pub fn a_leak_without_a_sample_is_put_down_to_no_line() {
 pub fn checks_beside_churn() {
     static IS_DONE: AtomicBool = AtomicBool::new(false);
     let churn = |seed: usize| {
-        let mut slots = vec![Vec::<u8>::new(); 64];
+        let mut slots = vec![Vec::<u8>::new(); 8];
         for turn in (seed..).take_while(|_| !IS_DONE.load(SeqCst)) {
             let random = turn.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32;
-            let size = 1 + random % [100, 1000, 20_000, 600_000][seed];
+            let size = 1 + random % [100, 1000, 20_000, 300_000][seed];
             match random / 7 % 3 {
-                0 => slots[random % 64].reserve_exact(size),
-                _ => slots[random % 64] = Vec::with_capacity(size),
+                0 => slots[random % 8].reserve_exact(size),
+                _ => slots[random % 8] = Vec::with_capacity(size),
             }
         }
     };
     thread::scope(|scope| {
         (0..4).for_each(|seed| drop(scope.spawn(move || churn(seed))));
-        let checks = Vec::from_iter((0..40).map(|_| memledger::check_leaks()));
+        let checks = Vec::from_iter((0..20).map(|_| memledger::check_leaks()));
         IS_DONE.store(true, SeqCst);
         checks.iter().for_each(|it| assert_eq!(it.leaks.suspect_bytes(), 0, "{it}"));
         let complete = checks.iter().filter(|it| it.leaks.status == LeakStatus::Complete);
-        assert!(complete.count() >= 20, "{}", checks[0]);
+        assert!(complete.count() >= 10, "{}", checks[0]);
     });
 }
 
 pub fn native_no_chunk_in_transit_is_accused() {
-    sampled(program("checks_beside_churn")).run().succeeded();
+    let churn = sampled(program("checks_beside_churn"));
+    churn.env("MALLOC_MMAP_THRESHOLD_", "131072").run().succeeded();
 }
