@@ -49,6 +49,7 @@ doubts! {
         glibc's can list its blocks; full mode has one";
     NoRoom: NotRun, "it was declined, since it could have taken more memory than the process's \
         limit leaves";
+    CopyEnded: NotRun, "the copy of the process that it ran in was killed, as for lack of memory";
     NotAsked: NotRun, "a snapshot does not look for leaks; `check_leaks` does";
     Unsupported: NotRun,
         "the leak check needs Linux or Windows on x86-64, or Linux with glibc on aarch64";
@@ -76,8 +77,8 @@ doubts! {
         words on its stack can hide a leak";
     LeftAsleep: Partial, "a thread waits in a call that a stop would disturb, such as a write or a \
         read with a timeout, so its registers were not read";
-    UnknownOwners: Partial, "without their stacks, the blocks of a driver or of Python cannot be \
-        told from the program's";
+    UnknownOwners: Partial, "without their stacks, the program's blocks cannot be told from a \
+        driver's, from Python's, or from those of the threads that a fork left behind";
     UnreadPages: Partial, "some pages that are in use could not be read";
     UnreadDevice: Partial, "some managed or pinned memory could not be read from the host";
     UnreadRing: Partial, "an io_uring has requests under way, whose user data only the kernel has";
@@ -174,7 +175,7 @@ impl Weakness {
             Self::Unstopped => "no pointer was found, but a thread kept running",
             Self::Unread => "no pointer was found, but some memory was not read",
             Self::Asleep => "no pointer was found, but a thread's registers were not read",
-            Self::MayBeSystems => "no pointer was found, but it may be a driver's or Python's own",
+            Self::MayBeSystems => "no pointer was found, but it may not be the program's own",
             Self::MayBeNoBlock => "no pointer was found, but it may only look like a block",
         }
     }

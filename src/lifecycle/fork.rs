@@ -8,6 +8,7 @@ use crate::internal::{self, ArenaKind, Route, arena, deferred, route};
 use crate::ledger::domains::budget;
 use crate::ledger::locks;
 use crate::ledger::threads::{self, guard};
+use crate::report::Mode;
 use crate::sys::local;
 use crate::{config, modules, sync, sys};
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::SeqCst};
@@ -52,7 +53,12 @@ pub extern "C" fn in_parent() {
 pub extern "C" fn in_child() {
     sys::announce_process();
     let own = guard::current_thread().map_or(0, |_| 1);
-    config::count_fork(threads::all().filter(|thread| thread.is_attached()).count() > own);
+    // In `sampled` mode, what the C library allocated for the tracker's own threads would look lost too.
+    let had_own_at_work =
+        config::get().mode() == Mode::Sampled && super::readiness::has_thread_reported();
+    config::count_fork(
+        had_own_at_work || threads::all().filter(|thread| thread.is_attached()).count() > own,
+    );
     super::exit::forget_parents_report();
     modules::avoid_loader_lock();
     sys::release_stderr();

@@ -6,12 +6,13 @@
 
 use super::{outputs, readiness};
 use crate::config;
-use crate::format::Format;
+use crate::format::{Format, words::bytes};
 use crate::internal::{self, ArenaKind};
 use crate::leak::{self, Purpose, Request};
 use crate::ledger::growth;
+use crate::report::Report;
 use crate::snapshot::{self, Naming};
-use crate::sys::{self, HiddenSocket, Wakeup, signals};
+use crate::sys::{self, HiddenSocket, MemoryLimits, Wakeup, signals};
 use crossbeam_utils::atomic::AtomicCell;
 use std::io::{self, Read, Write};
 use std::os::unix::net::UnixStream;
@@ -24,12 +25,18 @@ const SNAPSHOT: u8 = b's';
 const ASKING_TIMEOUT: Duration = Duration::from_secs(1);
 const READING_TIMEOUT: Duration = Duration::from_secs(10);
 
+/// Most children call `exec`, which would leave the socket's folder behind if it came at the wrong moment.
+const CHILDS_DELAY: Duration = Duration::from_millis(200);
+/// With less room than this under the memory limit, a report has only the counters.
+const MIN_ROOM_BYTES: u64 = 24 << 20;
+
 /// Values pass by atomic swaps, so that a forked child inherits no lock.
 static QUESTION: AtomicCell<u8> = AtomicCell::new(0);
 #[expect(clippy::box_collection, reason = "only one word can be swapped atomically")]
 static ANSWER: AtomicCell<Option<Box<Vec<u8>>>> = AtomicCell::new(None);
 static ASKED: Wakeup = Wakeup::new();
 static ANSWERED: Wakeup = Wakeup::new();
+static OPENED: Wakeup = Wakeup::new();
 /// Why the socket could not be made, for the thread that has the program's standard error.
 static FAILURE: AtomicCell<Option<Box<io::Error>>> = AtomicCell::new(None);
 
@@ -45,21 +52,32 @@ pub fn start() {
         QUESTION.store(0);
         ANSWER.store(None);
         let threads: [fn(); 2] = [
-            || internal::with_arena(ArenaKind::Scanned, answer_questions),
+            || {
+                internal::with_arena(ArenaKind::Scanned, answer_questions);
+                // The C library would have done this when the program's last thread ended.
+                std::process::exit(0)
+            },
             || internal::with_arena(ArenaKind::Unscanned, listen),
         ];
         if !threads.into_iter().all(signals::spawn_with_signals_blocked) {
             outputs::warn("MEMLEDGER_LISTEN is ignored: a thread could not be started");
+        } else if config::fork_generation() == 0 {
+            OPENED.wait(ASKING_TIMEOUT);
         }
     });
 }
 
 fn listen() {
     signals::name_thread(c"memledger-ask");
-    let socket = match sys::descriptors::leave_programs() {
+    let has_own_table = sys::descriptors::leave_programs();
+    if config::fork_generation() > 0 {
+        sys::sleep(CHILDS_DELAY);
+    }
+    let socket = match has_own_table {
         true => HiddenSocket::new(),
         false => Err(io::Error::other("the system allows neither `close_range` nor `unshare`")),
     };
+    OPENED.set();
     let socket = match socket {
         Ok(socket) => socket,
         Err(error) => {
@@ -105,7 +123,9 @@ fn serve(mut client: UnixStream) -> io::Result<()> {
     Ok(())
 }
 
+/// Returns once the program's own threads have all ended.
 fn answer_questions() {
+    const LONGEST_WAIT: Duration = Duration::from_secs(5);
     signals::name_thread(c"memledger");
     let config = config::get();
     // With an interval, the first process has a thread that takes the readings.
@@ -113,7 +133,7 @@ fn answer_questions() {
     let next_due =
         || takes_readings.then(|| Instant::now().checked_add(config.reading_interval()))?;
     let mut due = next_due();
-    loop {
+    while !sys::has_only_threads(sys::own_stack_tops().count()) {
         if let Some(error) = FAILURE.take() {
             outputs::warn(&format!("MEMLEDGER_LISTEN is ignored: there is no socket: {error}"));
         }
@@ -122,8 +142,9 @@ fn answer_questions() {
             due = next_due();
         }
         match QUESTION.take() {
-            0 => ASKED
-                .wait(due.map_or(Duration::MAX, |it| it.saturating_duration_since(Instant::now()))),
+            0 => ASKED.wait(due.map_or(LONGEST_WAIT, |it| {
+                it.saturating_duration_since(Instant::now()).min(LONGEST_WAIT)
+            })),
             question => {
                 // A panic in the report must not affect the program. An empty answer says that there is none.
                 let answer = std::panic::catch_unwind(|| report(question)).ok().flatten();
@@ -136,13 +157,20 @@ fn answer_questions() {
 
 fn report(question: u8) -> Option<Vec<u8>> {
     (readiness::has_memory(|_| {}) && !super::exit::has_begun()).then_some(())?;
+    let as_json = |report: Report| {
+        let mut json = Vec::new();
+        report.write(Format::Json, &mut json).ok().map(|()| json)
+    };
+    if let Some(room) = MemoryLimits::find().room().filter(|&room| room < MIN_ROOM_BYTES) {
+        let mut report = snapshot::counters();
+        report.process.counters_only = true;
+        report.leaks.reason =
+            Some(format!("it was declined, since the memory limit leaves only {}", bytes(room)));
+        return as_json(report);
+    }
     let verdict = match question {
         INSPECT => leak::check(Request { purpose: Purpose::Both, ..Request::default() }),
         _ => leak::unchecked(),
     };
-    sys::on_side_stack(|| {
-        let mut json = Vec::new();
-        let report = snapshot::full(verdict, Naming::All, outputs::suppressions());
-        report.write(Format::Json, &mut json).ok().map(|()| json)
-    })
+    sys::on_side_stack(|| as_json(snapshot::full(verdict, Naming::All, outputs::suppressions())))
 }

@@ -261,7 +261,7 @@ pub use linux::{
 };
 
 #[cfg(linux_sys)]
-pub use unix::fork::own_stack_tops;
+pub use {linux::tasks::has_only as has_only_threads, unix::fork::own_stack_tops};
 
 // Reports on a signal.
 #[cfg(target_os = "linux")]

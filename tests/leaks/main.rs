@@ -483,6 +483,7 @@ support::main! {
         #[cfg(glibc)] waits_through_checks,
         #[cfg(glibc)] polls_through_checks,
         #[cfg(glibc)] is_near_its_limit,
+        #[cfg(glibc)] waits_without_rights,
     ],
     tests: [
         each_root_keeps_a_block_that_is_lost_without_it,
@@ -527,10 +528,12 @@ support::main! {
         #[cfg(glibc)] the_test_helper_counts_a_thread_that_c_started,
         #[cfg(glibc)] the_test_helper_counts_a_pool_that_the_test_started_earlier,
         #[cfg(glibc)] native_the_program_sees_no_child,
+        #[cfg(glibc)] native_a_signal_during_the_stop_ends_the_wait_that_it_would_have,
         #[cfg(glibc)] native_a_blocked_write_is_left_alone_and_the_verdict_says_so,
         #[cfg(glibc)] native_memory_that_a_copy_lacks_still_holds_its_blocks,
     ],
     ignored: [
+        #[cfg(glibc)] native_no_wait_begins_anew_in_a_process_without_rights = "needs root",
         #[cfg(glibc)] native_a_scan_that_could_pass_the_memory_limit_is_declined = "needs root",
         #[cfg(glibc)] native_threads_are_stopped_in_a_pid_namespace = "needs root",
         #[cfg(glibc)] native_a_ring_holds_its_requests_data = "needs io_uring",

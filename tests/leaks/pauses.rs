@@ -104,7 +104,7 @@ pub fn waits_through_checks() {
         (result, start.elapsed(), *black_box(block))
     };
     let threads = waits.map(|wait| asleep_in(move || timed(wait)));
-    let (mut near, mut far) = UnixStream::pair().unwrap();
+    let (mut far, mut near) = std::io::pipe().unwrap();
     let reader = asleep_in(move || far.read(&mut [0]).unwrap());
     while !threads.iter().all(|thread| thread.is_finished()) {
         assert_from_a_copy(&memledger::check_leaks(), 777);
@@ -142,6 +142,53 @@ pub fn native_no_wait_fails_or_begins_anew() {
     program("waits_through_checks").run().succeeded();
     if cfg!(target_arch = "x86_64") {
         program("polls_through_checks").run().succeeded();
+    }
+}
+
+/// Each signal is sent once the thread is seen in the stop's handler, where it waits on a futex.
+pub fn native_a_signal_during_the_stop_ends_the_wait_that_it_would_have() {
+    extern "C" fn ignore(_: i32) {}
+    static ID: AtomicI32 = AtomicI32::new(0);
+    // SAFETY: the handler does nothing, and the other calls have no preconditions.
+    let waiter = asleep_in(|| unsafe {
+        libc::signal(libc::SIGUSR1, ignore as *const () as usize);
+        ID.store(libc::syscall(libc::SYS_gettid) as i32, SeqCst);
+        libc::poll(null_mut(), 0, -1)
+    });
+    let (id, path) =
+        (ID.load(SeqCst), format!("/proc/{}/task/{}/status", std::process::id(), ID.load(SeqCst)));
+    let (process, path) = (std::process::id(), std::ffi::CString::new(path).unwrap());
+    // SAFETY: the child makes only system calls.
+    unsafe {
+        if libc::fork() == 0 {
+            libc::alarm(60);
+            let mut text = [0u8; 4096];
+            while !text.windows(12).any(|it| it == b"SigBlk:\tffff") {
+                let file = libc::open(path.as_ptr(), libc::O_RDONLY);
+                libc::read(file, text.as_mut_ptr().cast(), text.len());
+                libc::close(file);
+            }
+            libc::syscall(libc::SYS_tgkill, process, id, libc::SIGUSR1);
+            libc::_exit(0);
+        }
+        // SAFETY: no status is asked for.
+        while libc::waitpid(-1, null_mut(), libc::WNOHANG) == 0 {
+            drop(memledger::check_leaks());
+        }
+    }
+    assert_eq!(waiter.join().unwrap(), -1);
+}
+
+/// It may not read its own threads' calls then.
+pub fn waits_without_rights() {
+    // SAFETY: this has no preconditions.
+    assert_eq!(unsafe { libc::setuid(65534) }, 0);
+    waits_through_checks();
+}
+
+pub fn native_no_wait_begins_anew_in_a_process_without_rights() {
+    if cfg!(target_arch = "x86_64") {
+        program("waits_without_rights").env("MEMLEDGER_OUT", "").run().succeeded();
     }
 }
 

@@ -44,6 +44,8 @@ pub struct Found {
     pub uncaptured_c_bytes: u64,
     /// Whether an allocator's memory was left out, although it may have blocks without records.
     pub has_unread_arena: bool,
+    /// Whether a part of a heap could not be walked, so that a cache of freed chunks may have been missed.
+    pub may_have_missed_caches: bool,
     /// Whether an embedded Python uses its own allocator.
     pub has_pymalloc: bool,
 }
@@ -107,6 +109,7 @@ impl Found {
             _ if !is_devices && has_any(&[Doubt::UnknownOwners]) => {
                 possibly(Weakness::MayBeSystems)
             }
+            _ if !is_devices && self.may_have_missed_caches => possibly(Weakness::MayBeNoBlock),
             _ if has_any(&[Doubt::UnreadPages, Doubt::UnreadRing]) => possibly(Weakness::Unread),
             _ if is_devices && has_any(&[Doubt::UnreadDevice]) => possibly(Weakness::Unread),
             _ => found,

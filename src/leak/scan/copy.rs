@@ -111,7 +111,8 @@ pub fn scan(request: Request, prepared: &Prepared, analyse: Analyse<'_>) -> Resu
             Err("a part of the heap is withheld from a copy of the process".into())
         }
         Some(answer) => Ok(receive(answer)),
-        None => Err("the copy of the process ended without an answer".into()),
+        // What ended the copy could end the program too.
+        None => Ok((Verdict::not_run(Doubt::CopyEnded), None)),
     }
 }
 

@@ -75,6 +75,8 @@ pub fn examine(
                 let chunks = allocators::take_chunks(reader, &mappings, &mut survey)?;
                 blocks.adopt(&chunks, site, is_still).ok_or(Halt::NoMemory)?;
                 check_count(blocks, &survey, &mut found.doubts);
+                found.may_have_missed_caches =
+                    !survey.locked.is_empty() && survey.doubts.has(Doubt::Unclear);
             }
             (BlockSource::Types, Some(types)) => {
                 let known = types.discover((&*blocks, reader, &mappings), (stopped, &around));
@@ -158,7 +160,7 @@ pub fn examine(
     }
     let has_heap_suspects = || blocks.suspects().next().is_some_and(|it| it < blocks.nodes.len());
     if prepared.unsampled.is_some()
-        && (has_driver || config::get().is_python)
+        && (has_driver || config::get().is_python || config::has_lost_threads())
         && has_heap_suspects()
     {
         found.doubts.add(Doubt::UnknownOwners);

@@ -21,9 +21,8 @@ use std::time::Duration;
 
 /// Stack space that the stop signal's handler needs, with a wide margin.
 const HANDLER_STACK_BYTES: usize = 32 << 10;
-/// The threads are let go and stopped again up to this often: if one was left asleep, and if one is inside an
-/// arena whose chunks have to be listed.
-const TRIES_FOR_SLEEPERS: usize = 3;
+/// The threads are let go and stopped again up to this often, while one is inside an arena whose chunks have to be
+/// listed.
 const TRIES_FOR_ARENAS: usize = 40;
 const BETWEEN_TRIES: Duration = Duration::from_micros(200);
 
@@ -69,6 +68,11 @@ fn freeze<R>(
         .ok_or(Halt::NoMemory)?;
     let own = guard::current_thread();
     let thread_stack = own.map_or_else(|| threads::stack_bounds().0, |own| own.stack());
+    let is_unobtrusive = !request.at_exit && request.only.is_none();
+    #[cfg(linux_sys)]
+    if is_unobtrusive {
+        stop::prepare_clocks();
+    }
     let mut arenas = match prepared.source {
         BlockSource::Chunks => Some(ArenaLocks::find(deadline)?),
         _ => None,
@@ -98,7 +102,7 @@ fn freeze<R>(
     };
     let options = stop::Options {
         is_last: request.at_exit,
-        is_unobtrusive: !request.at_exit && request.only.is_none(),
+        is_unobtrusive,
         in_sandbox: config::get().settings.in_sandbox,
         has_room: &has_room,
         is_in_c_library: &is_in_c_library,
@@ -114,10 +118,11 @@ fn freeze<R>(
         };
         check_time(deadline)?;
         tries += 1;
-        let sleepers = stopped.sleepers().count();
-        let may_go_better = tries < TRIES_FOR_SLEEPERS && sleepers > 0
-            || tries < TRIES_FOR_ARENAS && arenas.as_mut().is_some_and(ArenaLocks::is_any_held);
-        if !may_go_better || stopped.threads().filter(Option::is_none).count() > sleepers {
+        // A thread that was left asleep could be in the middle of its call at the next try.
+        let may_go_better = tries < TRIES_FOR_ARENAS
+            && stopped.threads().all(|it| it.is_some())
+            && arenas.as_mut().is_some_and(ArenaLocks::is_any_held);
+        if !may_go_better {
             break stopped;
         }
         drop(stopped);

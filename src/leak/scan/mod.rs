@@ -46,6 +46,8 @@ pub fn run(request: Request, analyse: Analyse<'_>) -> (Verdict, Option<Holders>)
     {
         return (Verdict::not_run(Doubt::NoBlockList), None);
     }
+    #[cfg(linux_sys)]
+    let failed_calls = sys::stop::failed_calls();
     let done = with_prepared(request, |prepared| {
         #[cfg_attr(not(linux_sys), expect(unused_mut))]
         let mut note = None::<String>;
@@ -60,7 +62,14 @@ pub fn run(request: Request, analyse: Analyse<'_>) -> (Verdict, Option<Holders>)
         verdict.notes.extend(note);
         (verdict, graph.and_then(analyse))
     });
-    done.unwrap_or_else(|halt| (Found::default().into_verdict(Some(halt), None), None))
+    #[cfg_attr(not(linux_sys), expect(unused_mut))]
+    let mut done =
+        done.unwrap_or_else(|halt| (Found::default().into_verdict(Some(halt), None), None));
+    #[cfg(linux_sys)]
+    if sys::stop::failed_calls() != failed_calls {
+        done.0.notes.push("the scan made a call of the program's fail with EINTR".into());
+    }
+    done
 }
 
 /// The heap's graph, for holders that may never be asked for.

@@ -40,6 +40,16 @@ pub fn make() -> io::Result<Side> {
     }
 }
 
+/// Whether a copy comes out of `work` alive.
+pub fn survives(work: fn()) -> bool {
+    let _quiet = super::signal_mask::SignalsHeld::new();
+    match (!would_start_a_namespace()).then(make) {
+        Some(Ok(Side::Copy(copy))) => copy.run(work),
+        Some(Ok(Side::Process(mut child))) => child.wait(0) == Some(0),
+        _ => false,
+    }
+}
+
 impl InCopy {
     pub fn run(self, work: impl FnOnce()) -> ! {
         if detach_from(self.parent) {
@@ -86,13 +96,15 @@ impl Child {
         self.0.is_none()
     }
 
-    fn wait(&mut self, flags: i32) {
-        let Some(id) = self.0 else { return };
-        // SAFETY: no status is asked for.
-        let result = unsafe { libc::waitpid(id, std::ptr::null_mut(), flags | libc::__WCLONE) };
+    /// Its status, if this call has seen it end.
+    fn wait(&mut self, flags: i32) -> Option<i32> {
+        let mut status = 0;
+        // SAFETY: the pointer is valid for the call.
+        let result = unsafe { libc::waitpid(self.0?, &mut status, flags | libc::__WCLONE) };
         if result > 0 || result < 0 && errno() != libc::EINTR {
             self.0 = None;
         }
+        (result > 0).then_some(status)
     }
 }
 

@@ -22,7 +22,7 @@ pub mod sandbox;
 pub mod side_stack;
 pub mod signal_mask;
 pub mod stop;
-mod tasks;
+pub mod tasks;
 pub mod thread;
 pub mod weak;
 

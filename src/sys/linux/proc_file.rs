@@ -19,7 +19,10 @@ pub fn each_line(path: &CStr, mut visit: impl FnMut(&[u8])) -> bool {
     let (mut input, mut line, mut length) = ([0; 1024], [0; 512], 0);
     loop {
         let count = match file.read(&mut input) {
-            Ok(0) => return true,
+            Ok(0) => {
+                line.get(..length).filter(|rest| !rest.is_empty()).into_iter().for_each(visit);
+                return true;
+            }
             Ok(count) => count,
             Err(error) if error.kind() == ErrorKind::Interrupted => continue,
             Err(_) => return false,

@@ -53,6 +53,8 @@ pub struct Status {
     pub has_ended: bool,
     /// On a processor, or waiting for one.
     pub is_running: bool,
+    /// In a wait that a signal would end.
+    pub is_interruptible: bool,
     /// Signal `n` is bit `n - 1`.
     pub blocked_signals: u64,
     pub confinement: Confinement,
@@ -65,6 +67,7 @@ pub fn status(thread: i32) -> Status {
     status.is_readable = each_line_of(thread, "status", |line| {
         status.has_ended |= line.starts_with(b"State:\tZ") || line.starts_with(b"State:\tX");
         status.is_running |= line.starts_with(b"State:\tR");
+        status.is_interruptible |= line.starts_with(b"State:\tS");
         status.blocked_signals = field(line, "SigBlk:", 16).unwrap_or(status.blocked_signals);
         status.confinement.read(line);
         status.sleeps = field(line, "voluntary_ctxt_switches:", 10).unwrap_or(status.sleeps);
@@ -103,4 +106,22 @@ pub fn current_syscall(thread: i32) -> Option<Syscall> {
     let mut call = None;
     each_line_of(thread, "syscall", |line| call = parse(line));
     call
+}
+
+/// Whether [`current_syscall`] can tell anything. The files are root's once the process has changed its user.
+pub fn can_read_syscalls() -> bool {
+    open(c"/proc/thread-self/syscall").is_some()
+}
+
+/// Calls `visit` with the name of the kernel's function in which the thread sleeps.
+pub fn sleeps_in(thread: i32, visit: impl FnMut(&[u8])) {
+    each_line_of(thread, "wchan", visit);
+}
+
+/// Whether every thread but that many has ended.
+pub fn has_only(threads: usize) -> bool {
+    let mut live = 0;
+    status(std::process::id() as i32).has_ended
+        && each_thread(|thread| live += usize::from(!status(thread).has_ended))
+        && live <= threads
 }

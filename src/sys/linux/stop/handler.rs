@@ -41,6 +41,10 @@ pub(super) struct Answer {
     pub context: *mut libc::ucontext_t,
     /// Keeps the thread in the handler after the others resume.
     pub is_held: AtomicBool,
+    /// Whether a signal of the program's that came during the stop is to end the thread's wait.
+    pub awaits_signals: AtomicBool,
+    /// Whether that wait had failed, and the stopping thread has started it again.
+    pub was_restarted: AtomicBool,
 }
 
 /// The slots of the stop in progress. Null when there is none.
@@ -127,7 +131,12 @@ pub(super) unsafe extern "C" fn on_fault(
 /// Answers in this thread's slot, if there is one from `first_slot` on, and waits to be resumed.
 fn answer_and_wait(first_slot: usize, context: *mut c_void) {
     const HOLD_POLL: Duration = Duration::from_millis(50);
-    let answer = Answer { context: context.cast(), is_held: AtomicBool::new(false) };
+    let answer = Answer {
+        context: context.cast(),
+        is_held: AtomicBool::new(false),
+        awaits_signals: AtomicBool::new(false),
+        was_restarted: AtomicBool::new(false),
+    };
     ACTIVE_HANDLERS.fetch_add(1, SeqCst);
     // Load `SLOTS` first: if they are open, `ROUND` cannot change until `ACTIVE_HANDLERS` drops to 0.
     let (slots, round, own_id) = (SLOTS.load(SeqCst), ROUND.load(SeqCst), thread_id());
@@ -146,6 +155,13 @@ fn answer_and_wait(first_slot: usize, context: *mut c_void) {
     ACTIVE_HANDLERS.fetch_sub(1, SeqCst);
     while is_asked && ROUND.load(SeqCst) == round {
         futex::wait(&ROUND, round, Duration::MAX);
+    }
+    if answer.awaits_signals.load(SeqCst) {
+        // SAFETY: the context is this handler's, and the stopping thread is done with it.
+        super::pending::end_wait(
+            unsafe { &mut *answer.context },
+            answer.was_restarted.load(SeqCst),
+        );
     }
     while answer.is_held.load(SeqCst) && monotonic_ns() < HELD_UNTIL_NS.load(SeqCst) {
         crate::sys::sleep(HOLD_POLL);

@@ -30,35 +30,71 @@ pub struct Began {
     pub other_ns: u64,
 }
 
-/// Restarts the interrupted call if possible. True if the thread could still see the interruption.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Repair {
+    NotNeeded,
+    Restarted,
+    /// The thread could see the interruption.
+    Visible,
+}
+
+static FAILED_CALLS: AtomicUsize = AtomicUsize::new(0);
+
+/// How many calls have failed with `EINTR` because of a stop that was to be hidden.
+pub fn failed_calls() -> usize {
+    FAILED_CALLS.load(SeqCst)
+}
+
+/// Restarts the interrupted call if possible. With `began`, it gets only the rest of its timeout.
 pub fn repair(
     context: &mut ucontext_t,
     asleep_in: Option<Syscall>,
     began: Option<Began>,
     is_in_c_library: IsInCLibrary<'_>,
-) -> bool {
+) -> Repair {
     let Some(Returned { result, third_argument, call }) = returned(context, asleep_in) else {
-        return false;
+        return Repair::NotNeeded;
     };
     if result != -i64::from(libc::EINTR) {
-        let may_be_short =
-            (1..=i32::MAX.into()).contains(&result) && result as u64 != third_argument;
-        return may_be_short && call.is_none_or(|call| !counts_events(call.number as c_long));
+        let may_be_short = (1..=i32::MAX.into()).contains(&result)
+            && result as u64 != third_argument
+            && call.is_none_or(|call| !counts_events(call.number as c_long));
+        return if may_be_short { Repair::Visible } else { Repair::NotNeeded };
     }
     // These two take effect even when they fail with `EINTR`.
     let can_repeat =
         |call: &Syscall| ![libc::SYS_close, libc::SYS_connect].contains(&(call.number as c_long));
-    let Some(mut call) = call.filter(can_repeat) else { return true };
-    if let Some(began) = began
-        && let Wait::Timed(timeout) = waits::of(&call)
-        && may_change_arguments(&call, is_in_c_library)
-    {
-        let is_seen = asleep_in.is_some_and(|seen| seen.arguments == call.arguments);
-        let began_ns = if is_seen { began.seen_ns } else { began.other_ns };
-        call.arguments[timeout.argument] = rest_of(timeout, began_ns);
+    let Some(mut call) = call.filter(can_repeat) else {
+        FAILED_CALLS.fetch_add(began.is_some().into(), SeqCst);
+        return Repair::Visible;
+    };
+    match began.map(|began| (began, waits::of(&call))) {
+        Some((began, Wait::Timed(timeout))) if may_change_arguments(&call, is_in_c_library) => {
+            let is_seen = asleep_in.is_none_or(|seen| seen.arguments == call.arguments);
+            let began_ns = if is_seen { began.seen_ns } else { began.other_ns };
+            call.arguments[timeout.argument] = rest_of(timeout, began_ns);
+        }
+        Some((began, Wait::Counting(argument))) => shorten(&call, argument, began.other_ns),
+        _ => {}
     }
     restart(context, call);
-    false
+    Repair::Restarted
+}
+
+/// Takes the time since `stopped_ns` off the rest that the kernel has written.
+fn shorten(call: &Syscall, argument: usize, stopped_ns: u64) {
+    /// A `timespec` this near is on the thread's stack, and so can be written to.
+    const NEAR_BYTES: u64 = 1024;
+    let address = call.arguments[argument];
+    if address.wrapping_sub(call.stack_pointer) < NEAR_BYTES && address.is_multiple_of(8) {
+        // SAFETY: the kernel has just written it, and its thread is stopped.
+        let time =
+            unsafe { &mut *std::ptr::with_exposed_provenance_mut::<[u64; 2]>(address as usize) };
+        let rest = Duration::from_secs(time[0]).saturating_add(Duration::from_nanos(time[1]));
+        let rest =
+            rest.saturating_sub(Duration::from_nanos(monotonic_ns().saturating_sub(stopped_ns)));
+        *time = [rest.as_secs(), rest.subsec_nanos().into()];
+    }
 }
 
 /// A system call keeps its arguments' registers, and inline code may rely on that. A function's caller cannot.
@@ -119,8 +155,9 @@ fn returned(context: &ucontext_t, asleep_in: Option<Syscall>) -> Option<Returned
         arguments[0] == crate::sys::any_linux::futex::SLEEP_WORD.as_ptr().addr() as u64;
     // `syscall` leaves its return address in rcx.
     (pc == read(REG_RCX) && !is_own_sleep).then_some(())?;
+    // From glibc 2.41 many calls return to one address, so every argument has to agree.
     let seen = asleep_in.filter(|call| {
-        (call.stack_pointer, call.return_address, call.arguments[0]) == (sp, pc, arguments[0])
+        (call.stack_pointer, call.return_address, call.arguments) == (sp, pc, arguments)
     });
     let has_failed = result as i64 == -i64::from(libc::EINTR);
     let number =
@@ -135,7 +172,10 @@ fn returned(context: &ucontext_t, asleep_in: Option<Syscall>) -> Option<Returned
 fn lost_number(pc: u64, sp: u64) -> Option<u64> {
     use libc::*;
     const MOVE_TO_EAX: u8 = 0xb8;
-    const WAITS: [c_long; 19] = [
+    const WAITS: [c_long; 22] = [
+        SYS_write,
+        SYS_writev,
+        SYS_readv,
         SYS_poll,
         SYS_ppoll,
         SYS_select,
@@ -188,6 +228,44 @@ fn restart(context: &mut ucontext_t, call: Syscall) {
     }
 }
 
+/// Whether the thread is about to start a wait again that a handler without `SA_RESTART` would have ended.
+#[cfg(target_arch = "x86_64")]
+pub fn was_restarted_by_kernel(context: &ucontext_t) -> bool {
+    use libc::*;
+    let registers = &context.uc_mcontext.gregs;
+    registers[REG_RCX as usize].wrapping_sub(registers[REG_RIP as usize]) == 2
+        && [
+            SYS_read,
+            SYS_readv,
+            SYS_recvfrom,
+            SYS_recvmsg,
+            SYS_accept,
+            SYS_accept4,
+            SYS_wait4,
+            SYS_waitid,
+        ]
+        .contains(&registers[REG_RAX as usize])
+}
+
+/// Makes the call that is about to start again fail with `EINTR`.
+#[cfg(target_arch = "x86_64")]
+pub fn fail(context: &mut ucontext_t) {
+    context.uc_mcontext.gregs[libc::REG_RIP as usize] += 2;
+    context.uc_mcontext.gregs[libc::REG_RAX as usize] = -i64::from(libc::EINTR);
+}
+
+/// The registers do not tell.
+#[cfg(target_arch = "aarch64")]
+pub fn was_restarted_by_kernel(_: &ucontext_t) -> bool {
+    false
+}
+
+#[cfg(target_arch = "aarch64")]
+pub fn fail(context: &mut ucontext_t) {
+    context.uc_mcontext.pc += 4;
+    context.uc_mcontext.regs[0] = -i64::from(libc::EINTR) as u64;
+}
+
 #[cfg(target_arch = "aarch64")]
 fn returned(context: &ucontext_t, asleep_in: Option<Syscall>) -> Option<Returned> {
     const SVC: u32 = 0xd400_0001;
@@ -201,9 +279,11 @@ fn returned(context: &ucontext_t, asleep_in: Option<Syscall>) -> Option<Returned
     // The result has overwritten only the first argument.
     call.iter_mut().for_each(|call| call.arguments[1..].copy_from_slice(&machine.regs[1..6]));
     let (result, third_argument) = (machine.regs[0] as i64, machine.regs[2]);
-    // A futex wait is repeated by its caller. It may be the tracker's own, under one of its locks.
-    let is_futex = machine.regs[8] == libc::SYS_futex as u64;
-    ((pair >> (before % 8 * 8)) as u32 == SVC && !is_futex).then_some(Returned {
+    // The tracker's own sleep retries by itself, and may hold a lock that the report needs.
+    let own_word = crate::sys::any_linux::futex::SLEEP_WORD.as_ptr().addr() as u64;
+    let may_be_own_sleep = machine.regs[8] == libc::SYS_futex as u64
+        && call.is_none_or(|it| it.arguments[0] == own_word);
+    ((pair >> (before % 8 * 8)) as u32 == SVC && !may_be_own_sleep).then_some(Returned {
         result,
         third_argument,
         call,

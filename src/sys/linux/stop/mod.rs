@@ -10,18 +10,21 @@
 mod context;
 mod handler;
 mod interrupted;
+mod pending;
 mod task_clock;
 mod waits;
 
 pub use context::Context;
 pub use handler::Slot;
+pub use interrupted::failed_calls;
+pub use task_clock::prepare_clocks;
 
 use super::tasks::{self, Syscall};
 use super::thread::thread_id;
 use crate::sys::c_library::STOP_SIGNAL;
 use crate::sys::{Deadline, monotonic_ns};
 use handler::{HELD_UNTIL_NS, InfoHandler, StopRequest};
-use interrupted::{Began, IsInCLibrary};
+use interrupted::{Began, IsInCLibrary, Repair};
 use std::ffi::c_int;
 use std::ptr;
 use std::sync::atomic::Ordering::SeqCst;
@@ -191,8 +194,16 @@ impl Stopped<'_> {
                     }
                     since_ns.is_none()
                 }
-                wait => wait == Wait::Fragile,
+                // A wait for the disk ends by itself.
+                wait => wait == Wait::Fragile && status.is_interruptible,
             };
+        } else if options.is_unobtrusive && status.is_interruptible && !tasks::can_read_syscalls() {
+            tasks::sleeps_in(thread.listed_as, |function| {
+                if waits::is_repeatable_in(function) {
+                    since_ns = clocks.asleep_since_ns(thread.listed_as);
+                }
+            });
+            would_notice = since_ns.is_none();
         }
         slot.is_left_asleep.set(would_notice);
         slot.sleeps.set(since_ns.map(|_| status.sleeps));
@@ -299,9 +310,11 @@ impl Drop for Stopped<'_> {
             // SAFETY: as above, and no `Context` is left.
             let context = unsafe { &mut *answer.context };
             let began = self.is_unobtrusive.then(|| slot.began.get());
-            if interrupted::repair(context, slot.asleep_in.get(), began, self.is_in_c_library)
-                && self.is_last
-            {
+            let repair =
+                interrupted::repair(context, slot.asleep_in.get(), began, self.is_in_c_library);
+            answer.was_restarted.store(repair == Repair::Restarted, SeqCst);
+            answer.awaits_signals.store(self.is_unobtrusive, SeqCst);
+            if repair == Repair::Visible && self.is_last {
                 HELD_UNTIL_NS.store(monotonic_ns() + HOLD_TIMEOUT_NS, SeqCst);
                 answer.is_held.store(true, SeqCst);
             }

@@ -5,13 +5,31 @@
 
 use crate::sys::linux::proc_file::{each_line, each_line_at, number, words};
 use crate::sys::linux::tasks;
+use crate::sys::linux::{copy, sandbox};
 use crate::sys::monotonic_ns;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 const PROCESSORS: usize = 1024;
 type Affinity = [u64; PROCESSORS / 64];
 
 /// How far each processor's clock is behind the monotonic one, once it has been compared.
 pub struct TaskClocks([Option<i64>; PROCESSORS]);
+
+/// Whether a seccomp filter is known to let a thread choose its processor.
+static MAY_MOVE: AtomicBool = AtomicBool::new(false);
+
+/// Call it before a stop that is to be hidden. A hardened service's filter may kill for `sched_setaffinity`, and
+/// a container's allows it. So under a filter, a copy of the process tries the call once.
+pub fn prepare_clocks() {
+    static WAS_TRIED: AtomicBool = AtomicBool::new(false);
+    if sandbox::is_self_sandboxed() {
+        MAY_MOVE.store(false, SeqCst);
+    } else if !sandbox::has_inherited_sandbox() {
+        MAY_MOVE.store(true, SeqCst);
+    } else if !WAS_TRIED.swap(true, SeqCst) {
+        MAY_MOVE.store(copy::survives(|| _ = lag_of(0)), SeqCst);
+    }
+}
 
 /// Reads a line such as `se.exec_start : 11906069.753429`, which has milliseconds and then nanoseconds.
 fn last_ran_ns(line: &[u8]) -> Option<i64> {
@@ -53,7 +71,7 @@ impl TaskClocks {
     pub fn asleep_since_ns(&mut self, thread: i32) -> Option<u64> {
         let processor = tasks::last_processor(thread)?;
         let known = self.0.get_mut(processor)?;
-        *known = known.or_else(|| lag_of(processor));
+        *known = known.or_else(|| MAY_MOVE.load(SeqCst).then(|| lag_of(processor))?);
         let mut ran_ns = None;
         each_line_at(format_args!("/proc/self/task/{thread}/sched"), |line| {
             ran_ns = ran_ns.or(last_ran_ns(line));

@@ -14,6 +14,8 @@ pub enum Wait {
     Repeatable,
     /// The same, if it is given the rest of its timeout.
     Timed(Timeout),
+    /// The same. The kernel leaves the rest, as of the interruption, in the `timespec` that this argument points to.
+    Counting(usize),
     /// It would return early, or begin a timeout anew that is not among its arguments.
     Fragile,
 }
@@ -47,11 +49,13 @@ pub fn of(call: &Syscall) -> Wait {
     match call.number as c_long {
         // The other operations take a deadline.
         SYS_futex if second as i32 & 127 == FUTEX_WAIT => in_timespec(3),
-        // The kernel leaves the time that remains where these read their timeout.
-        SYS_nanosleep if first == second => Wait::Repeatable,
-        SYS_clock_nanosleep if second as i32 & TIMER_ABSTIME != 0 || third == fourth => {
-            Wait::Repeatable
-        }
+        SYS_nanosleep if first == second => Wait::Counting(0),
+        SYS_clock_nanosleep if second as i32 & TIMER_ABSTIME != 0 => Wait::Repeatable,
+        SYS_clock_nanosleep if third == fourth => Wait::Counting(2),
+        SYS_ppoll if third != 0 => Wait::Counting(2),
+        SYS_pselect6 if call.arguments[4] != 0 => Wait::Counting(4),
+        // A wait goes on in this call after `SIGSTOP`. Returning from a handler makes the kernel forget it.
+        SYS_restart_syscall => Wait::Fragile,
         SYS_nanosleep => in_timespec(0),
         SYS_clock_nanosleep => match first as i32 {
             CLOCK_REALTIME | CLOCK_MONOTONIC | CLOCK_BOOTTIME => in_timespec(2),
@@ -81,6 +85,14 @@ pub fn of(call: &Syscall) -> Wait {
         SENDFILE | SYS_io_getevents | IO_PGETEVENTS | SYS_io_uring_enter => Wait::Fragile,
         _ => Wait::Repeatable,
     }
+}
+
+/// For a process that may not read its own threads' calls, as after it has changed its user: whether a thread
+/// that sleeps in this function of the kernel's is in a call that can be told from its registers and started again.
+pub fn is_repeatable_in(function: &[u8]) -> bool {
+    let names = ["futex", "poll", "select", "nanosleep", "sigtimedwait", "do_wait", "pipe_read"];
+    let known = if cfg!(target_arch = "x86_64") { &names[..] } else { &names[..1] };
+    known.iter().any(|name| memchr::memmem::find(function, name.as_bytes()).is_some())
 }
 
 /// The libc crate lacks these on some targets.
@@ -123,7 +135,7 @@ mod tests {
         let time = [1_u64, 500_000_000];
         let address = time.as_ptr().expose_provenance() as u64;
         assert_eq!(wait_in(libc::SYS_nanosleep, &[address]), timed(0, true));
-        assert_eq!(wait_in(libc::SYS_nanosleep, &[address, address]), Wait::Repeatable);
+        assert_eq!(wait_in(libc::SYS_nanosleep, &[address, address]), Wait::Counting(0));
 
         let (socket, _peer) = std::os::unix::net::UnixStream::pair().unwrap();
         let read = || wait_in(libc::SYS_read, &[socket.as_raw_fd() as u64]);

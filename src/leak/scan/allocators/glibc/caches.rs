@@ -23,13 +23,14 @@ struct CacheLayout {
     bins_at: usize,
     /// Size of each count. 0 if the counts are of free slots, which do not give a list's length.
     count_bytes: usize,
+    /// The minor versions of glibc that may have it. Distributions gave the second to older ones.
+    versions: RangeInclusive<u32>,
 }
 
-/// Up to glibc 2.29, from 2.30 on, and from 2.42 on.
-const CACHE_LAYOUTS: [CacheLayout; 3] = [
-    CacheLayout { chunk_bytes: 0x250, bins_at: 64, count_bytes: 1 },
-    CacheLayout { chunk_bytes: 0x290, bins_at: 128, count_bytes: 2 },
-    CacheLayout { chunk_bytes: 0x300, bins_at: 152, count_bytes: 0 },
+static CACHE_LAYOUTS: [CacheLayout; 3] = [
+    CacheLayout { chunk_bytes: 0x250, bins_at: 64, count_bytes: 1, versions: 0..=29 },
+    CacheLayout { chunk_bytes: 0x290, bins_at: 128, count_bytes: 2, versions: 0..=41 },
+    CacheLayout { chunk_bytes: 0x300, bins_at: 152, count_bytes: 0, versions: 42..=u32::MAX },
 ];
 
 /// A singly linked list of freed chunks.
@@ -151,7 +152,9 @@ pub fn mark_cached(
     };
     for index in 0..chunks.untracked.len() {
         let (cache, end) = (chunks.untracked[index], chunks.untracked[index].contents().end);
-        let layout = CACHE_LAYOUTS.iter().find(|layout| layout.chunk_bytes == cache.bytes);
+        let layout = CACHE_LAYOUTS
+            .iter()
+            .find(|it| it.chunk_bytes == cache.bytes && it.versions.contains(&version));
         let Some(&CacheLayout { bins_at, count_bytes, .. }) = layout else { continue };
         chunks.reader.spend(CACHE_BINS)?;
         for bin in 0..CACHE_BINS {
@@ -160,10 +163,12 @@ pub fn mark_cached(
             let count = counts >> (count_at % WORD * 8) & ((1 << (count_bytes * 8)) - 1);
             let head = chunks.reader.word(cache.start + bins_at + bin * WORD, end).unwrap_or(0);
             let list = list(head, bin, 0);
-            // Since glibc 2.29 a key follows a cached chunk's link. `malloc` clears only the key.
-            let has_key = list.chunk_at(chunks, head).is_some()
-                && (version < 29
-                    || chunks.reader.word(head + WORD, head + 2 * WORD).unwrap_or(0) != 0);
+            // Since glibc 2.29 a key follows a cached chunk's link: the cache's address, and from 2.34 a random
+            // number. `malloc` clears only the key.
+            let has_key = list.chunk_at(chunks, head).is_some() && {
+                let key = chunks.reader.word(head + WORD, head + 2 * WORD).unwrap_or(0);
+                version < 29 || key == cache.start || version >= 34 && key != 0
+            };
             if has_key {
                 let lengths = if count_bytes == 0 { 1..=u16::MAX.into() } else { count..=count };
                 list.mark(chunks, lengths)?;
