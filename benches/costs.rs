@@ -23,10 +23,13 @@ const MEASUREMENTS: &[Measurement] = &[
     ("leak_check", leak_check, &[1_000_000, 10_000_000]),
     ("large_map", large_map, &[10_000_000]),
     ("holders", holders, &[1_000_000, 10_000_000]),
+    ("asking", asking, &[1_000_000, 10_000_000, 20_000_000]),
+    ("asking_sampled", asking, &[1_000_000, 10_000_000, 20_000_000]),
     ("threads", threads, &[16, 512]),
     ("short_threads", short_threads, &[1000, 100_000]),
     ("stacks", stacks, &[10_000, 100_000, 700_000]),
-    ("deep_stacks", deep_stacks, &[600_000]),
+    ("recursion", recursion, &[600_000]),
+    ("steps", steps, &[1000, 100_000]),
     ("events", events, &[1_000_000, 100_000_000]),
 ];
 
@@ -41,6 +44,24 @@ fn cpu_ns(count: usize, work: impl FnOnce()) -> f64 {
     let start = now(libc::CLOCK_PROCESS_CPUTIME_ID);
     work();
     (now(libc::CLOCK_PROCESS_CPUTIME_ID) - start) / count as f64
+}
+
+/// A check runs in a copy of the process, whose CPU time is not the process's.
+fn seconds(work: impl FnOnce()) -> f64 {
+    let start = Instant::now();
+    work();
+    start.elapsed().as_secs_f64()
+}
+
+/// By how much the largest copy of the process has outgrown the process, in bytes.
+fn added_by_copies() -> f64 {
+    // SAFETY: zeros are a valid `rusage`, and the pointer is valid for the call.
+    let usage = unsafe {
+        let mut usage = std::mem::zeroed::<libc::rusage>();
+        libc::getrusage(libc::RUSAGE_CHILDREN, &mut usage);
+        usage
+    };
+    (usage.ru_maxrss as f64 - resident_kib()) * 1024.0
 }
 
 fn best_ns(count: usize, mut operation: impl FnMut(usize)) -> f64 {
@@ -120,7 +141,7 @@ fn leak_check(count: usize) {
     assert!(kept[0].0.is_none());
     drop(memledger::snapshot());
     let mut leaks = Default::default();
-    let seconds = cpu_ns(1_000_000_000, || leaks = memledger::check_leaks().leaks);
+    let seconds = seconds(|| leaks = memledger::check_leaks().leaks);
     println!("{seconds:.2} s, {:?}, {:?} bytes leaked", leaks.status, leaks.leaked_bytes());
 }
 
@@ -129,17 +150,13 @@ fn large_map(count: usize) {
     memledger::keep_forever(map);
     // One lost block makes the check read everything.
     thread::spawn(|| std::mem::forget(black_box(Box::new(1u64)))).join().unwrap();
-    // This resets the peak resident size.
-    std::fs::write("/proc/self/clear_refs", "5").unwrap();
-    let before = status_kib("VmHWM:");
-    let seconds = cpu_ns(1_000_000_000, || drop(memledger::check_leaks()));
-    let bytes = (status_kib("VmHWM:") - before) * 1024.0 / count as f64;
+    let seconds = seconds(|| drop(memledger::check_leaks()));
+    let bytes = added_by_copies() / count as f64;
     println!("{seconds:.2} s, and {bytes:.1} B more for each block");
 }
 
-/// Half of the blocks are in one list, and half in a vector in random order. All are reachable. With
-/// `CARGO_PROFILE_BENCH_DEBUG=2` it measures fields too.
-fn holders(count: usize) {
+/// Half of the blocks are in one list, and half in a vector in random order. All are reachable.
+fn keep_links(count: usize) {
     struct Link(#[expect(dead_code)] Option<Box<Link>>, #[expect(dead_code)] [usize; 3]);
     type Links = (Option<Box<Link>>, Vec<Box<Link>>);
     static LINKS: Mutex<Links> = Mutex::new((None, Vec::new()));
@@ -152,9 +169,39 @@ fn holders(count: usize) {
     // One lost block makes the plain check read all that the holders do.
     thread::spawn(|| std::mem::forget(black_box(Box::new(1u64)))).join().unwrap();
     drop(memledger::snapshot());
-    let plain = cpu_ns(1_000_000_000, || drop(memledger::check_leaks()));
-    let with_holders = cpu_ns(1_000_000_000, || assert!(!memledger::holders().roots.is_empty()));
-    println!("leak check {plain:.2} s, with holders {with_holders:.2} s");
+}
+
+/// With `CARGO_PROFILE_BENCH_DEBUG=2` it measures fields too.
+fn holders(count: usize) {
+    keep_links(count);
+    let plain = seconds(|| drop(memledger::check_leaks()));
+    let plain_bytes = added_by_copies() / count as f64;
+    let with_holders = seconds(|| assert!(!memledger::holders().roots.is_empty()));
+    let bytes = added_by_copies() / count as f64;
+    println!(
+        "leak check {plain:.2} s and {plain_bytes:.0} B a block, with holders {with_holders:.2} s and {bytes:.0} B"
+    );
+}
+
+/// The longest time for which a thread that allocates stands still, while another asks what `inspect` asks.
+fn asking(count: usize) {
+    keep_links(count);
+    let (answer, longest) = thread::scope(|scope| {
+        let asker = scope.spawn(|| seconds(|| assert!(!memledger::holders().roots.is_empty())));
+        let (mut last, mut longest) = (Instant::now(), 0.0_f64);
+        while !asker.is_finished() {
+            churn(0);
+            let now = Instant::now();
+            (last, longest) = (now, longest.max((now - last).as_secs_f64()));
+        }
+        (asker.join().unwrap(), longest)
+    });
+    println!(
+        "answer {answer:.2} s, longest pause {:.1} ms, with {:.0} MiB resident; {:.0} B more for each block",
+        longest * 1000.0,
+        resident_kib() / 1024.0,
+        added_by_copies() / count as f64
+    );
 }
 
 fn threads(count: usize) {
@@ -200,39 +247,45 @@ fn short_threads(count: usize) {
     println!("{:.0} us a thread; own memory {} KiB", each / 1000.0, own_kib());
 }
 
-/// Each digit of `path` chooses one of four functions, the lowest digit the outermost.
+/// Each of the ten digits of `path` chooses one of four functions, the lowest digit the outermost.
 #[inline(never)]
-fn descend<const DIGIT: u8>(path: usize, depth: u32) {
-    let ways: [fn(usize, u32); 4] = [descend::<0>, descend::<1>, descend::<2>, descend::<3>];
-    if depth == 0 {
-        churn(0)
-    } else {
-        black_box(ways[path % 4])(path / 4, depth - 1)
+fn descend<const LEVEL: usize, const DIGIT: u8>(path: usize) {
+    macro_rules! ways {
+        ($($level:literal)*) => {
+            [$([descend::<$level, 0>, descend::<$level, 1>, descend::<$level, 2>, descend::<$level, 3>]),*]
+        };
+    }
+    type Way = fn(usize);
+    static WAYS: [[Way; 4]; 10] = ways!(1 2 3 4 5 6 7 8 9 10);
+    match WAYS.get(LEVEL) {
+        Some(ways) => black_box(ways[path % 4])(path / 4),
+        None => churn(0),
     }
     black_box(DIGIT);
 }
 
-/// The stacks have 70 frames, and differ in two outer ones and eight inner ones.
-fn deep_stacks(count: usize) {
+/// As a parser's do, the stacks take a different path through the same few functions each time.
+fn recursion(count: usize) {
     #[inline(never)]
-    fn under<const DIGIT: u8>(path: usize, depth: u32) {
-        let ways: [fn(usize, u32); 4] = [under::<0>, under::<1>, under::<2>, under::<3>];
-        match depth {
-            0 => descend::<0>(path, 8),
-            60.. => black_box(ways[path % 4])(path / 4, depth - 1),
-            _ => black_box(ways[0])(path, depth - 1),
-        }
+    fn parse<const DIGIT: u8>(path: usize) {
+        let ways: [fn(usize); 4] = [parse::<0>, parse::<1>, parse::<2>, parse::<3>];
+        if path == 0 { churn(0) } else { black_box(ways[path % 4])(path / 4) }
         black_box(DIGIT);
     }
-    (0..count).for_each(|path| under::<0>(path, 61));
-    let (own, mut json) = (own_kib() >> 10, Vec::new());
-    memledger::snapshot().write(memledger::Format::Json, &mut json).unwrap();
-    let (file, peak) = (json.len() >> 20, status_kib("VmHWM:") / 1024.0);
-    println!("own memory {own} MiB; {file} MiB of JSON; peak resident {peak:.0} MiB");
+    let each = cpu_ns(count, || (0..count).for_each(parse::<0>));
+    let (own, sites) = (own_kib(), memledger::snapshot().sites.len());
+    println!("{each:.0} ns a block; {sites} sites; own memory {own} KiB");
+}
+
+/// Each step changes one site of many.
+fn steps(count: usize) {
+    (0..count).for_each(descend::<0, 0>);
+    let each = best_ns(1000, |_| (churn(0), memledger::step()).0);
+    println!("{:.1} us a step", each / 1000.0);
 }
 
 fn stacks(count: usize) {
-    let pass = || cpu_ns(count, || (0..count).for_each(|path| descend::<0>(path, 10)));
+    let pass = || cpu_ns(count, || (0..count).for_each(descend::<0, 0>));
     let mut times = Vec::with_capacity(2);
     while black_box(times.len()) < 2 {
         times.push(pass());
@@ -284,6 +337,7 @@ fn main() {
             let output = command
                 .args(["--one", name, &size.to_string()])
                 .env("MEMLEDGER_SUMMARY", "off")
+                .env("MEMLEDGER_MODE", if name.ends_with("_sampled") { "sampled" } else { "full" })
                 .output()
                 .unwrap();
             assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));

@@ -9,10 +9,9 @@ use crate::ledger::device_objects::BlockRef;
 use crate::ledger::domains::{DomainState, Rollup};
 use crate::ledger::hook_blocks::{self, BlockId, Captured, HookBlock, HookBlocks, Outcome};
 use crate::ledger::ids::SiteId;
-use crate::ledger::sites;
 use crate::ledger::threads::guard;
 use crate::report::{Kind, SiteRole};
-use crate::stack::Registers;
+use crate::stack::{Registers, StackSource};
 use crate::{device, sys};
 
 /// Runs `work` inside the tracker. With `start`, its blocks get the stack from there. `None` if the
@@ -38,11 +37,9 @@ fn enter<R>(start: Option<&Registers>, work: impl FnOnce(&mut Recorder<'_>) -> R
                 let _may_be_in_allocator = route::InnerCall::begin();
                 recorder.walk(start);
             }
-            // The stack is stored before `work` takes a lock, since storing it may take the loader's.
-            if let Some(guard) = &mut recorder.guard
-                && sites::count() < sites::MAX_SITES
-            {
-                guard.walker.keep();
+            // The frames' modules are found before `work` takes a lock, since that may take the loader's.
+            if let Some(guard) = &mut recorder.guard {
+                guard.walker.trace();
             }
             work(recorder)
         })

@@ -17,7 +17,7 @@ use crate::ledger::sites::{self, Place};
 use crate::ledger::threads::guard;
 use crate::report::{Key, SiteRole};
 use crate::stack::caller_frames::{self, StoredFrame};
-use crate::stack::{Registers, Stack};
+use crate::stack::{Registers, StackSource, Trace};
 use crate::sync::SpinLock;
 use std::num::NonZeroU64;
 
@@ -83,27 +83,37 @@ impl HookCall<'_, '_> {
     }
 }
 
+/// Frames that the caller has given, innermost first.
+struct GivenFrames<'a> {
+    kept: &'a [CallerFrame<'a>],
+    cut: bool,
+    trace: Trace,
+}
+
+fn hash_of(frame: &CallerFrame<'_>) -> u64 {
+    hash::of_bytes(hash::of_bytes(frame.line.into(), frame.function), frame.file)
+}
+
+impl StackSource for GivenFrames<'_> {
+    fn trace(&mut self) -> Option<&mut Trace> {
+        let keep = |frame: &CallerFrame<'_>| {
+            let make = || StoredFrame {
+                function: frame.function.into(),
+                file: frame.file.into(),
+                line: frame.line,
+            };
+            Some((caller_frames::keep(hash_of(frame), make)?, 0))
+        };
+        let calls = self.kept.iter().rev().map(keep).collect::<Option<Vec<_>>>()?;
+        Some(self.trace.fill(calls.into_iter(), self.cut))
+    }
+}
+
 fn given_site(place: Place, frames: &[CallerFrame<'_>]) -> SiteId {
     let kept = &frames[..frames.len().min(config::get().settings.max_depth.into())];
-    let hash_of = |frame: &CallerFrame<'_>| {
-        hash::of_bytes(hash::of_bytes(frame.line.into(), frame.function), frame.file)
-    };
     let cut = kept.len() < frames.len();
-    sites::find_or_add(
-        place,
-        kept.iter().fold(cut.into(), |hash, frame| mix(hash ^ hash_of(frame))),
-        || {
-            let keep = |frame: &CallerFrame<'_>| {
-                let make = || StoredFrame {
-                    function: frame.function.into(),
-                    file: frame.file.into(),
-                    line: frame.line,
-                };
-                caller_frames::keep(hash_of(frame), make)
-            };
-            Stack::keep(kept.iter().map(keep).collect::<Option<Vec<_>>>()?.into_iter(), cut)
-        },
-    )
+    let hash = kept.iter().fold(cut.into(), |hash, frame| mix(hash ^ hash_of(frame)));
+    sites::find_or_add(place, hash, &mut GivenFrames { kept, cut, trace: Trace::default() })
 }
 
 /// If this call is reentrant, defers `again` until the thread leaves the tracker and returns true.

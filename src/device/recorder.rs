@@ -50,9 +50,9 @@ impl Recorder<'_> {
             Some(guard) if guard.is_paused() => {
                 sites::without_stack(place(NO_SCOPE, SiteRole::Paused))
             }
-            Some(guard) => sites::find_or_add(place(guard.scope, role), self.stack_hash, || {
-                guard.walker.keep()
-            }),
+            Some(guard) => {
+                sites::find_or_add(place(guard.scope, role), self.stack_hash, &mut guard.walker)
+            }
             None => sites::without_stack(place(NO_SCOPE, SiteRole::Overflow)),
         }
     }

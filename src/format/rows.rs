@@ -66,6 +66,7 @@ pub(super) fn tags(report: &Report, row: &Row) -> Vec<String> {
         row.sum.label.map(|label| format!("\"{label}\"")),
         row.sum.scope().map(|scope| format!("scope {scope}")),
         tests(report, &row.tests()).or_else(|| members(report, &row.members())),
+        row.site.folded.then(|| "recursion folded".into()),
         row.sum.until_ns.map(|until| format!("until {}", duration(until))),
     ];
     tags.into_iter().flatten().collect()

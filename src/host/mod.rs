@@ -70,6 +70,7 @@ impl Host {
             target: env!("MEMLEDGER_BUILD_TARGET").into(),
             profile: profile.into(),
             debug_info: !matches!(debug, "false" | "0" | "none" | ""),
+            unoptimised: !cfg!(optimised),
         }
     }
 }

@@ -57,13 +57,19 @@ struct Heap {
     with_room: [*mut Slab; CLASSES],
     slabs: [u32; CLASSES],
     live_bytes: usize,
+    peak_bytes: usize,
 }
 
 // SAFETY: a heap owns its slabs, and they are tied to no thread.
 unsafe impl Send for Heap {}
 
 static HEAPS: [CachePadded<SpinLock<Heap>>; TABLE_HEAPS + 1] = [const {
-    let heap = Heap { with_room: [ptr::null_mut(); CLASSES], slabs: [0; CLASSES], live_bytes: 0 };
+    let heap = Heap {
+        with_room: [ptr::null_mut(); CLASSES],
+        slabs: [0; CLASSES],
+        live_bytes: 0,
+        peak_bytes: 0,
+    };
     CachePadded::new(SpinLock::new(heap))
 }; TABLE_HEAPS + 1];
 static LARGE_BYTES: Count = Count::new(0);
@@ -118,6 +124,13 @@ pub fn live_bytes() -> u64 {
     let small: usize =
         (0..HEAPS.len()).filter_map(|index| with_heap(index, |heap| heap.live_bytes)).sum();
     small as u64 + LARGE_BYTES.get() as u64
+}
+
+/// By how much the tables have shrunk since they were at their largest.
+#[cfg(linux_sys)]
+pub fn shrunk_bytes() -> u64 {
+    let shrunk = |index| with_heap(index, |heap| heap.peak_bytes - heap.live_bytes);
+    (0..TABLE_HEAPS).filter_map(shrunk).sum::<usize>() as u64
 }
 
 /// `None` if the system has no memory. Never waits for a lock that this thread holds.
@@ -207,6 +220,7 @@ impl Heap {
             unsafe { self.unlink(start, class) };
         }
         self.live_bytes += block_bytes;
+        self.peak_bytes = self.peak_bytes.max(self.live_bytes);
         Some((NonNull::new(block)?, untouched))
     }
 

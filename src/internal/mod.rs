@@ -8,6 +8,7 @@
 pub mod allowance;
 pub mod arena;
 pub mod deferred;
+pub mod footprint;
 #[cfg(linux_sys)]
 pub mod in_allocator;
 mod jobs;

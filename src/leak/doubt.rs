@@ -42,7 +42,7 @@ doubts! {
     };
     TurnedOff: NotRun, "the leak check is turned off";
     NotFullMode: NotRun,
-        format!("the leak check needs full mode, and the mode is {}", config::get().mode());
+        format!("the leak check needs full or sampled mode, and the mode is {}", config::get().mode());
     NotAskedAtExit: NotRun, "in sampled mode it runs only when asked: by `memledger inspect`, or at \
         exit with MEMLEDGER_HOLDERS=on or MEMLEDGER_EXIT_CODE";
     NoBlockList: NotRun, "there is no verdict in sampled mode over this allocator, since only \

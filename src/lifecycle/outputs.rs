@@ -79,6 +79,7 @@ pub fn report_for(verdict: Verdict) -> Report {
 /// Writes each file while `is_wanted`, and returns a warning for each failure.
 pub fn save_all(report: &Report, is_wanted: impl Fn() -> bool) -> Vec<String> {
     static SAVED: AtomicU32 = AtomicU32::new(0);
+    let _work = internal::footprint::OwnWork::begin();
     let (number, kept) =
         (SAVED.fetch_add(1, Relaxed).wrapping_add(1), config::get().settings.keep_dumps);
     let save_one = |name: &String| {

@@ -384,8 +384,18 @@ fn sites(reports: [&Report; 2]) -> Vec<SiteChange> {
         |report| &report.sites,
         |report, site| {
             let numbers = &frame_numbers[usize::from(!std::ptr::eq(report, reports[0]))];
-            let names = telling_frames(report, site).map(|(index, _)| numbers[index]);
-            (&site.domain, &site.scope, site.role, names.collect::<Vec<_>>())
+            let (frames, is_recursive) = (telling_frames(report, site), is_recursive(site));
+            // What is left of a recursion depends on the input, and on whether it was folded.
+            let lead = is_recursive.then(|| lines::lead(report, site)).flatten();
+            let (mut names, mut is_past_lead) = (Vec::new(), false);
+            for (index, frame) in frames {
+                let is_lead = !is_past_lead && Some(frame) == lead;
+                is_past_lead |= is_lead;
+                names.extend(
+                    (!is_recursive || names.is_empty() || is_lead).then_some(numbers[index]),
+                );
+            }
+            (&site.domain, &site.scope, site.role, is_recursive, names)
         },
     );
     let heap_sites = reports.iter().all(|it| matches!(it.process.mode, Mode::Full | Mode::Sampled));
@@ -427,6 +437,11 @@ fn sites(reports: [&Report; 2]) -> Vec<SiteChange> {
         SiteChange { frames, ..change }
     };
     changes.into_iter().map(with_frames).collect()
+}
+
+/// Reports of earlier releases have their recursions whole.
+fn is_recursive(site: &Site) -> bool {
+    site.folded || site.stack.iter().enumerate().any(|(at, frame)| site.stack[..at].contains(frame))
 }
 
 /// Each change has copies of its frames, which take 50 times the room that they do in a file.

@@ -9,7 +9,7 @@ use std::fmt;
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Mode {
-    /// Every block, with its stack. The only mode with a leak verdict for the heap.
+    /// Every block, with its stack. It has a leak verdict at exit without being asked.
     #[default]
     Full,
     /// Exact counters, and stacks for a sample of the bytes.
@@ -114,6 +114,8 @@ rows! {
         pub ended_stack_bytes: Option<u64>,
         /// The greatest resident size so far.
         pub peak_resident_bytes: Option<u64>,
+        /// An estimate of that without the tracker's tables, scans and reports.
+        pub program_peak_resident_bytes: Option<u64>,
         /// What the inner allocator has taken from the system, where it can tell.
         pub allocator_reserved_bytes: Option<u64>,
         /// The tracker's own memory, which no domain includes.
@@ -132,6 +134,8 @@ rows! {
         pub profile: String,
         /// Whether Cargo was asked for debug info, without which frames have no file and line.
         pub debug_info: bool,
+        /// Whether memledger itself was built without optimisation, which makes each allocation slow.
+        pub unoptimised: bool,
     }
 
     /// One process of a merged report.

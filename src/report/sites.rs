@@ -27,7 +27,7 @@ pub enum Origin {
 pub enum SiteRole {
     /// Everything allocated while attribution was paused. It has no stack.
     Paused,
-    /// The sum of sites past a limit. Its stack has only the frames that name its line, or none.
+    /// The sum of sites past a limit. Its stack has only the frames that name its line.
     Overflow,
     /// Segments that a pool reserved from this domain.
     Segments,
@@ -56,6 +56,8 @@ rows! {
         pub label: Option<String>,
         /// Whether outer frames are missing.
         pub cut: bool,
+        /// Whether it stands for a recursion of any depth. Its stack then has no call twice.
+        pub folded: bool,
         /// Whether its figures are estimates from sampling.
         pub estimated: bool,
         /// Live bytes.

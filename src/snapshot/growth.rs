@@ -55,7 +55,7 @@ pub fn add(report: &mut Report, changes: &Changes, index_of: &Map<SiteId, u32>) 
     };
     let mut lines = Map::<u32, Line>::default();
     for (at, reading) in changes.readings.iter().enumerate() {
-        for &(id, bytes) in reading.stacks.iter() {
+        for (id, bytes) in reading.stacks() {
             let Some((Some(number), index)) = line_of(id) else { continue };
             let new = || Line { largest: (0, index), bytes: vec![0; changes.readings.len()] };
             let line = lines.entry(number).or_insert_with(new);

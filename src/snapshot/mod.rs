@@ -83,6 +83,7 @@ pub fn counters() -> Report {
 
 /// The complete report. Reading debug info needs a lot of stack, so call it on a side stack.
 pub fn full(verdict: Verdict, naming: Naming, suppressions: &[String]) -> Report {
+    let _work = crate::internal::footprint::OwnWork::begin();
     #[cfg(can_capture)]
     if !config::get().is_off() && !config::get().is_barred_by_sandbox() {
         sys::on_side_stack(crate::ledger::mappings::forget_unmapped);
@@ -181,7 +182,10 @@ fn notes() -> Vec<String> {
         }
     }
     if sites::count() >= sites::MAX_SITES {
-        notes.push(format!("stacks past the first {} count in an overflow site", sites::MAX_SITES));
+        notes.push(format!(
+            "stacks past the first {} are added up by the frames at their two ends",
+            sites::MAX_SITES
+        ));
     }
     notes
 }

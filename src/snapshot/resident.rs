@@ -176,6 +176,11 @@ pub fn add(report: &mut Report, usage: Option<MallocUsage>) {
     let process = &mut report.process;
     process.resident =
         parts.map(|(part, bytes, estimated)| Resident { part, bytes, estimated }).into();
+    // The tables that have shrunk since the peak may have kept their pages.
+    let (live, now) = (internal::arena::live_bytes(), parts.iter().map(|it| it.1).sum::<u64>());
+    let tables = census.tracker.max(live.min(census.tracker) + internal::arena::shrunk_bytes());
+    let peak = internal::footprint::highest_resident_bytes().saturating_sub(tables);
+    process.program_peak_resident_bytes = Some(peak.max(now - census.tracker));
     process.ended_stack_bytes = Some(census.ended_stacks);
     process.resident_bytes = Some(process.resident.iter().map(|it| it.bytes).sum());
     process.peak_resident_bytes = process.peak_resident_bytes.max(process.resident_bytes);

@@ -42,12 +42,12 @@ enum Inclusion {
 /// The few frames that name the line of each site which is left out.
 struct Outlines {
     by_site: Map<SiteId, u32>,
-    frames: Vec<Option<Vec<u32>>>,
+    frames: Vec<Vec<u32>>,
 }
 
 impl Outlines {
     fn of(&self, id: SiteId) -> Option<&[u32]> {
-        self.frames[*self.by_site.get(&id)? as usize].as_deref()
+        Some(&self.frames[*self.by_site.get(&id)? as usize])
     }
 }
 
@@ -136,7 +136,8 @@ impl SiteList {
             (Symbols::new(report.process.program.as_deref(), stacks), hook_blocks::labels());
         let outlines = self.outlines(&wanted, &symbols);
         let mut index_of: Map<SiteId, u32> = Map::default();
-        let mut merged: Map<(DomainId, ScopeId, SiteRole, bool, Vec<u32>), u32> = Map::default();
+        let mut merged: Map<(DomainId, ScopeId, SiteRole, [bool; 2], Vec<u32>), u32> =
+            Map::default();
         let mut sums: Vec<(Place, SiteTotals, Site)> = Vec::new();
         for (id, listing) in wanted {
             let (Some(site), Some(mut place)) = (sites::get(id), place_of(id)) else { continue };
@@ -152,9 +153,10 @@ impl SiteList {
             };
             // The frames outside std's cache of debug info are dropped, and not missing.
             let cut = cut && !symbols.is_backtrace_cache(&stack);
+            let folded = site.stack().folded && listing == Inclusion::Named;
             // Stacks that differ only inside the tracker are one site.
             let index = *merged
-                .entry((place.domain, place.scope, place.role, cut, stack))
+                .entry((place.domain, place.scope, place.role, [cut, folded], stack))
                 .or_insert(sums.len() as u32);
             if index as usize == sums.len() {
                 let label =
@@ -172,8 +174,9 @@ impl SiteList {
             .into_iter()
             .map(|(place, figures, names)| self.describe(place, &figures, names))
             .collect();
-        for ((.., cut, stack), index) in merged {
+        for ((.., [cut, folded], stack), index) in merged {
             let site = &mut report.sites[index as usize];
+            site.folded = folded;
             (site.type_name, site.cut, site.stack) = (symbols.type_name(&stack), cut, stack);
         }
         symbols.finish(report);
@@ -182,7 +185,8 @@ impl SiteList {
         index_of
     }
 
-    /// Outlines the sites that are left out. There are no more outlines than sites that may be listed.
+    /// Outlines the sites that are left out. Past as many outlines as sites may be listed, only the
+    /// frame of the line is kept.
     fn outlines(&self, wanted: &[(SiteId, Inclusion)], symbols: &Symbols) -> Outlines {
         let (mut numbers, mut measures) =
             (Map::<Vec<u32>, usize>::default(), Vec::<[i64; 4]>::new());
@@ -198,8 +202,10 @@ impl SiteList {
             by_site.insert(id, number as u32);
         }
         let is_kept = largest_sites::keep(&measures, config::get().settings.max_sites as usize);
-        let mut frames = vec![None; measures.len()];
-        numbers.into_iter().for_each(|(outline, at)| frames[at] = is_kept[at].then_some(outline));
+        let mut frames = vec![Vec::new(); measures.len()];
+        for (outline, at) in numbers {
+            frames[at] = if is_kept[at] { outline } else { symbols.line_of(&outline) };
+        }
         Outlines { by_site, frames }
     }
 
@@ -270,7 +276,9 @@ impl SiteList {
                 needed.extend(keeps_leaks_apart.then_some((id, true)));
             }
         }
-        let is_stack = |id| place_of(id).is_some_and(|place| place.role == SiteRole::Stack);
+        let is_stack = |id| {
+            place_of(id).is_some_and(|it| matches!(it.role, SiteRole::Stack | SiteRole::Overflow))
+        };
         let mut named: Vec<_> =
             wanted.iter_mut().filter(|it| it.1 == Inclusion::Named && is_stack(it.0)).collect();
         let measures = named.iter().map(|&&mut (id, _)| {

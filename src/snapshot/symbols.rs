@@ -217,6 +217,12 @@ impl Symbols {
         (0..frames.len()).filter(is_kept).map(|at| frames[at]).collect()
     }
 
+    /// The one frame that best names the line: the user's, or else a dependency's, or else the outermost.
+    pub fn line_of(&self, frames: &[u32]) -> Vec<u32> {
+        let of = |origin| frames.iter().find(|it| self.at(it).owner == Owner::Code(origin));
+        of(Origin::User).or(of(Origin::Library)).or(frames.last()).copied().into_iter().collect()
+    }
+
     pub fn type_name(&self, frames: &[u32]) -> Option<String> {
         let frames = frames.iter().map(|it| self.at(it));
         let in_std = frames.take_while(|it| it.is_plumbing() || it.name().contains("hashbrown::"));

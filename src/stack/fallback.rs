@@ -1,6 +1,6 @@
 //! Stack capture for targets without the fast walker: by frame pointers, or with the system's unwinder.
 
-use super::Stack;
+use super::{StackSource, Trace};
 use crate::hash::mix;
 use crate::internal::{self, ArenaKind};
 use std::ops::Range;
@@ -24,13 +24,20 @@ pub struct Walker {
     most: usize,
     cut: bool,
     bounds: Range<usize>,
+    trace: Trace,
 }
 
 impl Walker {
     pub fn new(max_depth: usize) -> Option<Self> {
         let (mut addresses, most) = (Vec::new(), max_depth + OWN_FRAMES);
         let has_room = internal::reserve(&mut addresses, most);
-        has_room.then_some(Self { addresses, most, cut: false, bounds: 0..0 })
+        has_room.then_some(Self {
+            addresses,
+            most,
+            cut: false,
+            bounds: 0..0,
+            trace: Trace::with_room(most)?,
+        })
     }
 
     pub fn move_to(&mut self, stack: Range<usize>) {
@@ -100,9 +107,10 @@ impl Walker {
             }
         });
     }
+}
 
-    /// Stores the stack of the last walk.
-    pub fn keep(&mut self) -> Option<Stack> {
-        Stack::keep(self.addresses.iter().copied(), self.cut)
+impl StackSource for Walker {
+    fn trace(&mut self) -> Option<&mut Trace> {
+        Some(self.trace.fill(self.addresses.iter().rev().map(|&address| (address, 0)), self.cut))
     }
 }

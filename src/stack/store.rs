@@ -23,7 +23,6 @@ static NEWEST_ROOT: AtomicU32 = AtomicU32::new(0);
 static NODES: Table<StoredCall, 4096, 8192> = Table::new();
 
 /// Node numbers start at 1, so 0 means none.
-#[cfg(fast_unwind)]
 pub(super) const NO_NODE: u32 = 0;
 
 /// A lookup gives up after this many of one caller's nodes, and makes another.
@@ -60,17 +59,11 @@ pub struct Stack {
     pub(super) depth: u16,
     /// Whether outer frames are missing.
     pub cut: bool,
+    /// Whether it stands for a recursion of any depth.
+    pub folded: bool,
 }
 
 impl Stack {
-    /// Stores frames that are given innermost first.
-    pub fn keep(addresses: impl DoubleEndedIterator<Item = u64>, cut: bool) -> Option<Self> {
-        addresses.rev().try_fold(Self { cut, ..Self::default() }, |stack, address| {
-            let innermost = add_node(address, 0, stack.innermost)?;
-            Some(Self { innermost, depth: stack.depth.saturating_add(1), cut })
-        })
-    }
-
     /// Its return addresses, innermost first, each with the number of its [module](crate::modules), or 0.
     pub fn frames(self) -> impl Iterator<Item = (u64, u32)> {
         std::iter::successors(node(self.innermost), |callee| node(callee.caller.load(Relaxed)))
@@ -78,12 +71,20 @@ impl Stack {
             .map(|node| (node.address.load(Relaxed), node.module.load(Relaxed)))
     }
 
-    /// `innermost` in bits 0-31, `depth` in bits 32-47, `cut` in bit 48.
+    /// `innermost` in bits 0-31, `depth` in bits 32-47, `cut` in bit 48 and `folded` in bit 49.
     pub fn to_bits(self) -> u64 {
-        u64::from(self.innermost) | u64::from(self.depth) << 32 | u64::from(self.cut) << 48
+        u64::from(self.innermost)
+            | u64::from(self.depth) << 32
+            | u64::from(self.cut) << 48
+            | u64::from(self.folded) << 49
     }
 
     pub fn from_bits(bits: u64) -> Self {
-        Self { innermost: bits as u32, depth: (bits >> 32) as u16, cut: bits >> 48 & 1 == 1 }
+        Self {
+            innermost: bits as u32,
+            depth: (bits >> 32) as u16,
+            cut: bits >> 48 & 1 == 1,
+            folded: bits >> 49 & 1 == 1,
+        }
     }
 }

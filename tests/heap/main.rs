@@ -272,12 +272,15 @@ fn counts_are_exact_in_every_mode() {
 }
 
 support::main! {
-    programs: [has_a_thousand_sites, threads_hold_together, works_across_threads, soaks, #[cfg(unix)] is_interrupted, #[cfg(unix)] exits_from_a_handler],
+    programs: [has_a_thousand_sites, parses, allocates_in_a_loop, threads_hold_together, works_across_threads, soaks, #[cfg(unix)] is_interrupted, #[cfg(unix)] exits_from_a_handler],
     tests: [
         a_peak_across_threads_is_within_its_error_or_exact_on_request,
         counts_are_exact_in_every_mode,
         the_counts_agree_after_a_soak,
         past_the_limit_the_smallest_sites_are_added_up,
+        a_recursions_sites_follow_the_code_and_not_the_input,
+        #[cfg(leak_scan)] a_suppression_matches_a_call_inside_a_recursion,
+        a_run_that_the_build_has_slowed_gets_the_line_for_cargo_toml,
         #[cfg(unix)] a_signal_handler_may_allocate_and_free,
         #[cfg(unix)] a_signal_handler_may_exit,
     ],
@@ -295,5 +298,6 @@ support::main! {
         random_calls_agree_with_a_model,
         stacks_share_their_outer_frames_in_any_order,
         a_reports_figures_include_making_it,
+        #[cfg(linux_sys)] a_report_adds_little_to_the_resident_size,
     ],
 }

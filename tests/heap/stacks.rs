@@ -95,31 +95,51 @@ fn compare(expect_cut: impl Fn(usize) -> bool) {
     }
 }
 
+/// Lists a function's instances for each pair of digits, so that deep stacks have no recursion to fold.
+macro_rules! instances {
+    ($function:ident, $($digit:literal)*) => { instances!(@ $function, [$($digit)*] $($digit)*) };
+    (@ $function:ident, $all:tt $($high:literal)*) => { [$(instances!(@row $function, $high $all)),*] };
+    (@row $function:ident, $high:literal [$($low:literal)*]) => { [$($function::<$high, $low>),*] };
+}
+
 /// Goes down through one of three functions for each digit of `path`.
-#[inline(never)]
+#[inline(always)]
 fn descend(path: &[u8]) {
+    descend_from(0, path);
+}
+
+#[inline(always)]
+fn descend_from(level: usize, path: &[u8]) {
+    type Level = fn(&[u8]);
+    static LEVELS: [[Level; 15]; 15] = instances!(step, 0 1 2 3 4 5 6 7 8 9 10 11 12 13 14);
+    LEVELS.as_flattened()[level](path);
+}
+
+#[inline(never)]
+fn step<const HIGH: usize, const LOW: usize>(path: &[u8]) {
     #[inline(never)]
-    fn plain(path: &[u8]) {
-        descend(path);
+    fn plain<const HIGH: usize, const LOW: usize>(path: &[u8]) {
+        descend_from(15 * HIGH + LOW + 1, path);
         black_box(1);
     }
     #[inline(never)]
-    fn large(path: &[u8]) {
+    fn large<const HIGH: usize, const LOW: usize>(path: &[u8]) {
         let room = black_box([0u8; 9000]);
-        descend(path);
+        descend_from(15 * HIGH + LOW + 1, path);
         black_box(&room);
     }
     /// Aligning the stack makes the frame's size vary, so it is unwound by its frame pointer.
     #[inline(never)]
-    fn aligned(path: &[u8]) {
+    fn aligned<const HIGH: usize, const LOW: usize>(path: &[u8]) {
         #[repr(align(256))]
         struct Aligned(#[expect(dead_code)] u8);
         let value = black_box(Aligned(1));
-        descend(path);
+        descend_from(15 * HIGH + LOW + 1, path);
         black_box(&value);
     }
+    let ways = [plain::<HIGH, LOW>, large::<HIGH, LOW>, aligned::<HIGH, LOW>];
     match path.split_first() {
-        Some((digit, rest)) => [plain, large, aligned][usize::from(digit % 3)](rest),
+        Some((digit, rest)) => ways[usize::from(digit % 3)](rest),
         None => probe(),
     }
     black_box(2);
@@ -302,13 +322,14 @@ fn a_stack_goes_on_through_a_jit_that_registers_its_frames() {
     assert_eq!(callers.iter().filter(|site| site.total_bytes == 4002).count(), 3);
 }
 
-/// Goes down through one of four functions for each digit of `path`.
+/// Goes down through one of four functions for each of the seven digits of `path`.
 #[inline(never)]
-fn branch<const DIGIT: u8>(path: usize, digits: u32) {
-    let ways: [fn(usize, u32); 4] = [branch::<0>, branch::<1>, branch::<2>, branch::<3>];
-    match digits {
-        0 => drop(black_box(Vec::<u8>::with_capacity(77))),
-        _ => black_box(ways[path % 4])(path / 4, digits - 1),
+fn branch<const LEVEL: usize, const DIGIT: usize>(path: usize) {
+    type Branch = fn(usize);
+    static WAYS: [[Branch; 8]; 8] = instances!(branch, 0 1 2 3 4 5 6 7);
+    match WAYS.get(LEVEL + 1) {
+        None => drop(black_box(Vec::<u8>::with_capacity(77))),
+        Some(ways) => black_box(ways[path % 4])(path / 4),
     }
     black_box(DIGIT);
 }
@@ -316,21 +337,21 @@ fn branch<const DIGIT: u8>(path: usize, digits: u32) {
 /// Three rounds are enough for the thread to change to its wide table of shares.
 fn many_sites_keep_their_own_figures() {
     const SITES: usize = 5000;
-    (0..3 * SITES).for_each(|turn| branch::<0>(turn % SITES, 7));
+    (0..3 * SITES).for_each(|turn| branch::<0, 0>(turn % SITES));
     let report = memledger::snapshot();
     let figures = |site: &&Site| (site.total_bytes, site.total_blocks, site.current_bytes);
     let found: Vec<_> = support::sites_in(&report, "branch").iter().map(figures).collect();
     assert_eq!(found, [(3 * 77, 3, 0); SITES]);
 }
 
-fn recurses() {
-    descend(&[0; 30]);
-    descend(&[0; 31]);
+fn goes_deep() {
+    descend_from(1, &[0; 30]);
+    descend_from(0, &[0; 31]);
 }
 
 fn the_depth_limit_is_a_setting_and_equal_cut_stacks_are_one_site() {
     let sites = |depth| {
-        let report = program("recurses").env("MEMLEDGER_MAX_DEPTH", depth).run().report();
+        let report = program("goes_deep").env("MEMLEDGER_MAX_DEPTH", depth).run().report();
         let probes = report.sites.iter().filter(|site| site.total_bytes >= PROBE_BYTES as u64);
         probes.map(|site| (site.cut, site.total_blocks)).collect::<Vec<_>>()
     };
@@ -339,7 +360,7 @@ fn the_depth_limit_is_a_setting_and_equal_cut_stacks_are_one_site() {
 }
 
 support::main! {
-    programs: [recurses, #[cfg(glibc)] reloads_a_library],
+    programs: [goes_deep, #[cfg(glibc)] reloads_a_library],
     tests: [the_depth_limit_is_a_setting_and_equal_cut_stacks_are_one_site],
     isolated: [
         stacks_that_share_outer_frames,

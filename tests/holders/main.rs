@@ -20,8 +20,8 @@ support::main! {
     tests: [
         a_local_is_named_as_it_stood_near_the_peak,
         a_program_without_steps_is_watched_for_its_peak,
-        a_dump_has_holders_and_a_verdict_only_if_asked,
-        holders_need_full_mode_and_say_so,
+        a_dump_has_holders_and_a_verdict_unless_the_check_is_off,
+        counters_give_no_holders_and_say_so,
         a_device_that_fills_under_numbered_scopes_is_a_leak_and_has_a_holder,
         intervals_stand_for_steps,
         #[cfg(glibc)] the_resident_size_is_split_by_cause,

@@ -195,10 +195,14 @@ pub fn a_local_is_named_as_it_stood_near_the_peak() {
     assert_says(&without.stderr, &["with MEMLEDGER_HOLDERS=on"]);
 }
 
-pub fn holders_need_full_mode_and_say_so() {
-    let run =
-        program("trains").envs(&[("MEMLEDGER_HOLDERS", "on"), ("MEMLEDGER_MODE", "sampled")]).run();
-    assert_says(&run.succeeded().stderr, &["there are no holders: the leak check needs full mode"]);
+pub fn counters_give_no_holders_and_say_so() {
+    let run = program("trains")
+        .envs(&[("MEMLEDGER_HOLDERS", "on"), ("MEMLEDGER_MODE", "counters")])
+        .run();
+    assert_says(
+        &run.succeeded().stderr,
+        &["there are no holders: the leak check needs full or sampled mode"],
+    );
 }
 
 #[inline(never)]
@@ -221,10 +225,10 @@ pub fn waits_with_a_cache() {
     std::thread::sleep(Duration::from_secs(170));
 }
 
-pub fn a_dump_has_holders_and_a_verdict_only_if_asked() {
+pub fn a_dump_has_holders_and_a_verdict_unless_the_check_is_off() {
     for (setting, status) in [("on", LeakStatus::Complete), ("off", LeakStatus::NotRun)] {
         let program = program("waits_with_a_cache").env("MEMLEDGER_DUMP_SIGNAL", "USR1");
-        let mut started = program.env("MEMLEDGER_HOLDERS", setting).start();
+        let mut started = program.env("MEMLEDGER_LEAK_CHECK", setting).start();
         started.signal(libc::SIGUSR1);
         let report = eventually(|| started.report());
         assert_eq!((report.leaks.status, report.roots.is_empty()), (status, setting == "off"));

@@ -21,14 +21,38 @@ fn class_in(text: &str) -> Option<usize> {
     CLASSES.iter().position(|class| text.contains(class.0))
 }
 
-fn by_memledger(allocator: &str, arguments: [&str; 2]) -> Found {
+fn report_of(command: &mut Command) -> Report {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("report.json");
-    let mut command = Command::new(sibling(allocator));
-    let run = command.args(arguments).env("MEMLEDGER_OUT", &path).output().unwrap();
-    assert!(run.status.success(), "{command:?}: {run:?}");
+    let run = command.env("MEMLEDGER_OUT", &path).output().unwrap();
+    assert!(matches!(run.status.code(), Some(0 | 23)), "{command:?}: {run:?}");
     let report = Report::load(path).unwrap();
     assert_eq!(report.leaks.status, LeakStatus::Complete, "{command:?}\n{report}");
+    report
+}
+
+/// Most blocks have no stack in `sampled` mode, so each class is planted in a run of its own.
+fn by_sampling(arguments: [&str; 2]) -> Found {
+    let run = |planter| {
+        let mut command = Command::new(sibling("system"));
+        command.envs([("MEMLEDGER_MODE", "sampled"), ("MEMLEDGER_EXIT_CODE", "23")]);
+        report_of(command.args(arguments).arg(planter))
+    };
+    let clean = run("none");
+    let is_accused = clean.leaks.groups.iter().any(|leak| leak.class.may_be_leak());
+    assert!(!is_accused, "{arguments:?} is accused falsely:\n{clean}");
+    CLASSES.map(|(planter, _)| {
+        let report = run(planter);
+        let leaks = report.leaks.groups.iter().filter(|leak| leak.class.is_leak());
+        let found = leaks.map(|leak| leak.blocks).sum();
+        assert!(found <= JOBS / CLASSES.len() as u64, "{arguments:?} has too many:\n{report}");
+        found
+    })
+}
+
+fn by_memledger(allocator: &str, arguments: [&str; 2]) -> Found {
+    let mut command = Command::new(sibling(allocator));
+    let report = report_of(command.args(arguments));
     let class_of = |leak: &Leak| {
         let mut stack = report.stack(&report.sites[leak.site as usize]);
         stack.find_map(|frame| class_in(frame.function.as_deref()?))
@@ -68,7 +92,7 @@ fn main() -> ExitCode {
     println!("{}|", "|---".repeat(2 + CLASSES.len() + WORKLOADS.len()));
     let chosen: Vec<String> = std::env::args().skip(2).collect();
     let mut status = ExitCode::SUCCESS;
-    for checker in ["system", "captured", "mimalloc", "jemalloc", "Valgrind"] {
+    for checker in ["system", "captured", "sampled", "mimalloc", "jemalloc", "Valgrind"] {
         if !chosen.is_empty() && !chosen.iter().any(|name| name == checker) {
             continue;
         }
@@ -78,6 +102,7 @@ fn main() -> ExitCode {
                 let arguments = [workload, &seed.to_string()];
                 let found = match checker {
                     "Valgrind" => by_valgrind(arguments),
+                    "sampled" => by_sampling(arguments),
                     allocator => by_memledger(allocator, arguments),
                 };
                 by_workload[index] += found.iter().sum::<u64>();

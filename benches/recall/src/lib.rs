@@ -4,7 +4,7 @@ use fastrand::Rng;
 use rayon::prelude::*;
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::hint::black_box;
-use std::sync::{Arc, Mutex, mpsc};
+use std::sync::{Arc, Mutex, OnceLock, mpsc};
 use std::thread;
 
 pub const WORKLOADS: [(&str, fn(u64)); 6] = [
@@ -25,9 +25,15 @@ pub const CLASSES: [(&str, &str); 3] = [
     ("plant_large", "to 64 MiB"),
 ];
 
-/// Runs the workload that the arguments name, with their seed.
+/// If it is set, the other planters free their blocks.
+static ONLY_PLANTER: OnceLock<String> = OnceLock::new();
+
+/// Runs the workload that the arguments name, with their seed. A third argument names the one class to leak.
 pub fn main() {
     let arguments: Vec<_> = std::env::args().collect();
+    if let Some(planter) = arguments.get(3) {
+        ONLY_PLANTER.get_or_init(|| planter.clone());
+    }
     let workload = WORKLOADS.iter().find(|it| it.0 == arguments[1]).expect("a workload's name");
     workload.1(arguments[2].parse().expect("a seed"));
 }
@@ -44,7 +50,9 @@ macro_rules! planter {
         fn $name(rng: &mut Rng) {
             let mut block = Vec::<u8>::with_capacity(size(rng, $bits));
             block.push(0xa7);
-            std::mem::forget(black_box(block));
+            if ONLY_PLANTER.get().is_none_or(|only| only == stringify!($name)) {
+                std::mem::forget(black_box(block));
+            }
         }
     };
 }

@@ -5,6 +5,7 @@ use crate::files::{self, Files};
 use bytesize::ByteSize;
 use clap::Args;
 use memledger::report::Leaks;
+use memledger::report::Part;
 use memledger::{Mode, Report};
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -17,7 +18,7 @@ pub struct Check {
     /// Fail if the total peak, or that of DOMAIN, is over SIZE (64k, "1.5 GiB"). May be repeated
     #[arg(long, value_name = "[DOMAIN=]SIZE", value_parser = limit)]
     max_peak: Vec<Limit>,
-    /// Fail if the resident size, or PART of it (heap, malloc, allocator_free, mappings, files, stacks,
+    /// Fail if the resident size without the tracker's, or PART of it (heap, malloc, allocator_free, mappings, files, stacks,
     /// tracker, other, or peak for its highest), is over SIZE. May be repeated
     #[arg(long, value_name = "[PART=]SIZE", value_parser = limit)]
     max_resident: Vec<Limit>,
@@ -193,8 +194,19 @@ fn peak(report: &Report, limit: &Limit) -> Result<Condition, String> {
 fn resident(report: &Report, limit: &Limit) -> Result<Condition, String> {
     let process = &report.process;
     let (what, bytes, mark) = match limit.domain.as_deref() {
-        None => ("the resident size".into(), process.resident_bytes, ""),
-        Some("peak") => ("the peak resident size".into(), process.peak_resident_bytes, ""),
+        None => match process.resident.iter().find(|it| it.part == Part::Tracker) {
+            Some(own) => {
+                let bytes = process.resident_bytes.map(|all| all.saturating_sub(own.bytes));
+                ("the resident size without the tracker's".into(), bytes, "")
+            }
+            None => ("the resident size".into(), process.resident_bytes, ""),
+        },
+        Some("peak") => match process.program_peak_resident_bytes {
+            Some(bytes) => {
+                ("the peak resident size without the tracker's".into(), Some(bytes), "~")
+            }
+            None => ("the peak resident size".into(), process.peak_resident_bytes, ""),
+        },
         Some(name) => {
             let known: Vec<_> = process.resident.iter().map(|it| it.part.to_string()).collect();
             let part = known.iter().position(|it| it == name).map(|index| process.resident[index]);

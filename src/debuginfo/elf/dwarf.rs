@@ -1,30 +1,36 @@
-//! Files, lines and inlined functions from DWARF, whether it is in one file or split.
+//! Finding the units of DWARF, whether it is in one file or split, and following references between them.
+//!
+//! Only a few units are parsed at a time, and the pages of the files are let go on the way. So naming frames
+//! takes little memory, however large the debug info is.
 
 use super::files::{Elf, Stash};
-use crate::debuginfo::{Function, type_names};
-use addr2line::{Context, LookupContinuation, LookupResult, SplitDwarfLoad};
+use crate::hash::Map;
 use gimli::{
-    AttributeValue, DebugInfoOffset, DwarfPackage, EndianSlice, NativeEndian, Unit, UnitHeader,
+    AttributeValue, DebugInfoOffset, DwAt, DwarfPackage, EndianSlice, NativeEndian, Unit,
     UnitOffset, UnitRef,
 };
-use std::cell::OnceCell;
+use std::cell::RefCell;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
-use std::sync::Arc;
+use std::rc::Rc;
 
 pub type Slice<'a> = EndianSlice<'a, NativeEndian>;
 pub type Sections<'a> = gimli::Dwarf<Slice<'a>>;
-type LazyUnit<'a> = OnceCell<Option<Box<Unit<Slice<'a>>>>>;
+
+/// How many units that others refer to are kept parsed.
+const CACHED_UNITS: usize = 16;
+/// How far a chain of declarations and abstract origins is followed.
+const MAX_HOPS: u8 = 8;
 
 pub struct Dwarf<'a> {
-    stash: &'a Stash,
-    sections: Arc<Sections<'a>>,
-    context: Context<Slice<'a>>,
+    pub stash: &'a Stash,
+    pub sections: Sections<'a>,
     package: Option<DwarfPackage<Slice<'a>>>,
-    /// The file's own, then those of the common file. They are in order of offset, and each is parsed when an
-    /// entry of another unit first refers to it.
-    units: [Vec<(UnitHeader<Slice<'a>>, LazyUnit<'a>)>; 2],
+    /// Where the units start: the file's own, then those of the common file.
+    starts: [Vec<usize>; 2],
+    /// By whether they are in the common file, and their start.
+    units: RefCell<Map<(bool, usize), Rc<Unit<Slice<'a>>>>>,
 }
 
 type Loader<'a, 'b> = Box<dyn Fn(gimli::SectionId) -> Result<Slice<'a>, gimli::Error> + 'b>;
@@ -44,6 +50,12 @@ fn path_of(bytes: &[u8]) -> &Path {
     Path::new(OsStr::from_bytes(bytes))
 }
 
+/// The indices of the sorted `offsets` that lie in `range`. The linker leaves 0 for code that it has dropped.
+pub fn within(offsets: &[usize], range: gimli::Range) -> std::ops::Range<usize> {
+    let index = |address: u64| offsets.partition_point(|&it| (it as u64) < address);
+    if range.begin == 0 { 0..0 } else { index(range.begin)..index(range.end.max(range.begin)) }
+}
+
 impl<'a> Dwarf<'a> {
     /// `path` is `file`'s, and `module` the path beside which a `.dwp` package may lie.
     pub fn new(stash: &'a Stash, file: &Elf<'a>, path: &Path, module: &str) -> Option<Self> {
@@ -54,22 +66,71 @@ impl<'a> Dwarf<'a> {
         let package = stash.open(Path::new(&format!("{module}.dwp"))).and_then(|file| {
             DwarfPackage::load(loader(stash, &file, true), Slice::new(&[], NativeEndian)).ok()
         });
-        let sections = Arc::new(sections);
-        let units = [Some(&*sections), sections.sup()].map(|sections| {
+        let starts = [Some(&sections), sections.sup()].map(|sections| {
             let mut headers = sections.map(Sections::units);
-            std::iter::from_fn(|| Some((headers.as_mut()?.next().ok()??, OnceCell::new())))
-                .collect()
+            let next = || {
+                stash.touch(1);
+                Some(stash.noting(headers.as_mut()?.next())??.offset().0)
+            };
+            std::iter::from_fn(next).collect()
         });
-        let context = Context::from_arc_dwarf(sections.clone());
-        let context = context.map_err(|error| stash.note_unread(|| error.to_string())).ok()?;
-        Some(Self { stash, sections, context, package, units })
+        Some(Self { stash, sections, package, starts, units: RefCell::default() })
     }
 
-    fn load_split(&self, load: &SplitDwarfLoad<Slice<'a>>) -> Option<Sections<'a>> {
-        let packaged =
-            self.package.as_ref().and_then(|it| it.find_cu(load.dwo_id, &load.parent).ok()?);
-        packaged.or_else(|| {
-            let path = path_of(load.comp_dir?.slice()).join(path_of(load.path?.slice()));
+    /// For each of the sorted `offsets`, the start of the unit that has its code.
+    pub fn units_with(&self, offsets: &[usize]) -> Vec<Option<usize>> {
+        let (mut found, mut listed) = (vec![None; offsets.len()], Map::default());
+        let mut headers = self.sections.debug_aranges.headers();
+        while let Ok(Some(header)) = headers.next() {
+            let (start, mut entries) = (header.debug_info_offset().0, header.entries());
+            while let Ok(Some(entry)) = entries.next() {
+                listed.insert(start, ());
+                found[within(offsets, entry.range())].fill(Some(start));
+            }
+        }
+        // clang lists no ranges apart from the units.
+        for &start in self.starts[0].iter().filter(|it| !listed.contains_key(it)) {
+            if !found.contains(&None) {
+                break;
+            }
+            let Some(unit) = self.unit(false, start) else { continue };
+            let mut ranges = self.sections.unit_ranges(&unit).ok();
+            while let Some(range) = ranges.as_mut().and_then(|it| it.next().ok()?) {
+                found[within(offsets, range)].iter_mut().for_each(|it| _ = it.get_or_insert(start));
+            }
+        }
+        found
+    }
+
+    fn sections_of(&self, is_common: bool) -> Option<&Sections<'a>> {
+        if is_common { self.sections.sup() } else { Some(&self.sections) }
+    }
+
+    pub fn unit(&self, is_common: bool, start: usize) -> Option<Rc<Unit<Slice<'a>>>> {
+        let (sections, mut units) = (self.sections_of(is_common)?, self.units.borrow_mut());
+        if let Some(known) = units.get(&(is_common, start)) {
+            return Some(known.clone());
+        }
+        self.stash.touch(4);
+        let header = sections.debug_info.header_from_offset(DebugInfoOffset(start));
+        let unit = Rc::new(self.stash.noting(header.and_then(|it| sections.unit(it)))?);
+        if units.len() == CACHED_UNITS {
+            units.clear();
+        }
+        units.insert((is_common, start), unit.clone());
+        Some(unit)
+    }
+
+    /// The entries of a unit that has only a skeleton in this file.
+    pub fn split_part(
+        &self,
+        skeleton: &Unit<Slice<'a>>,
+    ) -> Option<(Sections<'a>, Unit<Slice<'a>>)> {
+        let id = skeleton.dwo_id?;
+        let packaged = self.package.as_ref().and_then(|it| it.find_cu(id, &self.sections).ok()?);
+        let sections = packaged.or_else(|| {
+            let name = self.sections.attr_string(skeleton, skeleton.dwo_name().ok()??).ok()?;
+            let path = path_of(skeleton.comp_dir?.slice()).join(path_of(name.slice()));
             let Some(file) = self.stash.open(&path) else {
                 self.stash.note_unread(|| {
                     format!("a part of it is in {}, which is missing", path.display())
@@ -77,79 +138,51 @@ impl<'a> Dwarf<'a> {
                 return None;
             };
             let mut sections = Sections::load(loader(self.stash, &file, true)).ok()?;
-            sections.make_dwo(&load.parent);
+            sections.make_dwo(&self.sections);
             Some(sections)
-        })
+        })?;
+        let header = self.stash.noting(sections.units().next())??;
+        let mut unit = self.stash.noting(sections.unit(header))?;
+        unit.copy_relocated_attributes(skeleton);
+        Some((sections, unit))
     }
 
-    fn finish<L: LookupContinuation<Buf = Slice<'a>>>(
+    /// The first of the `wanted` names that the entry has, or else its declaration or its abstract origin.
+    pub fn name(
         &self,
-        mut lookup: LookupResult<L>,
-    ) -> L::Output {
-        loop {
-            lookup = match lookup {
-                LookupResult::Output(output) => return output,
-                LookupResult::Load { load, continuation } => {
-                    continuation.resume(self.load_split(&load).map(Arc::new))
-                }
-            };
-        }
+        unit: UnitRef<Slice<'a>>,
+        offset: UnitOffset,
+        wanted: &[DwAt],
+    ) -> Option<String> {
+        self.stash.touch(1);
+        self.name_within(unit, offset, wanted, MAX_HOPS)
     }
 
-    /// Innermost first. A name is mangled or, with `debug = "line-tables-only"`, has no path.
-    pub fn functions_at(&self, offset: u64) -> Vec<Function> {
-        let (mut functions, unit) = (Vec::new(), OnceCell::new());
-        let note = |error: gimli::Error| self.stash.note_unread(|| error.to_string());
-        let Ok(mut frames) = self.finish(self.context.find_frames(offset)).map_err(note) else {
-            return functions;
-        };
-        while let Ok(Some(frame)) = frames.next().map_err(note) {
-            let file = frame.location.as_ref().and_then(|it| it.file);
-            let instance = file.filter(|file| type_names::may_tell(file)).and_then(|_| {
-                let unit =
-                    unit.get_or_init(|| self.finish(self.context.find_dwarf_and_unit(offset)));
-                self.plain_name((*unit)?, frame.dw_die_offset?, 4)
-            });
-            functions.push(Function {
-                name: frame.function.map(|function| function.name.to_string_lossy().into_owned()),
-                file: file.map(str::to_owned),
-                line: frame.location.as_ref().and_then(|it| it.line).filter(|&line| line > 0),
-                instance,
-                symbol: None,
-            });
-        }
-        functions
-    }
-
-    fn entry_at(
+    fn name_within(
         &self,
-        is_common: bool,
-        offset: DebugInfoOffset,
-    ) -> Option<(UnitRef<'_, Slice<'a>>, UnitOffset)> {
-        let sections = if is_common { self.sections.sup()? } else { &self.sections };
-        let units = &self.units[usize::from(is_common)];
-        let index = units.partition_point(|(header, _)| header.offset().0 <= offset.0);
-        let (header, unit) = &units[index.checked_sub(1)?];
-        let unit = unit.get_or_init(|| sections.unit(*header).ok().map(Box::new));
-        Some((unit.as_ref()?.unit_ref(sections), offset.to_unit_offset(header)?))
-    }
-
-    /// `DW_AT_name`, which has the generic arguments that a legacy linkage name lacks.
-    fn plain_name(&self, unit: UnitRef<Slice<'a>>, offset: UnitOffset, hops: u8) -> Option<String> {
-        let entry = unit.entry(offset).ok()?;
-        if let Some(name) = entry.attr_value(gimli::DW_AT_name) {
+        unit: UnitRef<Slice<'a>>,
+        offset: UnitOffset,
+        wanted: &[DwAt],
+        hops: u8,
+    ) -> Option<String> {
+        let entry = self.stash.noting(unit.entry(offset))?;
+        if let Some(name) = wanted.iter().find_map(|&it| entry.attr_value(it)) {
             return Some(unit.attr_string(name).ok()?.to_string_lossy().into_owned());
         }
-        let links = [gimli::DW_AT_abstract_origin, gimli::DW_AT_specification];
-        let (unit, offset) = match links.into_iter().find_map(|link| entry.attr_value(link))? {
-            AttributeValue::UnitRef(offset) => (unit, offset),
-            AttributeValue::DebugInfoRef(offset) => self.entry_at(
-                self.sections.sup().is_some_and(|it| std::ptr::eq(it, unit.dwarf)),
-                offset,
-            )?,
-            AttributeValue::DebugInfoRefSup(offset) => self.entry_at(true, offset)?,
+        let (links, hops) =
+            ([gimli::DW_AT_abstract_origin, gimli::DW_AT_specification], hops.checked_sub(1)?);
+        let (is_common, offset) = match links.into_iter().find_map(|link| entry.attr_value(link))? {
+            AttributeValue::UnitRef(offset) => return self.name_within(unit, offset, wanted, hops),
+            AttributeValue::DebugInfoRef(offset) => {
+                (self.sections.sup().is_some_and(|it| std::ptr::eq(it, unit.dwarf)), offset)
+            }
+            AttributeValue::DebugInfoRefSup(offset) => (true, offset),
             _ => return None,
         };
-        self.plain_name(unit, offset, hops.checked_sub(1)?)
+        let starts = &self.starts[usize::from(is_common)];
+        let start = starts[starts.partition_point(|&start| start <= offset.0).checked_sub(1)?];
+        let other = self.unit(is_common, start)?;
+        let offset = offset.to_unit_offset(&other.header)?;
+        self.name_within(other.unit_ref(self.sections_of(is_common)?), offset, wanted, hops)
     }
 }

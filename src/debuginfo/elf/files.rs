@@ -3,7 +3,7 @@
 use crate::sys::{self, FileView, LoadedModule, image};
 use object::read::elf::ElfFile64;
 use object::{CompressionFormat, NativeEndian, Object, ObjectSection};
-use std::cell::OnceCell;
+use std::cell::{Cell, OnceCell};
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -11,7 +11,14 @@ use std::path::{Path, PathBuf};
 const DEBUG_FOLDER: &str = "/usr/lib/debug";
 
 pub type Elf<'a> = ElfFile64<'a, NativeEndian>;
-type OwnedBytes = Box<dyn std::ops::Deref<Target = [u8]>>;
+/// The kernel maps 64 KiB of a file around each page that is read, and all of that counts as resident. After
+/// about this many such windows, the pages are let go.
+const MAX_WINDOWS: usize = 48;
+
+enum OwnedBytes {
+    File(FileView),
+    Unpacked(Vec<u8>),
+}
 
 /// A list that can grow while its items are borrowed.
 #[derive(Default)]
@@ -23,12 +30,36 @@ pub struct Stash {
     kept: Kept,
     /// The first reason why some debug info could not be read.
     unread: OnceCell<String>,
+    windows: Cell<usize>,
 }
 
 impl Stash {
     fn keep(&self, bytes: OwnedBytes) -> &[u8] {
         let last = std::iter::successors(Some(&self.kept), |it| Some(&it.0.get()?.1)).last();
-        &last.unwrap_or(&self.kept).0.get_or_init(|| Box::new((bytes, Kept::default()))).0
+        match &last.unwrap_or(&self.kept).0.get_or_init(|| Box::new((bytes, Kept::default()))).0 {
+            OwnedBytes::File(view) => view,
+            OwnedBytes::Unpacked(bytes) => bytes,
+        }
+    }
+
+    /// Notes that about that many more windows of the files have been read.
+    pub fn touch(&self, windows: usize) {
+        self.windows.update(|it| it + windows);
+        if self.windows.get() >= MAX_WINDOWS {
+            self.windows.set(0);
+            for (bytes, _) in
+                std::iter::successors(self.kept.0.get(), |it| it.1.0.get()).map(|it| &**it)
+            {
+                if let OwnedBytes::File(view) = bytes {
+                    view.let_pages_go();
+                }
+            }
+        }
+    }
+
+    /// Keeps an error as the reason why some debug info was not read.
+    pub fn noting<T>(&self, result: gimli::Result<T>) -> Option<T> {
+        result.map_err(|error| self.note_unread(|| error.to_string())).ok()
     }
 
     pub fn note_unread(&self, why: impl FnOnce() -> String) {
@@ -40,7 +71,7 @@ impl Stash {
     }
 
     pub fn open(&self, path: &Path) -> Option<Elf<'_>> {
-        Elf::parse(self.keep(Box::new(FileView::open(path).ok()?))).ok()
+        Elf::parse(self.keep(OwnedBytes::File(FileView::open(path).ok()?))).ok()
     }
 
     /// Empty if there is no such section, or it cannot be unpacked.
@@ -64,7 +95,7 @@ impl Stash {
                 miniz_oxide::inflate::decompress_slice_iter_to_slice(&mut bytes, input, true, true)
                     .ok()?
             };
-            (length == bytes.len()).then(|| self.keep(Box::new(bytes)))
+            (length == bytes.len()).then(|| self.keep(OwnedBytes::Unpacked(bytes)))
         };
         read().unwrap_or_else(|| {
             self.note_unread(|| format!("the section {name} cannot be unpacked"));
@@ -82,7 +113,7 @@ impl Stash {
         {
             let cause = match FileView::open(Path::new(&path)) {
                 Ok(view) if image::identity(&view) == module.identity => {
-                    return Elf::parse(self.keep(Box::new(view)))
+                    return Elf::parse(self.keep(OwnedBytes::File(view)))
                         .map_err(|error| error.to_string());
                 }
                 Ok(_) => "another build has replaced its file".into(),

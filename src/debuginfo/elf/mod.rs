@@ -1,5 +1,6 @@
 //! Names from a module's ELF file: DWARF for files, lines and inlining, and symbols for whole paths.
 
+mod calls;
 mod dwarf;
 mod files;
 #[cfg_attr(not(has_launcher), allow(dead_code, reason = "only the launcher asks most of this"))]
@@ -34,14 +35,21 @@ fn open<'a>(stash: &'a Stash, module: &LoadedModule) -> Result<(Elf<'a>, PathBuf
 }
 
 /// For each of the sorted `offsets`, the names of the symbols of that kind which cover it.
-fn symbols_at<'a>(file: &Elf<'a>, kind: SymbolKind, offsets: &[usize]) -> Vec<Vec<&'a str>> {
+fn symbols_at<'a>(
+    stash: &Stash,
+    file: &Elf<'a>,
+    kind: SymbolKind,
+    offsets: &[usize],
+) -> Vec<Vec<&'a str>> {
     let mut names = vec![Vec::new(); offsets.len()];
-    for symbol in file.symbols().chain(file.dynamic_symbols()) {
+    for (index, symbol) in file.symbols().chain(file.dynamic_symbols()).enumerate() {
+        stash.touch(usize::from(index % 2048 == 0));
         let start = symbol.address() as usize;
         let first = offsets.partition_point(|&offset| offset < start);
         let count =
             offsets[first..].partition_point(|&offset| offset - start < symbol.size() as usize);
         if count > 0 && symbol.kind() == kind && !symbol.is_undefined() {
+            stash.touch(1);
             names[first..first + count].iter_mut().for_each(|names| names.extend(symbol.name()));
         }
     }
@@ -82,8 +90,12 @@ pub fn read_functions(module: &LoadedModule, offsets: &[usize]) -> Result<Names,
         .then(|| Dwarf::new(&stash, &file, &path, &module.path))
         .flatten();
     let (mut all, mut sources, mut pathless) = (Vec::new(), Sources::default(), Vec::new());
-    for (&offset, symbols) in offsets.iter().zip(symbols_at(&file, SymbolKind::Text, offsets)) {
-        let mut functions = dwarf.as_ref().map_or(Vec::new(), |it| it.functions_at(offset as u64));
+    let found = dwarf
+        .map_or_else(|| vec![Vec::new(); offsets.len()], |it| calls::functions_at(&it, offsets));
+    for (mut functions, symbols) in
+        found.into_iter().zip(symbols_at(&stash, &file, SymbolKind::Text, offsets))
+    {
+        stash.touch(1);
         if functions.is_empty() && !symbols.is_empty() {
             functions.push(Function::default());
         }
@@ -133,7 +145,10 @@ pub fn variables_at(
     let stash = Stash::default();
     let Ok((file, _)) = open(&stash, module) else { return vec![None; offsets.len()] };
     let kind = if is_thread_local { SymbolKind::Tls } else { SymbolKind::Data };
-    symbols_at(&file, kind, offsets).iter().map(|it| Some(variable_name(it.first()?))).collect()
+    symbols_at(&stash, &file, kind, offsets)
+        .iter()
+        .map(|it| Some(variable_name(it.first()?)))
+        .collect()
 }
 
 /// The path that the user wrote for the variable with that symbol.

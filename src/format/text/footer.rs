@@ -4,7 +4,7 @@ use super::page::{self, Page};
 use super::resident;
 use crate::findings::topics::{self, Topic};
 use crate::format::words::bytes;
-use crate::report::{NO_LINES, NO_NAMES, Origin, Report};
+use crate::report::{Mode, NO_LINES, NO_NAMES, Origin, Report};
 
 /// The resident size and its parts.
 pub(super) fn memory(page: &mut Page, report: &Report) {
@@ -36,6 +36,15 @@ pub(in crate::format) fn estimates(report: &Report) -> Option<String> {
     has_any.then(|| format!("~ marks an estimate, from stacks sampled{period}."))
 }
 
+/// Whether the allocations took a noticeable time, and a tenth of the run, at what each costs in such a build.
+fn was_slowed_by_build(report: &Report) -> bool {
+    const NOTICEABLE_NS: u64 = 100_000_000;
+    let (process, blocks) = (&report.process, report.domains.iter().map(|it| it.total_blocks));
+    let each_ns = if process.mode == Mode::Full { 1000 } else { 100 };
+    let cost_ns = crate::order::sum(blocks).saturating_mul(each_ns);
+    process.build.unoptimised && cost_ns >= NOTICEABLE_NS.max(process.elapsed_ns / 10)
+}
+
 pub(super) fn write(page: &mut Page, report: &Report) {
     let process = &report.process;
     if report.is_of_tests() {
@@ -50,6 +59,10 @@ pub(super) fn write(page: &mut Page, report: &Report) {
         page.paragraph(&advice);
     }
     estimates(report).into_iter().for_each(|text| page.paragraph(&text));
+    if was_slowed_by_build(report) {
+        let cure = "add `[profile.dev.package.memledger]` with `opt-level = 3` to Cargo.toml.";
+        page.heading(page::WARN, "The unoptimised tracker slowed this run:", cure);
+    }
     for note in &report.notes {
         page.heading(page::WARN, "Note:", note);
     }

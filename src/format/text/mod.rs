@@ -143,6 +143,7 @@ pub(crate) fn stack(report: &Report, site: &Site) -> String {
     } else if site.cut {
         lines.push("(outer frames cut off)".into());
     }
+    lines.extend(site.folded.then(|| "(recursion folded)".into()));
     lines.iter().flat_map(|line| ["    ".into(), printable(line), "\n".into()]).collect()
 }
 

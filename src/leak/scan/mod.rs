@@ -84,6 +84,7 @@ pub fn has_types() -> bool {
 }
 
 fn with_prepared<R>(request: Request, work: impl FnOnce(&Prepared) -> R) -> Result<R, Halt> {
+    let _work = crate::internal::footprint::OwnWork::begin();
     // No probes in a mid-run report: they would disturb the inner allocator's own statistics.
     let wants_probes = (request.at_exit || request.only.is_some())
         && config::get().shim.is_some()

@@ -11,10 +11,12 @@ pub const MIN_NOISY_READINGS: u64 = 12;
 const MIN_RISES: u64 = 3;
 
 /// The readings, in bounded space.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, PartialEq, Debug)]
 pub struct History {
     /// The minimum and maximum reading in each bucket of consecutive steps.
     ranges: [(i64, i64); BUCKETS],
+    /// How many readings it has.
+    count: u64,
     pub first: i64,
     pub last: i64,
     pub fell: bool,
@@ -44,8 +46,23 @@ fn join(a: (i64, i64), b: (i64, i64)) -> (i64, i64) {
 }
 
 impl History {
-    /// Adds reading number `index`. Earlier readings that were not added count as 0.
+    /// Adds reading number `index`. Earlier readings that were not added are the same as the last, or 0.
     pub fn add(&mut self, index: u64, bytes: i64) {
+        self.catch_up(index);
+        self.add_next(bytes);
+    }
+
+    /// Repeats the last reading until there are `count`. Within one bucket, a repeat changes nothing more.
+    pub fn catch_up(&mut self, count: u64) {
+        while self.count < count {
+            self.add_next(self.last);
+            self.count = self.count.next_multiple_of(stretch(self.count)).min(count);
+        }
+    }
+
+    fn add_next(&mut self, bytes: i64) {
+        let index = self.count;
+        self.count += 1;
         let stretch_now = stretch(index + 1);
         if stretch_now > stretch(index) {
             let old = self.ranges;
@@ -71,6 +88,7 @@ impl History {
 
     /// Notes that the program has been idle since the last of the `count` readings so far.
     pub fn begin_idle(&mut self, count: u64) {
+        self.catch_up(count);
         (self.before_idle, self.grew_before_idle) = (self.last, self.is_growing(count));
     }
 
@@ -128,6 +146,22 @@ mod tests {
             assert!(grows(count, |n| (n + 1).next_power_of_two()), "doubling, {count}");
             assert!(grows(count, |n| n / 4), "every fourth step, {count}");
             assert!(grows(count, |n| 500 * n + noise(n)), "noisy, {count}");
+        }
+    }
+
+    #[test]
+    fn readings_that_repeat_need_not_be_added() {
+        for seed in 0..200 {
+            let (mut every, mut sparse, mut bytes) = (History::default(), History::default(), 0);
+            for index in 0..seed * 3 {
+                if noise(seed << 20 | index) < 30 {
+                    bytes = noise(index + seed) as i64;
+                    sparse.add(index, bytes);
+                }
+                every.add(index, bytes);
+            }
+            sparse.catch_up(seed * 3);
+            assert_eq!(sparse, every);
         }
     }
 

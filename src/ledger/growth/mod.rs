@@ -3,6 +3,7 @@
 //! A stack is followed as a whole, whatever scopes it is in.
 
 mod history;
+mod levels;
 mod log;
 mod pace;
 
@@ -12,30 +13,20 @@ pub use pace::Pace;
 
 use super::domains::{self, DomainState};
 use super::ids::{DomainId, SiteId};
-use super::sites::{self, SameStack};
-use super::{aggregate, hook_blocks, threads};
+use super::{aggregate, hook_blocks};
 use crate::config;
 use crate::hash::{self, Map};
-use crate::report::Mode;
 use crate::sync::{Count, LockVisitor, SpinLock, clamp_to_u64};
+use levels::{Levels, Moved};
 use log::Log;
-
-/// One stack's live bytes at a reading.
-#[derive(Clone, Copy, Default)]
-struct StackLevel {
-    domain: DomainId,
-    bytes: i64,
-    /// The bytes of its largest site, and that site.
-    largest: (i64, SiteId),
-    scopes: u32,
-}
 
 struct Readings {
     pace: Pace,
     /// The readings taken at intervals, with the warm-up, before the program marked any step.
     intervals: u64,
-    same_stack: SameStack,
-    stacks: Map<SiteId, (History, StackLevel)>,
+    levels: Levels,
+    /// A history gets a reading only when its stack changes, and catches up then.
+    stacks: Map<SiteId, History>,
     /// By domain, and whether the bytes are its driver's gauge.
     domains: Map<(DomainId, bool), History>,
     log: Log,
@@ -45,35 +36,20 @@ impl Readings {
     const fn new() -> Self {
         let stacks = hash::new_map();
         let domains = hash::new_map();
-        let same_stack = SameStack::new();
-        Self { pace: Pace::new(), intervals: 0, same_stack, stacks, domains, log: Log::new() }
-    }
-
-    fn levels(&mut self) -> Map<SiteId, StackLevel> {
-        let (mut levels, has_heap_sites) =
-            (Map::<_, StackLevel>::default(), config::get().mode() != Mode::Counters);
-        for (id, figures) in (0..)
-            .map(SiteId::from_index)
-            .zip(threads::site_totals())
-            .filter(|it| it.1.live.bytes > 0)
-        {
-            let place = sites::get(id).and_then(|site| site.place());
-            let Some(place) = place.filter(|it| has_heap_sites || !it.domain.is_heap()) else {
-                continue;
-            };
-            let (level, bytes) =
-                (levels.entry(self.same_stack.first(id)).or_default(), figures.live.bytes);
-            (level.domain, level.bytes) = (place.domain, level.bytes.saturating_add(bytes));
-            (level.largest, level.scopes) = (level.largest.max((bytes, id)), level.scopes + 1);
+        Self {
+            pace: Pace::new(),
+            intervals: 0,
+            levels: Levels::new(),
+            stacks,
+            domains,
+            log: Log::new(),
         }
-        levels
     }
 
     /// `number` counts from 1, with the warm-up.
     fn take(&mut self, number: u64) {
-        let (levels, now_ns) = (self.levels(), config::now_ns());
-        self.log
-            .offer(now_ns, levels.iter().map(|(&stack, level)| (level.domain, stack, level.bytes)));
+        let (mut moved, now_ns) = (self.levels.update(), config::now_ns());
+        self.log.offer(now_ns, &self.levels, &moved);
         if number < config::get().settings.warmup_steps.into() {
             return;
         }
@@ -81,14 +57,20 @@ impl Readings {
         self.pace.is_by_interval = self.intervals > 0;
         let allocations = if self.pace.is_by_interval { allocations() } else { 0 };
         if self.pace.advance(now_ns, allocations) {
-            let stacks = self.stacks.values_mut().map(|(history, _)| history);
-            stacks.chain(self.domains.values_mut()).for_each(|history| history.begin_idle(index));
+            self.stacks
+                .values_mut()
+                .chain(self.domains.values_mut())
+                .for_each(|history| history.begin_idle(index));
         }
-        self.follow_moved_blocks(&levels);
-        levels.keys().for_each(|&stack| _ = self.stacks.entry(stack).or_default());
-        for (stack, (history, last)) in &mut self.stacks {
-            *last = levels.get(stack).copied().unwrap_or(StackLevel { bytes: 0, ..*last });
-            history.add(index, last.bytes);
+        if index == 0 {
+            let all = self.levels.stacks.iter();
+            moved = all
+                .map(|(&stack, &(domain, now))| Moved { stack, domain, before: 0, now })
+                .collect();
+        }
+        self.follow_moved_blocks(&moved);
+        for &Moved { stack, now, .. } in &moved {
+            self.stacks.entry(stack).or_default().add(index, now);
         }
         for domain in domains::all() {
             let tracked = aggregate::of_domain(domain).current_bytes;
@@ -103,22 +85,16 @@ impl Readings {
 
     /// A collection's block takes the stack of whichever caller made it grow. So if a stack that has
     /// never fallen is now empty, and an empty one has gained a few times as much, its history goes there.
-    fn follow_moved_blocks(&mut self, levels: &Map<SiteId, StackLevel>) {
+    fn follow_moved_blocks(&mut self, moved: &[Moved]) {
         const MAX_FACTOR: i64 = 8;
-        let has_emptied = |(stack, (history, _)): &(&SiteId, &(History, StackLevel))| {
-            history.last > 0 && !history.fell && !levels.contains_key(stack)
-        };
-        let emptied = self.stacks.iter().filter(has_emptied);
-        let mut emptied: Vec<_> =
-            emptied.map(|(&stack, (_, it))| (it.domain.0, it.bytes, stack)).collect();
+        let never_fell = |it: &&Moved| self.stacks.get(&it.stack).is_some_and(|it| !it.fell);
+        let emptied = moved.iter().filter(|it| it.now == 0).filter(never_fell);
+        let mut emptied: Vec<_> = emptied.map(|it| (it.domain.0, it.before, it.stack)).collect();
         if emptied.is_empty() {
             return;
         }
-        let filled = levels
-            .iter()
-            .filter(|(stack, _)| self.stacks.get(stack).is_none_or(|it| it.0.last == 0));
-        let mut filled: Vec<_> =
-            filled.map(|(&stack, it)| (it.domain.0, it.bytes, stack)).collect();
+        let filled = moved.iter().filter(|it| it.before == 0);
+        let mut filled: Vec<_> = filled.map(|it| (it.domain.0, it.now, it.stack)).collect();
         emptied.sort_unstable();
         filled.sort_unstable();
         for (domain, bytes, from) in emptied.into_iter().rev() {
@@ -157,8 +133,8 @@ pub fn steps() -> u64 {
 pub fn step() {
     let mut readings = READINGS.lock();
     if readings.intervals > 0 {
-        let log = std::mem::replace(&mut readings.log, Log::new());
-        *readings = Readings { log, ..Readings::new() };
+        let Readings { log, levels, .. } = std::mem::replace(&mut *readings, Readings::new());
+        *readings = Readings { log, levels, ..Readings::new() };
     }
     for domain in domains::all() {
         let gauge = hook_blocks::of(domain).and_then(|hooked| hooked.lock().only_gauge());
@@ -217,18 +193,21 @@ pub struct Changes {
 pub fn changes() -> Changes {
     let readings = READINGS.lock();
     let pace = readings.pace;
-    let change_of = |history: &History| Change {
-        gained_bytes: history.last - history.first,
-        kept_bytes: history.last.min(history.before_idle) - history.first,
-        last_bytes: clamp_to_u64(history.last),
-        trend: history.trend(pace.last.count, pace.idle_since.is_some()),
+    let change_of = |history: &History| {
+        let mut history = history.clone();
+        history.catch_up(pace.last.count);
+        Change {
+            gained_bytes: history.last - history.first,
+            kept_bytes: history.last.min(history.before_idle) - history.first,
+            last_bytes: clamp_to_u64(history.last),
+            trend: history.trend(pace.last.count, pace.idle_since.is_some()),
+        }
     };
-    let stacks =
-        readings.stacks.values().filter(|(history, _)| history.first > 0 || history.last > 0);
-    let stacks = stacks.map(|(history, level)| StackChange {
-        site: level.largest.1,
-        spans_scopes: level.scopes > 1,
-        change: change_of(history),
+    let largest = readings.levels.largest_sites();
+    let stacks = readings.stacks.iter().filter(|(_, it)| it.first > 0 || it.last > 0);
+    let stacks = stacks.map(|(stack, history)| {
+        let (site, scopes) = largest.get(stack).copied().unwrap_or((*stack, 1));
+        StackChange { site, spans_scopes: scopes > 1, change: change_of(history) }
     });
     let keys = domains::all().flat_map(|domain| [(domain.id, false), (domain.id, true)]);
     let domains =

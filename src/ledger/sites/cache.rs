@@ -1,6 +1,6 @@
-//! A two-way set-associative cache from site key to site id, shared and lock-free.
+//! A two-way set-associative cache from the key of a stack, as it was walked, to its site. It is shared and lock-free.
 //!
-//! The part in use grows with the number of sites, so that it stays in the CPU cache.
+//! The part in use grows with the number of stacks, so that it stays in the CPU cache.
 
 use crate::ledger::ids::SiteId;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -28,12 +28,19 @@ pub fn get(key: u64) -> Option<SiteId> {
     })
 }
 
-pub fn put(key: u64, id: SiteId, site_count: usize) {
-    let mask = site_count.next_power_of_two().min(MAX_PAIRS) - 1;
+/// Returns `id`.
+pub fn put(key: u64, id: SiteId) -> SiteId {
+    static MISSES: AtomicUsize = AtomicUsize::new(0);
+    let misses = MISSES.load(Relaxed);
+    if misses < MAX_PAIRS {
+        MISSES.store(misses + 1, Relaxed);
+    }
+    let mask = misses.next_power_of_two().min(MAX_PAIRS) - 1;
     if mask > INDEX_MASK.load(Relaxed) {
         INDEX_MASK.store(mask, Relaxed);
     }
     let [newer, older] = pair_of(key);
     older.store(newer.load(Acquire), Release);
     newer.store(key << ID_BITS | id.index() as u64, Release);
+    id
 }

@@ -9,18 +9,27 @@ pub use stacks::SameStack;
 use super::domains;
 use super::ids::{DomainId, HEAP_ID, NO_SITE, ScopeId, SiteId};
 use super::stats::site_stats::{SiteStats, SiteTotals};
+use crate::config;
 use crate::hash::mix;
-use crate::internal::sharded_map::ShardedMap;
+use crate::internal::sharded_map::{Shard, ShardedMap};
 use crate::internal::{Table, allowance};
 use crate::report::SiteRole;
-use crate::stack::Stack;
-use crate::sync::{LockVisitor, Locked, SpinLock};
+use crate::stack::{Folding, Stack, StackSource, Trace};
+use crate::sync::{Count, LockVisitor, Locked, SpinLock};
 use crossbeam_utils::CachePadded;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-/// Past this many, new stacks share one overflow site for each domain and scope.
+/// Past this many, new stacks share an overflow site with others that have the same ends.
 pub const MAX_SITES: usize = 500_000;
+/// From that many sites on, how many of the outermost frames and of the innermost tell overflow sites apart. The
+/// user's line is nearly always among those.
+const OVERFLOW_FRAMES: [(usize, [usize; 2]); 3] =
+    [(1_000_000, [0, 0]), (750_000, [0, 8]), (MAX_SITES, [20, 12])];
+/// The first recursive stacks keep each of their calls. A program that has more has them by its input.
+const SITES_WITH_EVERY_CALL: i64 = 2048;
+
+static FOLDED_SITES: Count = Count::new(0);
 
 /// By their numbers, padded to a power of two.
 const ROLES: [SiteRole; 8] = {
@@ -106,57 +115,65 @@ pub fn count() -> usize {
     SITES.len()
 }
 
-/// The site with that place and stack. `keep` is called only if it is new.
+/// The site with that place and stack. `source` is asked only if that very stack was not seen lately.
 #[inline(always)]
-pub fn find_or_add(
-    place: Place,
-    stack_hash: u64,
-    mut keep: impl FnMut() -> Option<Stack>,
-) -> SiteId {
+pub fn find_or_add(place: Place, stack_hash: u64, source: &mut dyn StackSource) -> SiteId {
     let key = place.key(stack_hash);
-    cache::get(key).unwrap_or_else(|| {
-        let id = look_up(place, stack_hash, &mut keep);
-        cache::put(key, id, SITES.len());
-        id
-    })
+    cache::get(key).unwrap_or_else(|| cache::put(key, look_up(place, source)))
 }
 
 #[inline(never)]
-fn look_up(place: Place, stack_hash: u64, keep: &mut dyn FnMut() -> Option<Stack>) -> SiteId {
-    let has_stack = matches!(place.role, SiteRole::Stack | SiteRole::Segments);
-    let key = place.key(stack_hash);
-    let lock_shard = || IDS.lock((mix(key) >> 40) as usize);
-    if let Some(&mut id) = lock_shard().get(key) {
-        return id;
-    }
+fn look_up(place: Place, source: &mut dyn StackSource) -> SiteId {
     // No lock is held for this. Before glibc 2.35 it takes the loader's, whose holder may be allocating.
-    let stack = if has_stack {
-        (SITES.len() < MAX_SITES).then(keep).flatten()
-    } else {
-        Some(Stack::default())
-    };
-    let Some(stack) = stack else {
+    let Some(trace) = source.trace() else {
         return without_stack(Place { role: SiteRole::Overflow, ..place });
     };
-    let mut shard = lock_shard();
+    // A suppression may name any call.
+    let keeps_every_call = FOLDED_SITES.get() < SITES_WITH_EVERY_CALL
+        || !config::get().settings.suppressions.is_empty();
+    trace.fold(if keeps_every_call { Folding::Repeats } else { Folding::Loops });
+    let mut key = place.key(trace.hash());
+    let count = SITES.len();
+    let Some(&(_, [outer, inner])) = OVERFLOW_FRAMES.iter().find(|it| count >= it.0) else {
+        return find_or_store(place, key, Some(trace));
+    };
+    if let Some(&mut id) = lock_shard(key).get(key) {
+        return id;
+    }
+    let place = Place { role: SiteRole::Overflow, ..place };
+    trace.shorten(outer, inner);
+    key = place.key(trace.hash());
+    find_or_store(place, key, Some(trace))
+}
+
+fn lock_shard(key: u64) -> Shard<'static, SiteId> {
+    IDS.lock((mix(key) >> 40) as usize)
+}
+
+fn find_or_store(place: Place, key: u64, trace: Option<&mut Trace>) -> SiteId {
+    let mut shard = lock_shard(key);
     if let Some(&mut id) = shard.get(key) {
         return id;
     }
-    let Some((index, site)) = SITES
-        .push()
-        .filter(|&(index, _)| shard.insert(key, SiteId::from_index(index as usize + 1)).is_some())
-    else {
+    FOLDED_SITES.add_shared(trace.as_ref().is_some_and(|it| it.is_folded()).into());
+    let added = trace.map_or(Some(Stack::default()), Trace::store).and_then(|stack| {
+        let (index, site) = SITES.push()?;
+        Some((*shard.insert(key, SiteId::from_index(index as usize + 1))?, site, stack))
+    });
+    let Some((id, site, stack)) = added else {
         allowance::set_exhausted();
         return NO_SITE;
     };
     site.stack.store(stack.to_bits(), Relaxed);
+    site.stats.key.set(id.index() as i64);
     site.place.store(place.to_bits(), Release);
-    SiteId::from_index(index as usize + 1)
+    id
 }
 
 #[cold]
 pub fn without_stack(place: Place) -> SiteId {
-    find_or_add(place, 0, || None)
+    let key = place.key(0);
+    cache::get(key).unwrap_or_else(|| cache::put(key, find_or_store(place, key, None)))
 }
 
 fn lock_stats(id: SiteId) -> Locked<'static, ()> {

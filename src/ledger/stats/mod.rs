@@ -1,5 +1,6 @@
 //! Value types that the ledger counts with. They have no statics.
 
+pub mod changed_sites;
 pub mod histogram;
 pub mod peak_meter;
 pub mod site_stats;

@@ -1,8 +1,9 @@
 //! Per-site statistics, both shared and per-thread.
 //!
 //! Usage at the peak is saved lazily: a new peak only starts a new epoch, and each `SiteStats`
-//! saves its live counts the first time that it changes in that epoch.
+//! saves its live counts the first time that it changes in that epoch. The high half of an epoch counts steps.
 
+use super::changed_sites;
 use crate::internal::zeroable;
 use crate::report::SHORT_LIFE_MS;
 use crate::sync::{Count, clamp_to_u64, rarely};
@@ -47,6 +48,8 @@ zeroable! {
     #[derive(Default)]
     #[repr(C)]
     pub struct SiteStats {
+        /// Its site in bits 0-31. A thread's own stats keep more above that.
+        pub key: Count,
         epoch: Count,
         live_bytes: Count,
         live_blocks: Count,
@@ -89,13 +92,25 @@ impl SiteTotals {
     }
 }
 
+/// What a step adds to an epoch.
+pub const STEP: i64 = 1 << 32;
+
 impl SiteStats {
+    /// Whether it has changed since the peak that began `epoch`.
+    #[inline(always)]
+    fn is_of(&self, epoch: i64) -> bool {
+        self.epoch.get() as u32 == epoch as u32
+    }
+
     #[inline(always)]
     fn enter(&self, epoch: i64) {
         if self.epoch.get() != epoch {
             rarely();
-            self.saved_bytes.set(self.live_bytes.get());
-            self.saved_blocks.set(self.live_blocks.get());
+            if !self.is_of(epoch) {
+                self.saved_bytes.set(self.live_bytes.get());
+                self.saved_blocks.set(self.live_blocks.get());
+            }
+            changed_sites::mark(self.key.get() as usize);
             self.epoch.set(epoch);
         }
     }
@@ -142,7 +157,7 @@ impl SiteStats {
         let live = pair(&self.live_bytes, &self.live_blocks);
         SiteTotals {
             live,
-            at_peak: if self.epoch.get() == epoch {
+            at_peak: if self.is_of(epoch) {
                 pair(&self.saved_bytes, &self.saved_blocks)
             } else {
                 live

@@ -202,8 +202,7 @@ impl TrackerGuard {
 
     #[inline(always)]
     pub fn site_of_stack(&mut self, place: Place, start: Registers) -> SiteId {
-        let walker = &mut self.walker;
-        sites::find_or_add(place, walker.walk(start), || walker.keep())
+        sites::find_or_add(place, self.walker.walk(start), &mut self.walker)
     }
 
     /// The same as [`Self::site`] for Rust's heap, when attribution is not paused.
@@ -212,7 +211,7 @@ impl TrackerGuard {
         #[inline(never)]
         fn add(state: &mut ThreadLocalState, key: u64) -> SiteId {
             let hash = key ^ state.heap_key;
-            sites::find_or_add(Place::on_heap(state.scope), hash, || state.walker.keep())
+            sites::find_or_add(Place::on_heap(state.scope), hash, &mut state.walker)
         }
         let key = self.walker.walk(start) ^ self.heap_key;
         if key != self.last_site.0 {

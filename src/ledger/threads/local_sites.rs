@@ -3,6 +3,7 @@
 use crate::internal::{self, allowance, zeroable};
 use crate::ledger::ids::{MALLOC_ID, NO_SCOPE, NO_SITE, ScopeId, SiteId};
 use crate::ledger::sites::{self, StoredSite};
+use crate::ledger::stats::changed_sites;
 use crate::ledger::stats::site_stats::{SiteStats, SiteTotals};
 use crate::sync::Count;
 use once_cell::race::OnceBox;
@@ -22,8 +23,7 @@ zeroable! {
     /// One thread's counts for one site, merged into the shared stats on eviction.
     #[repr(C)]
     pub struct LocalSiteStats {
-        /// Site id in bits 0-31, scope id in bits 32-62, and [`OF_C`].
-        key: Count,
+        /// Its key has the site id in bits 0-31, the scope id in bits 32-62, and [`OF_C`].
         pub stats: SiteStats,
     }
 }
@@ -31,16 +31,16 @@ zeroable! {
 impl LocalSiteStats {
     #[inline(always)]
     fn site(&self) -> SiteId {
-        SiteId::from_index(self.key.get() as u32 as usize)
+        SiteId::from_index(self.stats.key.get() as u32 as usize)
     }
 
     #[inline(always)]
     pub fn scope(&self) -> ScopeId {
-        ScopeId(((self.key.get() & !OF_C) >> 32) as u32)
+        ScopeId(((self.stats.key.get() & !OF_C) >> 32) as u32)
     }
 
     pub fn is_of_c(&self) -> bool {
-        self.key.get() & OF_C != 0
+        self.stats.key.get() & OF_C != 0
     }
 
     fn reassign(&self, id: SiteId) {
@@ -49,7 +49,8 @@ impl LocalSiteStats {
         let heap = if place.is_some_and(|place| place.domain == MALLOC_ID) { OF_C } else { 0 };
         let switch = || {
             self.stats.clear();
-            self.key.set(heap | i64::from(scope.0) << 32 | id.index() as i64);
+            changed_sites::mark(id.index());
+            self.stats.key.set(heap | i64::from(scope.0) << 32 | id.index() as i64);
         };
         if self.site() == NO_SITE {
             return switch();
@@ -106,7 +107,8 @@ impl LocalSitesWriter {
     #[inline(always)]
     pub fn unscoped(&self, id: SiteId) -> Option<&'static SiteStats> {
         let share = self.entry(id);
-        (share.key.get() == i64::from(NO_SCOPE.0) << 32 | id.index() as i64).then_some(&share.stats)
+        (share.stats.key.get() == i64::from(NO_SCOPE.0) << 32 | id.index() as i64)
+            .then_some(&share.stats)
     }
 
     #[inline(always)]

@@ -128,6 +128,21 @@ pub fn site_totals() -> Vec<SiteTotals> {
     local_sites::read_all(all().map(|thread| &thread.sites))
 }
 
+/// The live bytes of each of these sites.
+pub fn live_bytes_of_each(ids: &[SiteId]) -> Vec<i64> {
+    if ids.len() > super::sites::count() / 4 + 64 {
+        let totals = site_totals();
+        return ids.iter().map(|id| totals.get(id.index()).map_or(0, |it| it.live.bytes)).collect();
+    }
+    let read = |&id: &SiteId| {
+        // The lock keeps a thread from moving its counts to the shared ones meanwhile.
+        let mut bytes = 0;
+        super::sites::with_stats(id, |_| bytes = live_bytes_of(id));
+        bytes
+    };
+    ids.iter().map(read).collect()
+}
+
 /// One site's live bytes, without a lock or an allocation.
 pub fn live_bytes_of(site: SiteId) -> i64 {
     local_sites::live_bytes(site, all().map(|thread| &thread.sites))

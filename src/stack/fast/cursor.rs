@@ -39,8 +39,8 @@ pub struct CachedFrame {
     pub fp: usize,
     /// Polynomial hash of this frame and all outer ones, so that outer ones can be subtracted out.
     pub hash: u64,
-    /// Its node number in `store`, or `NO_NODE` until it is stored.
-    pub node: u32,
+    /// 1 more than the number of its module, or 0 until that is needed.
+    pub module: u32,
     /// Number of checked words for this frame and all outer ones. The last is this frame's `pc`.
     pub checked_words: u16,
     /// Whether unwinding from this frame depends on `fp`.

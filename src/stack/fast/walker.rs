@@ -11,8 +11,7 @@ use super::rule_cache::Rules;
 use super::slot_reader::SlotReader;
 use super::system_unwinder;
 use crate::hash::SPREAD;
-use crate::stack::store::{self, NO_NODE};
-use crate::stack::{Registers, Stack};
+use crate::stack::{Registers, StackSource, Trace};
 use crate::sync::rarely;
 use crate::{internal, modules};
 use std::ops::{ControlFlow, Range};
@@ -72,6 +71,7 @@ pub struct Walker {
     max_depth: usize,
     /// `SPREAD` to the power `max_depth`, for subtracting frames past the limit from a hash.
     window_factor: u64,
+    trace: Trace,
 }
 
 fn filled<T: Clone>(value: T, length: usize) -> Option<Vec<T>> {
@@ -110,6 +110,7 @@ impl Walker {
                 rules: Rules::default(),
                 bounds: 0..0,
                 max_depth,
+                trace: Trace::with_room(max_depth)?,
                 window_factor: SPREAD.wrapping_pow(max_depth as u32),
             })
         })
@@ -426,7 +427,7 @@ impl Walker {
                     sp,
                     fp,
                     hash,
-                    node: NO_NODE,
+                    module: 0,
                     checked_words,
                     needs_fp,
                 };
@@ -486,20 +487,24 @@ impl Walker {
         }
         self.start_over(taken, end);
     }
+}
 
-    /// Stores the stack of the last walk.
-    pub fn keep(&mut self) -> Option<Stack> {
-        let mut innermost = NO_NODE;
-        for frame in self.frames.get_mut(1..=self.depth)? {
-            if frame.node == NO_NODE {
-                let word = self.checked_words.get(usize::from(frame.checked_words))?.word;
-                let pc = Registers::plain(word.value);
+impl StackSource for Walker {
+    /// Before glibc 2.35, the first call after a walk may take the loader's lock.
+    fn trace(&mut self) -> Option<&mut Trace> {
+        let (cut, words) = (self.is_cut(), &self.checked_words);
+        let frames =
+            self.frames.get_mut(1 + self.depth.saturating_sub(self.max_depth)..=self.depth)?;
+        let calls = frames.iter_mut().map(|frame| {
+            let word = words.get(usize::from(frame.checked_words));
+            let pc = Registers::plain(word.map_or(0, |it| it.word.value));
+            if frame.module == 0 {
                 // SAFETY: the frame is on this thread's stack.
-                let module = unsafe { modules::at(pc.wrapping_sub(1)) }.map_or(0, |it| it.number);
-                frame.node = store::add_node(pc as u64, module, innermost)?;
+                frame.module =
+                    1 + unsafe { modules::at(pc.wrapping_sub(1)) }.map_or(0, |it| it.number);
             }
-            innermost = frame.node;
-        }
-        Some(Stack { innermost, depth: self.depth.min(self.max_depth) as u16, cut: self.is_cut() })
+            (pc as u64, frame.module - 1)
+        });
+        Some(self.trace.fill(calls, cut))
     }
 }

@@ -31,6 +31,12 @@ impl FileView {
             start => Ok(Self { start: start as *mut u8, bytes }),
         }
     }
+
+    /// Takes the pages that have been read out of the resident size. They come back when they are read again.
+    pub fn let_pages_go(&self) {
+        // SAFETY: nothing has written to the mapping, so its contents stay the same.
+        unsafe { libc::syscall(libc::SYS_madvise, self.start, self.bytes, libc::MADV_DONTNEED) };
+    }
 }
 
 impl std::ops::Deref for FileView {

@@ -67,7 +67,9 @@ pub fn a_caller_can_give_its_own_stack() {
             [CallerFrame::new("forward", "model.py", line), CallerFrame::new("run", "", 0)];
         gpu().block(10).stack(&frames).alloc(key);
     }
-    gpu().block(5).stack(&[CallerFrame::new("recurse", "deep.py", 1); 500]).alloc(4);
+    let deep: Vec<_> = (1..=500).map(|line| CallerFrame::new("goes_deep", "deep.py", line)).collect();
+    gpu().block(5).stack(&deep).alloc(4);
+    gpu().block(5).stack(&[CallerFrame::new("recurse", "deep.py", 1); 50]).alloc(5);
     let report = snapshot();
     let describe = |site| {
         let frames =
@@ -79,8 +81,12 @@ pub fn a_caller_can_give_its_own_stack() {
     let stack =
         |line| vec![(Some("forward"), Some("model.py"), Some(line)), (Some("run"), None, None)];
     assert_eq!(sites, [(10, stack(8)), (20, stack(7))]);
-    let deep = sites_in(&report, "recurse")[0];
-    assert_eq!((deep.stack.len(), deep.cut), (128, true));
+    let shape =
+        |name| sites_in(&report, name).first().map(|it| (it.stack.len(), it.cut, it.folded));
+    assert_eq!(
+        (shape("goes_deep"), shape("recurse")),
+        (Some((128, true, false)), Some((1, false, true)))
+    );
     assert_says(&report.to_string(), &["forward at model.py:7"]);
 }
 

@@ -273,6 +273,7 @@ impl Merger {
         let mut report = self.merged;
         report.format_version = FORMAT_VERSION;
         (report.process.pid, report.process.peak_resident_bytes) = (None, None);
+        report.process.program_peak_resident_bytes = None;
         (report.modules, report.frames, report.sites) =
             (self.modules.rows, self.frames.rows, self.sites.rows);
         (report.domains, report.kinds) = (self.domains.rows, self.kinds.rows);

@@ -103,6 +103,7 @@ pub fn site(into: &mut Site, from: Site) {
     add!(into, from: total_bytes total_blocks short_lived_blocks reallocs resized_blocks resized_bytes);
     into.estimated |= from.estimated;
     into.cut |= from.cut;
+    into.folded |= from.folded;
 }
 
 pub fn scope(into: &mut ScopeFigures, from: ScopeFigures) {

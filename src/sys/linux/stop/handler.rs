@@ -1,6 +1,5 @@
 //! The stopped thread's side: the signal handlers, and what they share with the stopping thread.
 
-use super::interrupted::Began;
 use crate::sys::linux::tasks::Syscall;
 use crate::sys::linux::thread::thread_id;
 use crate::sys::{linux::futex, monotonic_ns};
@@ -22,7 +21,7 @@ pub struct Slot {
     pub(super) is_left_asleep: Cell<bool>,
     pub(super) was_signalled: Cell<bool>,
     pub(super) asleep_in: Cell<Option<Syscall>>,
-    pub(super) began: Cell<Began>,
+    pub(super) asleep_since_ns: Cell<Option<u64>>,
     /// For a wait with a timeout, how often the thread had gone to sleep.
     pub(super) sleeps: Cell<Option<u64>>,
 }
@@ -39,6 +38,7 @@ impl Slot {
 /// A stopped thread's reply. It lives in the handler's frame, and is valid until [`resume_all`].
 pub(super) struct Answer {
     pub context: *mut libc::ucontext_t,
+    pub at_ns: u64,
     /// Keeps the thread in the handler after the others resume.
     pub is_held: AtomicBool,
     /// Whether a signal of the program's that came during the stop is to end the thread's wait.
@@ -133,6 +133,7 @@ fn answer_and_wait(first_slot: usize, context: *mut c_void) {
     const HOLD_POLL: Duration = Duration::from_millis(50);
     let answer = Answer {
         context: context.cast(),
+        at_ns: monotonic_ns(),
         is_held: AtomicBool::new(false),
         awaits_signals: AtomicBool::new(false),
         was_restarted: AtomicBool::new(false),

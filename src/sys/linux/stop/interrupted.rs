@@ -24,7 +24,7 @@ struct Returned {
 }
 
 /// When a thread's wait began: if it is the one that it was seen in, and at the latest if it is another.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy)]
 pub struct Began {
     pub seen_ns: u64,
     pub other_ns: u64,

@@ -207,8 +207,7 @@ impl Stopped<'_> {
         }
         slot.is_left_asleep.set(would_notice);
         slot.sleeps.set(since_ns.map(|_| status.sleeps));
-        let other_ns = monotonic_ns();
-        slot.began.set(Began { seen_ns: since_ns.unwrap_or(other_ns), other_ns });
+        slot.asleep_since_ns.set(since_ns);
         // A kernel worker blocks every signal, which spares the other threads this question.
         if status.blocked_signals & STOP_BIT != 0 && tasks::is_kernel_worker(thread.listed_as) {
             slot.ended.store(true, SeqCst);
@@ -264,7 +263,7 @@ impl Stopped<'_> {
                 .get()
                 .is_some_and(|it| tasks::status(slot.listed_as.get()).sleeps > it + 1)
             {
-                slot.began.update(|it| Began { seen_ns: it.other_ns, ..it });
+                slot.asleep_since_ns.set(None);
             }
         }
     }
@@ -309,7 +308,8 @@ impl Drop for Stopped<'_> {
             let Some(answer) = (unsafe { slot.answer.load(SeqCst).as_ref() }) else { continue };
             // SAFETY: as above, and no `Context` is left.
             let context = unsafe { &mut *answer.context };
-            let began = self.is_unobtrusive.then(|| slot.began.get());
+            let seen_ns = slot.asleep_since_ns.get().unwrap_or(answer.at_ns);
+            let began = self.is_unobtrusive.then_some(Began { seen_ns, other_ns: answer.at_ns });
             let repair =
                 interrupted::repair(context, slot.asleep_in.get(), began, self.is_in_c_library);
             answer.was_restarted.store(repair == Repair::Restarted, SeqCst);
