@@ -149,7 +149,9 @@ fn main() {
         let base = PEERS.iter().position(|each| each.name == peer.baseline).unwrap();
         let cell = |column: &Vec<Option<(f64, f64)>>| {
             let figure = column[index]?.0 / if index == base { 1.0 } else { column[base]?.0 };
-            Some(format!("{figure:.*}", if figure < 10.0 { 2 } else { 0 }))
+            // The noise leaves two digits at most.
+            let unit = 10_f64.powi(figure.log10().floor().max(0.0) as i32 - 1);
+            Some(format!("{:.*}", usize::from(figure < 9.95), (figure / unit).round() * unit))
         };
         let cells: Vec<_> =
             columns.iter().map(|column| cell(column).unwrap_or("-".into())).collect();

@@ -269,7 +269,11 @@ fn recursion(count: usize) {
     #[inline(never)]
     fn parse<const DIGIT: u8>(path: usize) {
         let ways: [fn(usize); 4] = [parse::<0>, parse::<1>, parse::<2>, parse::<3>];
-        if path == 0 { churn(0) } else { black_box(ways[path % 4])(path / 4) }
+        if path == 0 {
+            churn(0)
+        } else {
+            black_box(ways[path % 4])(path / 4)
+        }
         black_box(DIGIT);
     }
     let each = cpu_ns(count, || (0..count).for_each(parse::<0>));

@@ -3,7 +3,7 @@
 //!
 //!     cargo run --example caching_allocator
 //!
-//! docs/devices.md goes through the report that it prints.
+//! docs/gpu.md goes through the report that it prints.
 
 use memledger::{Domain, Gauges, Kind};
 use std::cell::RefCell;

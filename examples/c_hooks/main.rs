@@ -2,7 +2,7 @@
 //!
 //!     cargo run --example c_hooks --features capi
 //!
-//! A real program compiles its C in a build script, as docs/c.md shows. An example cannot have
+//! A real program compiles its C in a build script, as docs/gpu.md shows. An example cannot have
 //! one, so this one runs `cc` and loads the result. It needs Linux.
 
 use libloading::Library;

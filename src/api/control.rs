@@ -17,7 +17,7 @@ fn when_tracking(work: impl FnOnce()) {
 ///
 /// Reports then list the sites whose live bytes keep growing from step to step, after a
 /// [warm-up](crate::Settings::warmup_steps). That finds the leaks that stay reachable, such as a
-/// cache that only grows. A call takes time in proportion to the number of sites. With
+/// cache that only grows. A call takes time in proportion to the sites that have changed. With
 /// [holders](crate::Settings::holders) on, it may also stop the other threads for a scan.
 ///
 /// ```

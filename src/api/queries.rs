@@ -68,8 +68,8 @@ pub fn counters() -> Report {
 
 /// A [`snapshot`] with a leak verdict, as at exit. Then the program goes on.
 ///
-/// Other threads are stopped for the scan, and a call that one was waiting in may fail with
-/// `EINTR`. Keyed hook blocks are not judged, since they may yet be freed.
+/// On Linux the other threads stop only while a copy of the process is made, which is then scanned. Where there
+/// can be no copy, they stop for the whole scan. Keyed hook blocks are not judged, since they may yet be freed.
 ///
 /// ```
 /// memledger::install!();

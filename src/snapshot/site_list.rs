@@ -174,7 +174,9 @@ impl SiteList {
             .into_iter()
             .map(|(place, figures, names)| self.describe(place, &figures, names))
             .collect();
-        for ((.., [cut, folded], stack), index) in merged {
+        report.sites.shrink_to_fit();
+        for ((.., [cut, folded], mut stack), index) in merged {
+            stack.shrink_to_fit();
             let site = &mut report.sites[index as usize];
             site.folded = folded;
             (site.type_name, site.cut, site.stack) = (symbols.type_name(&stack), cut, stack);

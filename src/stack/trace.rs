@@ -36,16 +36,27 @@ pub struct Trace {
     stored: Vec<(Call, u32)>,
 }
 
-/// Tells of most addresses that they have not been seen, without a search.
-struct Seen([u64; 16]);
+/// Finds a call among those that are kept, nearly always without a search. Each entry is the index of the first of
+/// them that has its hash. One that is past their end, or of a call with another hash, stands for none.
+struct Firsts([u16; 256]);
 
-impl Seen {
-    /// Adds the call, and returns whether it may have been there.
-    fn add(&mut self, call: Call) -> bool {
-        let bit = (call.0.wrapping_mul(crate::hash::SPREAD) >> 54) as usize;
-        let before = self.0[bit / 64];
-        self.0[bit / 64] |= 1 << (bit % 64);
-        before == self.0[bit / 64]
+impl Firsts {
+    fn entry_of(call: Call) -> usize {
+        (call.0.wrapping_mul(crate::hash::SPREAD) >> 56) as usize
+    }
+
+    /// If it is not there, it is noted as the next one.
+    fn find(&mut self, call: Call, kept: &[Call]) -> Option<usize> {
+        let entry = Self::entry_of(call);
+        let first = usize::from(self.0[entry]);
+        match kept.get(first) {
+            Some(&known) if known == call => return Some(first),
+            Some(&known) if Self::entry_of(known) == entry => {
+                return kept[first..].iter().position(|&it| it == call).map(|it| first + it);
+            }
+            _ => self.0[entry] = kept.len() as u16,
+        }
+        None
     }
 }
 
@@ -70,24 +81,37 @@ impl Trace {
         self.folded
     }
 
+    /// Whether the calls that repeat are few among those between them, as when a runtime's helper runs both a
+    /// worker and its task. Nobody would call that recursion.
+    pub fn repeats_in_passing(&self) -> bool {
+        let (mut firsts, mut repeats, mut span) =
+            (Firsts([u16::MAX; _]), 0, None::<(usize, usize)>);
+        for (index, &call) in self.calls.iter().enumerate() {
+            if let Some(first) = firsts.find(call, &self.calls[..index]) {
+                repeats += 1;
+                span = Some((span.map_or(first, |it| it.0.min(first)), index));
+            }
+        }
+        span.is_some_and(|(first, last)| 4 * repeats < last - first)
+    }
+
     pub fn fold(&mut self, folding: Folding) {
-        let (calls, mut seen, mut kept) = (&mut self.calls, Seen([0; _]), 0);
+        let (calls, mut firsts, mut kept) = (&mut self.calls[..], Firsts([u16::MAX; _]), 0);
         if folding == Folding::Repeats {
             calls.reverse();
         }
         for index in 0..calls.len() {
             let call = calls[index];
-            match seen.add(call).then(|| calls[..kept].iter().rposition(|&it| it == call)).flatten()
-            {
+            match firsts.find(call, &calls[..kept]) {
                 Some(earlier) if folding == Folding::Loops => kept = earlier + 1,
                 Some(_) => {}
                 None => (calls[kept], kept) = (call, kept + 1),
             }
         }
         self.folded = kept < calls.len();
-        calls.truncate(kept);
+        self.calls.truncate(kept);
         if folding == Folding::Repeats {
-            calls.reverse();
+            self.calls.reverse();
         }
     }
 
@@ -146,6 +170,32 @@ mod tests {
                 assert_eq!(folded(calls, folding), ("mabx".into(), true));
             }
         }
+    }
+
+    #[test]
+    fn loops_are_cut_as_a_plain_search_cuts_them() {
+        for seed in 0..200 {
+            let calls =
+                (0..1000).map(|it| (mix(seed * 1000 + it) % (1 + seed * seed) * 0x1f3d_5b79, 0));
+            let mut expected: Vec<Call> = Vec::new();
+            for call in calls.clone() {
+                expected.truncate(expected.iter().position(|&it| it == call).unwrap_or(usize::MAX));
+                expected.push(call);
+            }
+            let mut trace = Trace::default();
+            trace.fill(calls, false).fold(Folding::Loops);
+            assert_eq!(trace.calls, expected);
+        }
+    }
+
+    #[test]
+    fn a_few_repeats_far_apart_are_no_recursion() {
+        let is_passing = |calls: &str| {
+            Trace::default()
+                .fill(calls.bytes().map(|it| (it.into(), 0)), false)
+                .repeats_in_passing()
+        };
+        assert!(is_passing("mtabcdetx") && !is_passing("mabababx") && !is_passing("mabcx"));
     }
 
     #[test]

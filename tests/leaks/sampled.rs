@@ -43,8 +43,18 @@ fn keep_every_kind() {
     drop(black_box(Vec::from_iter((0..5000).map(|it| vec![1u8; 1 + it % 2000]))));
 }
 
+/// The block's chunk ends where a mapping starts that the program points to.
 #[inline(never)]
 fn lose_large() {
+    const CHUNK_BYTES: usize = (40 << 20) + 4096;
+    let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
+    // SAFETY: the mapping is new, and nothing uses it.
+    let next = unsafe {
+        let both = libc::mmap(std::ptr::null_mut(), CHUNK_BYTES + 4096, 0, flags, -1, 0);
+        libc::munmap(both, CHUNK_BYTES);
+        both.addr() + CHUNK_BYTES
+    };
+    keep(next);
     std::mem::forget(black_box(vec![1u8; 40 << 20]));
 }
 

@@ -2,17 +2,19 @@
 
 use super::Show;
 use crate::format::words::{bytes, counted, marked, printable, width};
-use anstyle::{AnsiColor, Style};
 
 pub(super) const WIDTH: usize = 100;
 
-pub(super) const PLAIN: Style = Style::new();
-pub(super) const STRONG: Style = Style::new().bold();
-pub(super) const FAINT: Style = Style::new().dimmed();
-pub(super) const BAD: Style = AnsiColor::Red.on_default().bold();
-pub(super) const WARN: Style = AnsiColor::Yellow.on_default().bold();
-pub(super) const GOOD: Style = AnsiColor::Green.on_default().bold();
-const NOTE: Style = AnsiColor::Cyan.on_default();
+/// The escape sequences that start it on a terminal.
+pub(super) type Style = &'static str;
+
+pub(super) const PLAIN: Style = "";
+pub(super) const STRONG: Style = "\x1b[1m";
+pub(super) const FAINT: Style = "\x1b[2m";
+pub(super) const BAD: Style = "\x1b[1m\x1b[31m";
+pub(super) const WARN: Style = "\x1b[1m\x1b[33m";
+pub(super) const GOOD: Style = "\x1b[1m\x1b[32m";
+const NOTE: Style = "\x1b[36m";
 
 pub(super) struct Page {
     text: String,
@@ -38,8 +40,8 @@ impl Page {
     pub(super) fn put(&mut self, style: Style, text: &str) {
         self.column += width(text);
         let text = printable(text);
-        if self.show.color && !text.is_empty() {
-            self.text += &format!("{style}{text}{style:#}");
+        if self.show.color && !text.is_empty() && style != PLAIN {
+            self.text += &format!("{style}{text}\x1b[0m");
         } else {
             self.text += &text;
         }

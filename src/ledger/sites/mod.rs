@@ -131,7 +131,11 @@ fn look_up(place: Place, source: &mut dyn StackSource) -> SiteId {
     // A suppression may name any call.
     let keeps_every_call = FOLDED_SITES.get() < SITES_WITH_EVERY_CALL
         || !config::get().settings.suppressions.is_empty();
-    trace.fold(if keeps_every_call { Folding::Repeats } else { Folding::Loops });
+    if !keeps_every_call {
+        trace.fold(Folding::Loops);
+    } else if !trace.repeats_in_passing() {
+        trace.fold(Folding::Repeats);
+    }
     let mut key = place.key(trace.hash());
     let count = SITES.len();
     let Some(&(_, [outer, inner])) = OVERFLOW_FRAMES.iter().find(|it| count >= it.0) else {

@@ -58,6 +58,7 @@ support::main! {
         thread_locals_locals_and_tasks_are_named,
         a_recursive_type_folds,
         shared_memory_goes_by_the_users_type,
+        a_shared_collection_of_the_users_type_is_not_recursive,
         a_block_with_two_fields_counts_once,
         types_are_picked_up_behind_a_block_of_cs,
         device_memory_hangs_from_its_field,

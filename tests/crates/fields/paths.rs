@@ -265,6 +265,20 @@ pub fn shared_memory_goes_by_the_users_type() {
     black_box((state, handle, runtimes));
 }
 
+pub fn a_shared_collection_of_the_users_type_is_not_recursive() {
+    let items = Arc::new(Mutex::new(HashMap::<u8, _>::from([(1, item(30)), (2, item(30))])));
+    let report = std::thread::scope(|scope| {
+        let items = items.clone();
+        scope.spawn(move || (memledger::holders(), black_box(&items)).0).join().unwrap()
+    });
+    assert_kib(&report, &[(".body", 60)]);
+    assert!(
+        report.fields.iter().all(|it| !it.path.contains("Item") || !it.is_recursive),
+        "{report}"
+    );
+    black_box(items);
+}
+
 pub fn a_block_with_two_fields_counts_once() {
     struct Index {
         by_id: Vec<Arc<Item>>,

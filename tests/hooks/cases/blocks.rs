@@ -67,7 +67,8 @@ pub fn a_caller_can_give_its_own_stack() {
             [CallerFrame::new("forward", "model.py", line), CallerFrame::new("run", "", 0)];
         gpu().block(10).stack(&frames).alloc(key);
     }
-    let deep: Vec<_> = (1..=500).map(|line| CallerFrame::new("goes_deep", "deep.py", line)).collect();
+    let deep: Vec<_> =
+        (1..=500).map(|line| CallerFrame::new("goes_deep", "deep.py", line)).collect();
     gpu().block(5).stack(&deep).alloc(4);
     gpu().block(5).stack(&[CallerFrame::new("recurse", "deep.py", 1); 50]).alloc(5);
     let report = snapshot();

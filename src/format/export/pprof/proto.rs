@@ -2,7 +2,8 @@
 //!
 //! Every name is an index into [`Profile::string_table`]. Ids start at 1.
 
-use std::io::Result;
+use gimli::leb128::write::Leb128;
+use std::io::{Result, Write};
 
 /// The wire types, which are the low three bits of a field's tag.
 const VARINT: u64 = 0;
@@ -13,7 +14,7 @@ pub(super) trait Field {
 }
 
 fn write_varints(values: &[u64], out: &mut Vec<u8>) -> Result<()> {
-    values.iter().try_for_each(|&value| leb128::write::unsigned(out, value).map(drop))
+    values.iter().try_for_each(|&value| out.write_all(Leb128::unsigned(value).bytes()))
 }
 
 fn write_bytes(number: u64, bytes: &[u8], out: &mut Vec<u8>) -> Result<()> {

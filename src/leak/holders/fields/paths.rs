@@ -249,7 +249,7 @@ impl<'a> Paths<'a> {
         if is_element {
             inner = self.child(cursor.row, if names == ["K"] { ".keys()" } else { "[]" }, None);
         }
-        if names.is_empty() && !self.folds(&mut inner, described) {
+        if names.is_empty() && !self.folds(&mut inner, cursor.row, described) {
             let name = if described.is_coroutine() {
                 function_of(described)
             } else {
@@ -270,14 +270,15 @@ impl<'a> Paths<'a> {
         self.enter_named(inner, described, place)
     }
 
-    /// Moves the cursor up to a row that has the type already, if there is one.
-    fn folds(&mut self, cursor: &mut Cursor, described: &Type) -> bool {
+    /// Moves the cursor up to a row that has the type already, if there is one. That row is recursive unless it is
+    /// the last one named, as when a path starts with the type of a collection's elements.
+    fn folds(&mut self, cursor: &mut Cursor, last_named: Option<u32>, described: &Type) -> bool {
         let found = self
             .upwards(cursor.row)
             .find(|&it| self.rows[it as usize].types.contains(&described.identity));
         if let Some(row) = found {
             self.rows[row as usize].is_recursive |=
-                found != cursor.row && described.origin == Origin::User;
+                found != last_named && described.origin == Origin::User;
             cursor.row = found;
         }
         found.is_some()
@@ -304,7 +305,8 @@ impl<'a> Paths<'a> {
             Origin::Unknown => return cursor,
             _ => {}
         }
-        if !self.folds(&mut cursor, described) {
+        let last_named = cursor.row;
+        if !self.folds(&mut cursor, last_named, described) {
             cursor
                 .row
                 .into_iter()

@@ -135,6 +135,11 @@ impl Hit {
                 && hash_tables::may_be_control_address(self.block.clone(), self.word)
     }
 
+    /// Whether the block is all of one of glibc's chunks, and not just the part that was asked for.
+    fn is_whole_chunk(&self) -> bool {
+        self.aim == Aim::HeapBlock && crate::leak::estimates::is_sampled()
+    }
+
     /// Whether the address is one that numbers have all the time, and a pointer next to never: that of
     /// a stale pointer whose low half a small `u32` has overwritten, or a key of jemalloc's.
     fn is_round(&self, may_be_key: bool) -> bool {
@@ -168,6 +173,9 @@ pub fn judge(hit: &Hit, memory: Memory, may_be_key: bool) -> Option<Evidence> {
     Some(match memory {
         Memory::ThreadTable | Memory::Loader if hit.aim != Aim::HeapBlock => Evidence::None,
         _ if hit.word == hit.block.start => Evidence::Sure,
+        // Only a chunk with a mapping of its own has such an end. glibc adds at least 8 bytes to what was asked
+        // for, so the word is the start of the next mapping.
+        _ if is_at_end && hit.word.is_multiple_of(16) && hit.is_whole_chunk() => Evidence::None,
         Memory::ThreadTable if is_large => Evidence::None,
         Memory::Loader if !hit.is_shallow() => Evidence::None,
         // A free list links to the block that follows.
