@@ -24,6 +24,7 @@ use crate::ledger::ids::ThreadTag;
 use crate::ledger::threads::ancestry::{self, Selection};
 use crate::ledger::threads::{self, ClosureStats, guard};
 use crate::lifecycle::outputs;
+use crate::order::OrderBy;
 use crate::report::LeakStatus;
 use crate::sync::clamp_to_u64;
 use crate::{config, snapshot, sys};
@@ -175,7 +176,7 @@ impl Measurement {
         let mut report =
             guard::visit(ArenaKind::Scanned, || sys::on_side_stack(|| snapshot::of_sites(totals)))
                 .unwrap_or_default();
-        report.sites.sort_by_cached_key(|site| std::cmp::Reverse(site.total_bytes));
+        report.sites.order_by(|site| std::cmp::Reverse(site.total_bytes));
         let mut description = String::new();
         for site in report.sites.iter().take(SITES_SHOWN) {
             let stack = text::stack(&report, site);

@@ -2,7 +2,7 @@
 
 use super::Findings;
 use super::rows::{Entry, Row};
-use crate::order::sum;
+use crate::order::{OrderBy, sum};
 use std::collections::HashMap;
 
 const MAX_BANDS: usize = 7;
@@ -47,7 +47,7 @@ impl<'a> Findings<'a> {
             .take(GROWING_BANDS);
         let growing: Vec<_> = growing.map(|row| self.lines.number(row.site)).collect();
         let mut rows = self.list(entries).rows;
-        rows.sort_by_cached_key(|row| {
+        rows.order_by(|row| {
             let line = self.lines.number(row.site);
             let rank = growing.iter().position(|&it| it == line).unwrap_or(usize::MAX);
             (rank, std::cmp::Reverse(by_line[&line].iter().copied().max()))

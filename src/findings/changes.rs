@@ -2,6 +2,7 @@
 
 use super::Findings;
 use super::rows::Entry;
+use crate::order::OrderBy;
 use crate::report::{Diff, Frame, Report, Site, SiteChange};
 use std::cmp::Reverse;
 
@@ -58,6 +59,6 @@ pub fn lines(diff: &Diff, figure: fn(&SiteChange) -> i64, sign: i64) -> Vec<Line
         }
     });
     let mut rows: Vec<_> = rows.filter(|row| row.change.signum() == sign).collect();
-    rows.sort_by_cached_key(|row| Reverse(row.change.unsigned_abs()));
+    rows.order_by(|row| Reverse(row.change.unsigned_abs()));
     rows
 }

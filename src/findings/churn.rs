@@ -2,7 +2,7 @@
 
 use super::Findings;
 use super::rows::{Entry, Row};
-use crate::order::{grouped, sum};
+use crate::order::{OrderBy, grouped, sum};
 use crate::report::lines::{self, Place};
 use crate::report::{Report, Site, SiteRole};
 use std::cmp::Reverse;
@@ -169,11 +169,11 @@ impl<'a> Findings<'a> {
             groups[index].push(Entry { label: None, spans_scopes: true, ..entry });
         }
         let rows = groups.into_iter().filter_map(|mut entries| {
-            entries.sort_by_cached_key(|entry| Reverse(entry.weight()));
+            entries.order_by(|entry| Reverse(entry.weight()));
             Some(Churn::new(report, Row::new(self, entries)?))
         });
         let mut rows: Vec<_> = rows.collect();
-        rows.sort_by_cached_key(|it| Reverse((it.blocks, it.bytes)));
+        rows.order_by(|it| Reverse((it.blocks, it.bytes)));
         rows
     }
 }

@@ -1,7 +1,7 @@
 //! Reading a report's fields: the few that say where the memory is, and where it is wasted.
 
 use super::Findings;
-use crate::order::{grouped, sum};
+use crate::order::{OrderBy, grouped, sum};
 use crate::report::{Field, Moment, Origin, Report, Site, Waste, When};
 use std::cmp::Reverse;
 
@@ -60,7 +60,7 @@ pub fn leading(rows: &[Step]) -> Vec<usize> {
             found.push(index);
         }
     }
-    found.sort_by_cached_key(|&it| (Reverse(rows[it].weight), it));
+    found.order_by(|&it| (Reverse(rows[it].weight), it));
     found
 }
 
@@ -98,7 +98,7 @@ pub fn views(report: &Report) -> Vec<View> {
     });
     let mut views: Vec<_> = views.collect();
     let least = MIN_NOTABLE_BYTES.max(report.roots_moment.map_or(0, |it| it.live_bytes / 100));
-    views.sort_by_cached_key(|it| Some(it.moment) != report.roots_moment);
+    views.order_by(|it| Some(it.moment) != report.roots_moment);
     views.retain(|it| Some(it.moment) == report.roots_moment || it.named_bytes >= least);
     views.dedup_by_key(|it| it.moment);
     views
@@ -145,7 +145,7 @@ impl<'a> Findings<'a> {
         let all = fields.flat_map(|field| field.waste.iter().map(move |&waste| (field, waste)));
         let least = MIN_NOTABLE_BYTES.max(view.named_bytes / 20);
         let mut notable: Vec<_> = all.filter(|it| it.1.bytes >= least).collect();
-        notable.sort_by_cached_key(|it| Reverse(it.1.bytes));
+        notable.order_by(|it| Reverse(it.1.bytes));
         notable
     }
 

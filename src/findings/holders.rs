@@ -1,7 +1,7 @@
 //! Reading a report's roots: which keep the most, and the chain of blocks from each to its bytes.
 
 use super::Findings;
-use crate::order::sum;
+use crate::order::{OrderBy, sum};
 use crate::report::lines;
 use crate::report::{Held, Moment, Origin, Report, Root, Shared, Site};
 use std::cmp::Reverse;
@@ -44,7 +44,7 @@ pub fn keepers(report: &Report) -> Vec<Keeper<'_>> {
     let mut keepers: Vec<_> = (alone.chain(shared).filter(|it| it.1 > 0))
         .map(|(roots, retained_bytes, holds)| Keeper { roots, retained_bytes, holds })
         .collect();
-    keepers.sort_by_cached_key(|keeper| Reverse(keeper.retained_bytes));
+    keepers.order_by(|keeper| Reverse(keeper.retained_bytes));
     keepers
 }
 
@@ -83,7 +83,7 @@ impl<'a> Findings<'a> {
             self.chain(keeper, &Vec::from_iter(keeper.holds.iter().map(|it| it.retained_bytes)));
         let (container, length) = (container(&chain), chain.len());
         let mut links: Vec<_> = chain.into_iter().enumerate().collect();
-        links.sort_by_cached_key(|(index, link)| {
+        links.order_by(|(index, link)| {
             let is_users =
                 lines::lead(self.report, link.site).is_some_and(|it| it.origin == Origin::User);
             let is_contained = container.is_some_and(|container| *index == container + 1);
@@ -91,7 +91,7 @@ impl<'a> Findings<'a> {
             Reverse((is_container, index + 1 == length, is_contained, is_users, *index))
         });
         links.truncate(limit);
-        links.sort_by_cached_key(|(index, _)| *index);
+        links.order_by(|(index, _)| *index);
         links.into_iter().map(|(_, link)| link).collect()
     }
 

@@ -2,6 +2,7 @@
 
 use super::Findings;
 use super::rows::{Entry, Listing};
+use crate::order::OrderBy;
 use crate::report::{HEAP, Leak, LeakClass, MALLOC};
 use std::cmp::Reverse;
 
@@ -46,14 +47,14 @@ impl<'a> Findings<'a> {
         let mut ranked: Vec<_> = weights.collect();
         // Fixing a lost block also fixes its indirect ones, so those get no callers.
         let are_few = ranked.iter().filter(|it| it.1 != LeakClass::Indirect).count() <= FEW_LEAKS;
-        ranked.sort_by_cached_key(|&(weight, _)| Reverse(weight));
+        ranked.order_by(|&(weight, _)| Reverse(weight));
         ranked.truncate(LARGEST_LEAKS);
         for Class { class, listing, limit, callers, .. } in &mut classes {
             *limit = ranked.iter().filter(|it| it.1 == *class).count();
             if *class == LeakClass::Indirect {
                 // Device memory is scarcer than the heap: its largest leaks are shown however they rank.
                 let rest = &mut listing.rows[*limit..];
-                rest.sort_by_cached_key(|row| row.site.domain == HEAP);
+                rest.order_by(|row| row.site.domain == HEAP);
                 *limit +=
                     rest.iter().take(MIN_OF_A_CLASS).filter(|row| row.site.domain != HEAP).count();
             } else if are_few {

@@ -1,7 +1,7 @@
 //! Lists of sites, in one row for each line.
 
 use super::Findings;
-use crate::order::sum;
+use crate::order::{OrderBy, sum};
 use crate::report::lines::{self, Place};
 use crate::report::{Frame, Report, Site, SiteRole};
 use std::cmp::Reverse;
@@ -114,7 +114,7 @@ fn branches<'a>(
     let weight = |sites: &Weighed| sum(sites.iter().map(|it| it.1));
     let least = weight(sites) / 5;
     found.retain(|it| weight(&it.1) >= least);
-    found.sort_by_cached_key(|it| Reverse(weight(&it.1)));
+    found.order_by(|it| Reverse(weight(&it.1)));
     found.truncate(BRANCHES);
     found
 }
@@ -213,10 +213,10 @@ impl<'a> Findings<'a> {
             groups[index].push(entry);
         }
         for mut entries in groups {
-            entries.sort_by_cached_key(|entry| Reverse(entry.weight()));
+            entries.order_by(|entry| Reverse(entry.weight()));
             listing.rows.extend(Row::new(self, entries));
         }
-        listing.rows.sort_by_cached_key(|row| Reverse(row.sum.weight()));
+        listing.rows.order_by(|row| Reverse(row.sum.weight()));
         listing
     }
 }

@@ -2,7 +2,7 @@
 
 use super::Findings;
 use super::rows::{Entry, Listing};
-use crate::order::{grouped, sum};
+use crate::order::{OrderBy, grouped, sum};
 use crate::report::{LeakClass, Report, TestFigures};
 use std::cmp::Reverse;
 
@@ -18,9 +18,7 @@ pub struct Leaking<'a> {
 /// The tests that have figures, by their allocations, most first. Empty unless the report is of a run of tests.
 pub fn by_allocations(report: &Report) -> Vec<&TestFigures> {
     let mut tests: Vec<_> = report.tests.iter().filter(|it| it.total_blocks.is_some()).collect();
-    tests.sort_by_cached_key(|it| {
-        (Reverse((it.total_blocks, it.total_bytes)), &it.target, &it.name)
-    });
+    tests.order_by(|it| (Reverse((it.total_blocks, it.total_bytes)), &it.target, &it.name));
     tests
 }
 
@@ -46,9 +44,7 @@ impl<'a> Findings<'a> {
                 }
             });
         let mut all: Vec<_> = by_test.collect();
-        all.sort_by_cached_key(|it| {
-            (Reverse(it.bytes), it.test.map(|test| (&test.target, &test.name)))
-        });
+        all.order_by(|it| (Reverse(it.bytes), it.test.map(|test| (&test.target, &test.name))));
         all
     }
 }

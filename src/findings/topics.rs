@@ -1,7 +1,7 @@
 //! The kinds of finding that a report has, largest first.
 
 use super::growth;
-use crate::order::sum;
+use crate::order::{OrderBy, sum};
 use crate::report::{HEAP, LeakStatus, MALLOC, MMAP, Part, Report};
 use std::cmp::Reverse;
 
@@ -43,7 +43,7 @@ pub fn of(report: &Report) -> Vec<Topic> {
         resident,
     ];
     let mut found: Vec<_> = found.into_iter().flatten().collect();
-    found.sort_by_cached_key(|&(_, bytes)| Reverse(bytes));
+    found.order_by(|&(_, bytes)| Reverse(bytes));
     found.into_iter().map(|(topic, _)| topic).collect()
 }
 
@@ -93,7 +93,7 @@ pub fn domains_by_trouble(report: &Report) -> Vec<&str> {
     }
     let least = report.domains.iter().map(|it| it.peak_bytes / 100).max().unwrap_or(0);
     let mut domains: Vec<_> = report.domains.iter().collect();
-    domains.sort_by_cached_key(|it| {
+    domains.order_by(|it| {
         let failed_at = it.first_failure.as_ref().map(|failure| Reverse(failure.at_ns));
         Reverse((
             failed_at,

@@ -2,7 +2,7 @@
 
 use super::Findings;
 use super::rows::{Entry, Listing};
-use crate::order::{grouped, sum};
+use crate::order::{OrderBy, grouped, sum};
 use crate::report::{
     DomainFigures, Failure, Frame, MALLOC, MIN_NOTABLE_CAPTURED_BYTES, MMAP, Origin, Report, Site,
     SiteRole, paths,
@@ -62,7 +62,7 @@ impl<'a> Findings<'a> {
                     || it.peak_bytes >= MIN_NOTABLE_CAPTURED_BYTES)
         };
         let mut domains: Vec<_> = self.report.domains.iter().filter(is_notable).collect();
-        domains.sort_by_cached_key(|it| Reverse((it.first_failure.is_some(), it.peak_bytes)));
+        domains.order_by(|it| Reverse((it.first_failure.is_some(), it.peak_bytes)));
         domains
     }
 
@@ -87,7 +87,7 @@ impl<'a> Findings<'a> {
             .into_iter()
             .map(|((name, domain), sites)| Group { name, domain, sites })
             .collect();
-        groups.sort_by_cached_key(|group| {
+        groups.order_by(|group| {
             let figures: [fn(&Site) -> u64; 3] =
                 [|it| it.at_peak_bytes, |it| it.current_bytes, |it| it.total_bytes];
             Reverse(figures.map(|figure| group.sum(figure)))

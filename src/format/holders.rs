@@ -3,6 +3,7 @@
 use super::names::{self, site_text};
 use super::words::{bytes, duration, marked, number, width};
 use crate::findings::holders::{self, Holding, Keeper, Link, Roots};
+use crate::order::OrderBy;
 use crate::report::{HEAP, Moment, Report, Root, RootKind, Shared, paths};
 
 /// `static app::AUDIT`
@@ -33,7 +34,7 @@ fn shared_title(report: &Report, shared: &Shared) -> String {
     let is_std =
         |root: &&Root| paths::crate_of(&root.name).is_some_and(|it| ["std", "core"].contains(&it));
     let mut roots: Vec<_> = roots.collect();
-    roots.sort_by_cached_key(|root| (is_std(root), root.kind));
+    roots.order_by(|root| (is_std(root), root.kind));
     let titles =
         roots.iter().take(NAMED).map(|it| title_of(it.kind, &names::shorten(&it.name, NAME_WIDTH)));
     let others = (shared.has_more_roots || roots.len() > NAMED).then(|| "others".into());

@@ -9,6 +9,7 @@ use crate::ledger::domains::{self, DomainState, Rollup};
 use crate::ledger::hook_blocks::{self, BlockId, HookBlock, HookBlocks};
 use crate::ledger::ids::HEAP_ID;
 use crate::ledger::tests;
+use crate::order::OrderBy;
 use crate::report::{Key, LeakClass, LeakStatus};
 use crate::sync::clamp_to_u64;
 
@@ -97,7 +98,7 @@ fn add_captured_pool(
         hooked.segments.iter().map(|(key, it)| (key.get(), (it.size, false))).collect();
     let judge = |(&id, block)| (classify(verdict, request, pool, id, block), block);
     let mut blocks: Vec<_> = hooked.blocks.iter().map(judge).collect();
-    blocks.sort_by_cached_key(|(classification, _)| classification.class.may_be_leak());
+    blocks.order_by(|(classification, _)| classification.class.may_be_leak());
     for (classification, block) in blocks {
         let Some((left, is_held)) =
             block.captured.as_ref().and_then(|it| unused.get_mut(&it.segment))

@@ -4,7 +4,7 @@ use super::{
     FORMAT_VERSION, Frame, HEAP, Mode, Origin, Part, Report, RootKind, ScopeFigures, Site,
     SiteRole, When,
 };
-use crate::order::grouped;
+use crate::order::{OrderBy, grouped};
 use crate::report::{lines, paths};
 use std::cmp::Reverse;
 use std::collections::HashMap;
@@ -273,7 +273,7 @@ fn roots(reports: [&Report; 2]) -> Vec<RootChange> {
         Some(RootChange { kind, name, shared_with: names.map(|it| it.1).collect(), retained_bytes })
     });
     let mut changes: Vec<_> = changes.collect();
-    changes.sort_by_cached_key(|it| Reverse(it.retained_bytes));
+    changes.order_by(|it| Reverse(it.retained_bytes));
     changes
 }
 
@@ -338,7 +338,7 @@ fn scopes(reports: [&Report; 2]) -> Vec<ScopeChange> {
         [it.current_bytes.unwrap_or(0), it.peak_bytes.unwrap_or(0), it.total_bytes, it.total_blocks]
     };
     let mut changes: Vec<_> = pairs.iter().map(change).filter(|it| figures(it) != [0; 4]).collect();
-    changes.sort_by_cached_key(|it| Reverse(figures(it)));
+    changes.order_by(|it| Reverse(figures(it)));
     changes
 }
 
@@ -359,7 +359,7 @@ fn tests(reports: [&Report; 2]) -> Vec<TestChange> {
         [it.leaked_bytes, it.total_blocks, it.total_bytes, it.peak_bytes].map(|it| it.unwrap_or(0))
     };
     let mut changes: Vec<_> = changes.filter(|it| figures(it) != [0; 4]).collect();
-    changes.sort_by_cached_key(|it| Reverse(figures(it)));
+    changes.order_by(|it| Reverse(figures(it)));
     changes
 }
 
@@ -427,7 +427,7 @@ fn sites(reports: [&Report; 2]) -> Vec<SiteChange> {
             changes.push((change, reports[usize::from(pair.0[0].is_empty())], site));
         }
     }
-    changes.sort_by_cached_key(|it| Reverse(figures(&it.0)));
+    changes.order_by(|it| Reverse(figures(&it.0)));
     let mut room = MAX_FRAMES;
     let with_frames = |(change, report, site): (SiteChange, &Report, &Site)| {
         let (lead, frames) = (lines::lead(report, site), telling_frames(report, site));

@@ -1,6 +1,7 @@
 //! The sites and scopes that use the most.
 
 use super::{Report, ScopeFigures, Site};
+use crate::order::OrderBy;
 use std::cmp::Reverse;
 
 /// What to rank sites or scopes by.
@@ -57,6 +58,6 @@ impl Report {
 
 fn ranked<'a, T>(rows: impl Iterator<Item = &'a T>, figure: impl Fn(&T) -> u64) -> Vec<&'a T> {
     let mut rows: Vec<_> = rows.filter(|row| figure(row) > 0).collect();
-    rows.sort_by_cached_key(|row| Reverse(figure(row)));
+    rows.order_by(|row| Reverse(figure(row)));
     rows
 }

@@ -3,6 +3,7 @@
 use crate::ledger::blocks::{self, Record};
 use crate::ledger::ids::{HEAP_ID, HEAPS, SiteId, ThreadTag};
 use crate::ledger::{domains, hook_blocks, sites, threads};
+use crate::order::OrderBy;
 use crate::report::{Block, Key, Mode, Report};
 use crate::{config, sys};
 use std::cmp::Reverse;
@@ -91,6 +92,6 @@ pub fn add(report: &mut Report) -> Vec<(SiteId, Block)> {
                 .push((block.site, Block { key, label, estimated: block.flags.estimated, ..row }));
         }
     }
-    listed.sort_by_cached_key(|(_, block)| Reverse(block.size_bytes));
+    listed.order_by(|(_, block)| Reverse(block.size_bytes));
     listed
 }

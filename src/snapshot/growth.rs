@@ -10,7 +10,7 @@ use crate::ledger::growth::{
     Change, Changes, History, MIN_NOISY_READINGS, MIN_READINGS, StackChange, StepReading, Trend,
 };
 use crate::ledger::ids::SiteId;
-use crate::order::{grouped, sum};
+use crate::order::{OrderBy, grouped, sum};
 use crate::report::lines::Lines;
 use crate::report::{DomainGrowth, Growth, Reading, Report, SiteBytes, SiteRole};
 use crate::sync::clamp_to_u64;
@@ -72,7 +72,7 @@ pub fn add(report: &mut Report, changes: &Changes, index_of: &Map<SiteId, u32>) 
         let line = number.and_then(|number| lines.get(&number));
         growth.extend(of_line(changes, line, stacks));
     }
-    growth.sort_by_cached_key(|it| (Reverse(it.bytes_per_step), it.site));
+    growth.order_by(|it| (Reverse(it.bytes_per_step), it.site));
     let readings = readings(report, changes, lines.into_values().collect());
     (report.growth, report.timeline.readings) = (growth, readings);
     report.domain_growth = of_domains(changes, report);
@@ -180,9 +180,9 @@ fn readings(report: &Report, changes: &Changes, lines: Vec<Line>) -> Vec<Reading
     let mut listed = Map::<&str, Vec<Line>>::default();
     for (domain, mut lines) in grouped(lines.collect()) {
         let highest = |line: &Line| line.bytes.iter().copied().max().unwrap_or(0);
-        lines.sort_by_cached_key(|line| (Reverse(highest(line)), line.largest.1));
+        lines.order_by(|line| (Reverse(highest(line)), line.largest.1));
         if let Some(others) = lines.get_mut(LINES_OF_A_DOMAIN..) {
-            others.sort_by_cached_key(|line| Reverse(highest(line) - line.bytes[0]));
+            others.order_by(|line| Reverse(highest(line) - line.bytes[0]));
         }
         lines.truncate(2 * LINES_OF_A_DOMAIN);
         listed.insert(domain, lines);

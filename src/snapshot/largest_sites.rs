@@ -1,5 +1,6 @@
 //! Choosing the sites that a report lists, when there are too many.
 
+use crate::order::OrderBy;
 use std::cmp::Reverse;
 
 /// Whether each row is among the `limit` that are kept. Each measure picks its largest in turn.
@@ -11,7 +12,7 @@ pub fn keep<const MEASURES: usize>(rows: &[[i64; MEASURES]], limit: usize) -> Ve
             order.select_nth_unstable_by_key(limit, key);
             order.truncate(limit);
         }
-        order.sort_by_cached_key(key);
+        order.order_by(key);
         order.into_iter()
     });
     let (mut is_kept, mut room) = (vec![false; rows.len()], limit);

@@ -7,6 +7,7 @@ use crate::leak::{Finding, Verdict, suppressions};
 use crate::ledger::ids::{NO_SITE, SiteId};
 use crate::ledger::tests::TestId;
 use crate::ledger::{aggregate, domains, sites};
+use crate::order::OrderBy;
 use crate::report::{Leak, LeakClass, LeakStatus, Leaks, Report, Suppression, lines, paths};
 use std::cmp::Reverse;
 
@@ -167,9 +168,8 @@ fn is_counted_cycle(
 fn group(report: &Report, findings: &[Finding], index_of: &Map<SiteId, u32>) -> Vec<Leak> {
     let mut findings: Vec<_> = findings.iter().collect();
     // The largest comes first, and gives the group its label and holder.
-    findings.sort_by_cached_key(|finding| {
-        (Reverse(finding.largest_bytes), finding.classification.holder_site)
-    });
+    findings
+        .order_by(|finding| (Reverse(finding.largest_bytes), finding.classification.holder_site));
     // By the site that keeps a block alive and the block's own, that of what holds the largest.
     let kept = findings.iter().rev().filter(|it| it.classification.root_site != NO_SITE);
     let kept = kept.filter(|it| it.classification.holder_site != it.site);
@@ -215,7 +215,7 @@ fn group(report: &Report, findings: &[Finding], index_of: &Map<SiteId, u32>) -> 
         }
     }
     let mut groups: Vec<_> = groups.into_values().collect();
-    groups.sort_by_cached_key(|group| {
+    groups.order_by(|group| {
         let weight = group.bytes.saturating_add(group.retained_bytes);
         (
             !group.class.is_leak(),

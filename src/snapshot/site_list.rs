@@ -39,6 +39,9 @@ enum Inclusion {
     LeftOut,
 }
 
+/// What tells the report's sites apart. The flags say whether the stack is cut, and whether it is folded.
+type Identity = (DomainId, ScopeId, SiteRole, [bool; 2], Vec<u32>);
+
 /// The few frames that name the line of each site which is left out.
 struct Outlines {
     by_site: Map<SiteId, u32>,
@@ -136,8 +139,7 @@ impl SiteList {
             (Symbols::new(report.process.program.as_deref(), stacks), hook_blocks::labels());
         let outlines = self.outlines(&wanted, &symbols);
         let mut index_of: Map<SiteId, u32> = Map::default();
-        let mut merged: Map<(DomainId, ScopeId, SiteRole, [bool; 2], Vec<u32>), u32> =
-            Map::default();
+        let mut merged: Map<Identity, u32> = Map::default();
         let mut sums: Vec<(Place, SiteTotals, Site)> = Vec::new();
         for (id, listing) in wanted {
             let (Some(site), Some(mut place)) = (sites::get(id), place_of(id)) else { continue };

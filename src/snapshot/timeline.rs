@@ -4,6 +4,7 @@ use super::mentions::Mentions;
 use crate::config;
 use crate::ledger::domains::{self, DomainState};
 use crate::ledger::{aggregate, hook_blocks, logs, reset, scopes, threads};
+use crate::order::OrderBy;
 use crate::report::{EventLog, Report, Series, Span, Timeline};
 use crate::sync::clamp_to_u64;
 
@@ -17,7 +18,7 @@ pub fn add(report: &mut Report, mentions: &mut Mentions) {
         duration_ns: span.duration_ns,
     };
     let mut spans: Vec<_> = logs.spans.iter().map(describe).collect();
-    spans.sort_by_cached_key(|span| (span.start_ns, std::cmp::Reverse(span.duration_ns)));
+    spans.order_by(|span| (span.start_ns, std::cmp::Reverse(span.duration_ns)));
     let calls: u64 = scopes::rows()
         .map(|(row, scope, _)| clamp_to_u64(aggregate::scope_sums(row, scope).calls.get()))
         .sum();

@@ -33,6 +33,7 @@ fn asleep_in<T: Send + 'static>(
     let own = id.clone();
     // SAFETY: `gettid` has no preconditions.
     let thread = thread::spawn(move || {
+        // SAFETY: the call has no preconditions.
         (own.store(unsafe { libc::syscall(libc::SYS_gettid) } as i32, SeqCst), wait()).1
     });
     support::started::eventually(|| {

@@ -23,6 +23,8 @@ const CACHED_UNITS: usize = 16;
 /// How far a chain of declarations and abstract origins is followed.
 const MAX_HOPS: u8 = 8;
 
+type SharedUnit<'a> = Rc<Unit<Slice<'a>>>;
+
 pub struct Dwarf<'a> {
     pub stash: &'a Stash,
     pub sections: Sections<'a>,
@@ -30,7 +32,7 @@ pub struct Dwarf<'a> {
     /// Where the units start: the file's own, then those of the common file.
     starts: [Vec<usize>; 2],
     /// By whether they are in the common file, and their start.
-    units: RefCell<Map<(bool, usize), Rc<Unit<Slice<'a>>>>>,
+    units: RefCell<Map<(bool, usize), SharedUnit<'a>>>,
 }
 
 type Loader<'a, 'b> = Box<dyn Fn(gimli::SectionId) -> Result<Slice<'a>, gimli::Error> + 'b>;

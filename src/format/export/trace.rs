@@ -3,7 +3,7 @@
 use super::stacks::Numbering;
 use crate::format::json;
 use crate::format::words::{bytes, marked};
-use crate::order::sum;
+use crate::order::{OrderBy, sum};
 use crate::report::{Report, Series, Span};
 use serde::Serialize;
 use std::cmp::Reverse;
@@ -111,7 +111,7 @@ impl Trace<'_> {
     /// would cross another goes to a further track of its thread.
     fn spans(&mut self, spans: &[Span]) -> io::Result<()> {
         let mut spans: Vec<_> = spans.iter().collect();
-        spans.sort_by_cached_key(|span| (span.start_ns, Reverse(span.duration_ns)));
+        spans.order_by(|span| (span.start_ns, Reverse(span.duration_ns)));
         let mut open_ends = HashMap::<u32, Vec<Vec<u64>>>::new();
         let mut tracks = Numbering::<(u32, usize)>::new();
         for span in spans {

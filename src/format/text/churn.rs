@@ -6,7 +6,7 @@ use crate::findings::Findings;
 use crate::findings::churn::Churn;
 use crate::format::rows;
 use crate::format::words::{bytes, counted, marked, number, percent};
-use crate::order::sum;
+use crate::order::{OrderBy, sum};
 use crate::report::{Mode, Report, SHORT_LIFE_MS};
 use std::cmp::Reverse;
 
@@ -46,7 +46,7 @@ pub(super) fn write(page: &mut Page, found: &Findings) {
     let detailed =
         list(page, found.report, "Most allocations:", &ranked, BY_ALLOCATIONS, |it| it.blocks, &[]);
     let detailed = ranked[..detailed].to_vec();
-    ranked.sort_by_cached_key(|it| Reverse(it.bytes));
+    ranked.order_by(|it| Reverse(it.bytes));
     list(page, found.report, "Most bytes:", &ranked, BY_BYTES, |it| it.bytes, &detailed);
 }
 

@@ -8,6 +8,7 @@ use crate::format::holders;
 use crate::format::names::frame_text;
 use crate::format::names::{self, shorten};
 use crate::format::words::{bytes, marked, number};
+use crate::order::OrderBy;
 use crate::report::{Diff, HEAP, Report, SiteChange, TestChange, When};
 use std::cmp::Reverse;
 use std::fmt;
@@ -121,7 +122,7 @@ fn domains(page: &mut Page, diff: &Diff) {
 fn resident(page: &mut Page, diff: &Diff) {
     let Some(change) = diff.resident_bytes.filter(|&change| change != 0) else { return };
     let mut parts: Vec<_> = diff.resident.iter().collect();
-    parts.sort_by_cached_key(|it| Reverse(it.bytes.unsigned_abs()));
+    parts.order_by(|it| Reverse(it.bytes.unsigned_abs()));
     let least = parts.first().map_or(0, |it| it.bytes.unsigned_abs() / 20);
     let parts = parts.iter().filter(|it| it.bytes.unsigned_abs() > least).map(|it| {
         format!("{} {}", marked(signed(it.bytes, bytes), it.estimated), resident::name(it.part))
@@ -134,7 +135,7 @@ fn resident(page: &mut Page, diff: &Diff) {
 
 fn roots(page: &mut Page, diff: &Diff) {
     let mut roots: Vec<_> = diff.roots.iter().collect();
-    roots.sort_by_cached_key(|it| Reverse(it.retained_bytes.unsigned_abs()));
+    roots.order_by(|it| Reverse(it.retained_bytes.unsigned_abs()));
     if !roots.is_empty() {
         page.gap();
         page.heading(page::STRONG, "Kept alive by:", "");

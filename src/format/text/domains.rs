@@ -3,6 +3,7 @@
 use super::page::{self, Page};
 use crate::findings::peaks::Peak;
 use crate::format::words::{self, bytes, counted, marked, number};
+use crate::order::OrderBy;
 use crate::report::{DomainFigures, DriverFigures, Report};
 use std::cmp::Reverse;
 
@@ -33,9 +34,9 @@ pub(super) fn write(page: &mut Page, report: &Report) {
 /// The domains with the highest peaks, in the report's order, each pool under its parent.
 fn largest(report: &Report) -> Vec<&DomainFigures> {
     let mut shown: Vec<_> = report.domains.iter().enumerate().collect();
-    shown.sort_by_cached_key(|(_, domain)| Reverse((domain.failures > 0, domain.peak_bytes)));
+    shown.order_by(|(_, domain)| Reverse((domain.failures > 0, domain.peak_bytes)));
     shown.truncate(DOMAINS);
-    shown.sort_by_cached_key(|&(index, domain)| {
+    shown.order_by(|&(index, domain)| {
         let parent =
             report.domains.iter().position(|other| Some(&other.name) == domain.parent.as_ref());
         (parent.unwrap_or(index), parent.is_some(), index)
@@ -142,9 +143,8 @@ fn members(page: &mut Page, report: &Report) {
         return;
     }
     let mut members: Vec<_> = report.members.iter().collect();
-    members.sort_by_cached_key(|it| {
-        Reverse((it.leaked_bytes.unwrap_or(0), it.total.map(|it| it.peak_bytes)))
-    });
+    members
+        .order_by(|it| Reverse((it.leaked_bytes.unwrap_or(0), it.total.map(|it| it.peak_bytes))));
     let mut rows = vec![["Process", "pid", "live", "peak", "leaked"].map(String::from).to_vec()];
     rows.extend(members.iter().take(MEMBERS).map(|member| {
         let cells = [

@@ -9,7 +9,7 @@ use crate::findings::usage::FAILURE_HOLDERS;
 use crate::format::names::{frame_text, rate, site_text};
 use crate::format::rows::cause_words;
 use crate::format::words::{bytes, counted, duration, marked};
-use crate::order::sum;
+use crate::order::{OrderBy, sum};
 use crate::report::{
     DomainFigures, Failure, Frame, HEAP, LeakStatus, MALLOC, Origin, Report, Site, SiteRole,
 };
@@ -25,7 +25,7 @@ pub(super) fn write(page: &mut Page, found: &Findings) {
     let mut failed: Vec<_> = (report.domains.iter())
         .filter_map(|domain| Some((domain, domain.first_failure.as_ref()?)))
         .collect();
-    failed.sort_by_cached_key(|(_, failure)| failure.at_ns);
+    failed.order_by(|(_, failure)| failure.at_ns);
     for &(domain, failure) in failed.iter().take(FAILED_DOMAINS) {
         page.gap();
         let title = format!("Out of memory in {}", domain.name);

@@ -2,6 +2,7 @@
 
 use crate::findings::topics::is_untracked;
 use crate::format::words::{bytes, marked};
+use crate::order::OrderBy;
 use crate::report::{MIN_NOTABLE_PART_BYTES, Part, Report};
 use std::cmp::Reverse;
 
@@ -22,7 +23,7 @@ pub(in crate::format) fn name(part: Part) -> &'static str {
 pub(super) fn parts(report: &Report) -> Option<String> {
     let least = report.process.resident_bytes.filter(|&all| all >= MIN_NOTABLE_PART_BYTES)? / 20;
     let mut parts: Vec<_> = report.process.resident.iter().filter(|it| it.bytes >= least).collect();
-    parts.sort_by_cached_key(|it| Reverse(it.bytes));
+    parts.order_by(|it| Reverse(it.bytes));
     let parts = parts
         .iter()
         .map(|it| format!("{} {}", marked(bytes(it.bytes), it.estimated), name(it.part)));

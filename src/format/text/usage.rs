@@ -6,6 +6,7 @@ use crate::findings::Findings;
 use crate::findings::peaks::Peak;
 use crate::format::names::shorten;
 use crate::format::words::{self, bytes, duration, marked, number};
+use crate::order::OrderBy;
 use crate::report::Report;
 use std::cmp::Reverse;
 
@@ -38,7 +39,7 @@ pub(super) fn scopes(page: &mut Page, report: &Report) {
     if scopes.is_empty() {
         return;
     }
-    scopes.sort_by_cached_key(|scope| Reverse((scope.peak_bytes, scope.total_bytes)));
+    scopes.order_by(|scope| Reverse((scope.peak_bytes, scope.total_bytes)));
     let header = ["Scope", "domain", "live", "peak", "allocated", "calls", "mean time"];
     let mut rows = vec![header.map(String::from).to_vec()];
     rows.extend(scopes.iter().take(SCOPES).map(|scope| {

@@ -8,6 +8,7 @@ use crate::findings::Findings;
 use crate::findings::topics::{self, Topic};
 use crate::format::rows;
 use crate::format::words::{bytes, counted};
+use crate::order::OrderBy;
 use crate::report::{LeakClass, LeakStatus, Report};
 
 const LIVE_SITES: usize = 5;
@@ -101,7 +102,7 @@ fn suppressions(page: &mut Page, report: &Report) {
         return;
     }
     let mut used: Vec<_> = leaks.suppressions.iter().filter(|one| one.blocks > 0).collect();
-    used.sort_by_cached_key(|one| std::cmp::Reverse(one.bytes));
+    used.order_by(|one| std::cmp::Reverse(one.bytes));
     let mut rest = bytes(leaks.suppressed_bytes);
     let unused = leaks.suppressions.len() - used.len();
     if unused > 0 {

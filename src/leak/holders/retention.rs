@@ -11,6 +11,7 @@ use crate::leak::ownership::PlaceId;
 use crate::leak::verdict::{Fields, Holds};
 use crate::ledger::ids::{NO_SITE, SiteId};
 use crate::ledger::sites::SameStack;
+use crate::order::OrderBy;
 use crate::report::{Held, Root, RootKind, Shared};
 use std::cmp::Reverse;
 
@@ -277,7 +278,7 @@ pub fn of(graph: &Graph, roots: NamedRoots) -> Option<(Retention, Option<Fields>
 fn list(roots: Vec<Root>, lists: Vec<(u64, Holds)>, sets: Sets) -> Retention {
     let mut all: Vec<_> =
         sets.members.into_iter().zip(lists).enumerate().filter(|it| it.1.1.0 > 0).collect();
-    all.sort_by_cached_key(|(_, (_, (retained_bytes, _)))| Reverse(*retained_bytes));
+    all.order_by(|(_, (_, (retained_bytes, _)))| Reverse(*retained_bytes));
     let mut roots: Vec<_> = roots.into_iter().map(|root| (root, Holds::new())).collect();
     let (mut shared, mut wanted) = (Vec::new(), Vec::<u32>::new());
     for (set, (mut members, (retained_bytes, holds))) in all.into_iter().take(LISTED_ROOTS) {
@@ -292,7 +293,7 @@ fn list(roots: Vec<Root>, lists: Vec<(u64, Holds)>, sets: Sets) -> Retention {
             )),
         }
     }
-    wanted.sort_by_cached_key(|&root| (Reverse(roots[root as usize].0.retained_bytes), root));
+    wanted.order_by(|&root| (Reverse(roots[root as usize].0.retained_bytes), root));
     wanted.dedup();
     let renumber =
         |root: &mut u32| *root = wanted.iter().position(|it| it == root).unwrap_or(0) as u32;

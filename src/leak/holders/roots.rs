@@ -6,7 +6,7 @@ use crate::internal::MmapVec;
 use crate::leak::graph::{Graph, IN_ARENA, IN_PYTHON, StackFrame};
 use crate::ledger::threads;
 use crate::modules::{self, KnownModule, Role, file_name};
-use crate::order::grouped;
+use crate::order::{OrderBy, grouped};
 use crate::report::{Origin, Root, RootKind};
 use crate::sys;
 use std::cmp::Reverse;
@@ -71,7 +71,7 @@ impl<'a> Places<'a> {
         let (mut thread_locals, mut threads) =
             (Vec::from_iter(starts), Vec::from_iter(0..graph.threads.len()));
         thread_locals.sort_unstable();
-        threads.sort_by_cached_key(|&index| graph.threads[index].stack.start);
+        threads.order_by(|&index| graph.threads[index].stack.start);
         Self { graph, layout, thread_locals, thread_local_bytes: own.len(), threads }
     }
 
@@ -225,9 +225,9 @@ pub fn find(graph: &Graph, layout: &ProcessLayout) -> Option<NamedRoots> {
         named.push((key, (order, place)));
     }
     // A group is ranked by its first place.
-    named.sort_by_cached_key(|(_, (order, _))| *order);
+    named.order_by(|(_, (order, _))| *order);
     let mut groups = grouped(named);
-    groups.sort_by_cached_key(|((kind, ..), places)| (*kind, places[0].0));
+    groups.order_by(|((kind, ..), places)| (*kind, places[0].0));
     let mut roots = Vec::new();
     for ((kind, name, thread), places) in groups {
         indices.extend(places.into_iter().map(|(_, place)| (place, roots.len() as u32)));

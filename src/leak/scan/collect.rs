@@ -22,7 +22,8 @@ const MIN_NOTED_BYTES: u64 = 1 << 20;
 const SIZES_BY_TYPE: &str = "the holders have only the samples, and the blocks that types lead to, at the \
     sizes that those give; a local that is no longer in use may be among them";
 const SIZES_BY_CHUNK: &str = "the verdict and the holders count glibc's own blocks, C's among them, at \
-    the sizes that it rounds them up to";
+    the sizes that it rounds them up to; nothing is wiped in sampled mode, so \
+    stale pointers can hide leaks that full mode finds";
 
 /// What a scan leaves behind, whether or not it reaches its end.
 #[derive(Default)]

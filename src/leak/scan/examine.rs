@@ -79,7 +79,7 @@ pub fn examine(
                     !survey.locked.is_empty() && survey.doubts.has(Doubt::Unclear);
             }
             (BlockSource::Types, Some(types)) => {
-                let known = types.discover((&*blocks, reader, &mappings), (stopped, &around));
+                let known = types.discover((&*blocks, &mut *reader, &mappings), (stopped, &around));
                 blocks
                     .adopt(&known.ok_or(Halt::OutOfTime)?, site, is_still)
                     .ok_or(Halt::NoMemory)?;
@@ -98,7 +98,7 @@ pub fn examine(
 
     let mut ownership = Ownership::default();
     if let Some(types) = types {
-        let walked = types.walk((&*blocks, reader, &mappings), (stopped, &around));
+        let walked = types.walk((&*blocks, &mut *reader, &mappings), (stopped, &around));
         (why_untyped, ownership) = walked.map_or((Some(TOO_SLOW), ownership), |it| (None, it));
     }
     let has_all_blocks = prepared.source != BlockSource::Types;

@@ -128,6 +128,7 @@ fn freeze<R>(
         drop(stopped);
         sys::sleep(BETWEEN_TRIES);
     };
+    #[cfg(glibc)]
     drop(arenas);
     if allowance::exhausted() {
         return Err(Halt::NoMemory);

@@ -6,6 +6,7 @@ use crate::hash::Map;
 use crate::ledger::domains::{self, DomainState};
 use crate::ledger::ids::SiteId;
 use crate::ledger::{aggregate, growth, logs};
+use crate::order::OrderBy;
 use crate::report::{EventKind, Failure, Holder};
 
 const MAX_HOLDERS: usize = 32;
@@ -122,7 +123,7 @@ fn holders(domain: &DomainState) -> Vec<(SiteId, Holder)> {
     }
     let mut holders: Vec<_> =
         by_site.into_iter().map(|(site, (holder, _))| (site, holder)).collect();
-    holders.sort_by_cached_key(|(site, holder)| (std::cmp::Reverse(holder.bytes), *site));
+    holders.order_by(|(site, holder)| (std::cmp::Reverse(holder.bytes), *site));
     holders.truncate(MAX_HOLDERS);
     holders
 }

@@ -2,6 +2,7 @@
 
 use super::{HookBlocks, PoolLayout};
 use crate::ledger::ids::SiteId;
+use crate::order::OrderBy;
 use crate::report::{Fragmentation, Key, Segment, SegmentBlock};
 
 const MAX_SEGMENTS_LISTED: usize = 64;
@@ -39,7 +40,7 @@ impl HookBlocks {
             segments.push((segment, listed));
             (rest, previous_end) = (later, end);
         }
-        segments.sort_by_cached_key(|(segment, _)| std::cmp::Reverse(free(segment)));
+        segments.order_by(|(segment, _)| std::cmp::Reverse(free(segment)));
         segments.truncate(MAX_SEGMENTS_LISTED);
         rest.is_empty().then_some(PoolLayout { figures, segments })
     }

@@ -6,6 +6,7 @@ use crate::debuginfo::elf::dwarf::{Sections, Slice};
 use crate::debuginfo::elf::files::Elf;
 use crate::debuginfo::origin::{RUNTIME_CRATES, origin_of_file};
 use crate::hash::Map;
+use crate::order::OrderBy;
 use crate::report::{Origin, paths};
 use gimli::{AttributeValue, DebuggingInformationEntry, Operation, UnitRef};
 use object::{Object, ObjectSymbol, SymbolKind};
@@ -87,7 +88,7 @@ impl ModuleIndex {
                 spans.extend((span.start > 0).then_some((span, header.debug_info_offset().0)));
             }
         }
-        spans.sort_by_cached_key(|it| it.0.start);
+        spans.order_by(|it| it.0.start);
         let thread_locals =
             file.symbols().filter(|it| it.kind() == SymbolKind::Tls).filter_map(|it| {
                 Some((
@@ -149,7 +150,7 @@ impl ModuleIndex {
         known.is_read = true;
         let _ = known.read(unit, &mut self.crates);
         known.variables.sort_unstable();
-        known.functions.sort_by_cached_key(|it| it.0.start);
+        known.functions.order_by(|it| it.0.start);
     }
 }
 

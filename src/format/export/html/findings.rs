@@ -8,6 +8,7 @@ use crate::findings::{self, Findings};
 use crate::format::text::{churn, footer, growth, headline, resident};
 use crate::format::words::bytes;
 use crate::format::{holders, names, rows};
+use crate::order::OrderBy;
 use serde::Serialize;
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
@@ -109,7 +110,7 @@ impl<'a> PageFindings<'a> {
             .filter(|it| it.bytes > 0)
             .map(|it| (resident::name(it.part), it.bytes, it.estimated))
             .collect();
-        resident_parts.sort_by_cached_key(|&(_, bytes, _)| Reverse(bytes));
+        resident_parts.order_by(|&(_, bytes, _)| Reverse(bytes));
         let all_churn = found.churn();
         let churn = most_churn(found, &all_churn);
         Self {
@@ -144,7 +145,7 @@ impl<'a> PageFindings<'a> {
 /// The rows with the most allocations, and those with the most bytes, in the order of `all`.
 fn most_churn<'a>(found: &Findings<'a>, all: &[findings::churn::Churn<'a>]) -> Vec<ChurnRow> {
     let mut by_bytes: Vec<_> = (0..all.len()).collect();
-    by_bytes.sort_by_cached_key(|&index| Reverse(all[index].bytes));
+    by_bytes.order_by(|&index| Reverse(all[index].bytes));
     let kept: BTreeSet<_> =
         by_bytes.into_iter().zip(0..MAX_CHURN_ROWS).flat_map(<[usize; 2]>::from).collect();
     kept.into_iter().map(|index| ChurnRow::new(found.report, &all[index])).collect()

@@ -8,6 +8,7 @@ use crate::leak::graph::StackFrame;
 use crate::leak::ownership::Step;
 use crate::ledger::ids::SiteId;
 use crate::ledger::sites::SameStack;
+use crate::order::OrderBy;
 use crate::report::{ExcessCount, Origin};
 use std::cmp::Reverse;
 
@@ -69,7 +70,7 @@ pub fn find(
         all.pointers += pointers;
     }
     let mut found: Vec<_> = found.into_iter().map(|((site, _), row)| (site, row)).collect();
-    found.sort_by_cached_key(|(site, it)| (Reverse(it.references - it.pointers), *site));
+    found.order_by(|(site, it)| (Reverse(it.references - it.pointers), *site));
     found.truncate(LISTED);
     Some(found)
 }

@@ -16,7 +16,7 @@ use crate::leak::verdict::{FieldRow, Fields};
 use crate::ledger::domains;
 use crate::ledger::ids::SiteId;
 use crate::ledger::sites::{self, SameStack};
-use crate::order::sum;
+use crate::order::{OrderBy, sum};
 use crate::report::{Field, FieldDomain, FieldSite, HEAP, Waste, WasteKind};
 use owners::Owners;
 use std::cmp::Reverse;
@@ -200,8 +200,8 @@ pub fn of(searched: Searched) -> Option<Fields> {
     }
     merged.into_iter().for_each(|((index, site), blocks)| add_site(&mut rows, index, site, blocks));
     for FieldRow { field, sites } in &mut rows {
-        field.domains.sort_by_cached_key(|it| (Reverse(it.bytes), it.domain.clone()));
-        sites.sort_by_cached_key(|(site, it)| (Reverse(it.bytes), *site));
+        field.domains.order_by(|it| (Reverse(it.bytes), it.domain.clone()));
+        sites.order_by(|(site, it)| (Reverse(it.bytes), *site));
         sites.truncate(LISTED_SITES);
     }
     Some(Fields { rows, excess_counts: excess::find(searched, &owners)? })

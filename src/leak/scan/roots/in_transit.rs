@@ -28,7 +28,9 @@ impl Roots<'_> {
         (marker.memory, marker.company) = (Memory::Program, Company::Alone);
         for context in stopped.threads().flatten() {
             let low = stacks::low_of(&context, reader);
-            for words in context.registers().into_iter().chain([low..low + ALLOCATOR_FRAME_BYTES]) {
+            for words in
+                context.registers().into_iter().chain(Some(low..low + ALLOCATOR_FRAME_BYTES))
+            {
                 // glibc's own code holds a chunk by its header.
                 reader.each_word(words, 0, |_, word| {
                     accept_start(marker, word.wrapping_add(2 * WORD), Evidence::Sure);
