@@ -132,7 +132,7 @@ fn obstacle(prepared: &Prepared) -> Option<&'static str> {
     })
 }
 
-/// What a scan adds, with the page tables of a copy. `cargo bench --bench costs` measures the figures.
+/// An estimate of what a scan adds, with the page tables of a copy. A copy that needs more is ended in time.
 fn bytes_needed(request: Request, prepared: &Prepared) -> u64 {
     let for_chunks = if prepared.source == BlockSource::Records { 0 } else { 64 };
     let for_holders = if request.purpose == Purpose::Verdict { 0 } else { 96 };
