@@ -33,6 +33,12 @@ impl Drop for OwnWork {
     }
 }
 
+/// A forked child has a mark of its own, and none of its parent's other threads.
+#[cfg(unix)]
+pub fn start_anew() {
+    [&UNDER_WAY, &MARK_AFTER, &HIGHEST].into_iter().for_each(|count| count.set(0));
+}
+
 /// The highest resident size that was seen outside the tracker's work. It includes the tracker's tables.
 #[cfg(linux_sys)]
 pub fn highest_resident_bytes() -> u64 {

@@ -22,15 +22,21 @@ pub fn run<R>(work: impl FnOnce() -> R) -> R {
     };
     let mut errand: Errand<'_> = &mut once;
     local::get().errand.set((&raw mut errand).cast());
-    // SAFETY: the size is not zero, and the block is freed with its layout.
-    on_route(Route::Errand, || unsafe {
-        let block = black_box(std::alloc::alloc(Layout::new::<u8>()));
-        if !block.is_null() {
-            std::alloc::dealloc(block, Layout::new::<u8>());
+    // The program's allocator may have a small block at hand, but hardly a huge one.
+    for layout in [Layout::new::<u8>(), Layout::new::<[u8; 64 << 20]>()] {
+        if local::get().errand.get().is_null() {
+            break;
         }
-    });
+        // SAFETY: the size is not zero, and the block is freed with its layout.
+        on_route(Route::Errand, || unsafe {
+            let block = black_box(std::alloc::alloc(layout));
+            if !block.is_null() {
+                std::alloc::dealloc(block, layout);
+            }
+        });
+    }
     local::get().errand.set(std::ptr::null_mut());
-    // The program's allocator may have had a block at hand.
+    // An allocator that passed neither request on has no lock around the shim to fear.
     once();
     match result {
         Some(Ok(value)) => value,

@@ -60,6 +60,7 @@ pub extern "C" fn in_child() {
         had_own_at_work || threads::all().filter(|thread| thread.is_attached()).count() > own,
     );
     super::exit::forget_parents_report();
+    internal::footprint::start_anew();
     modules::avoid_loader_lock();
     sys::release_stderr();
     // Unless the locks were held, a table may be half changed and its lock held for ever.

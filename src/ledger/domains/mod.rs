@@ -132,7 +132,8 @@ impl DomainState {
             rollup,
             device_index: Count::new(-1),
             launchers_id: Count::new(-1),
-            epoch: Count::new(0),
+            // It differs from a new site's, so that the site's first change is marked.
+            epoch: Count::new(super::stats::site_stats::STEP),
             epoch_at_ns: Count::new(0),
             next_epoch_bytes: Count::new(1),
             last_step_bytes: Count::new(-1),

@@ -17,10 +17,15 @@ pub struct Moved {
     pub now: i64,
 }
 
+/// Each reading also takes this many sites in turn. That finds the change of a thread which stalled for two
+/// readings after it had marked its site.
+const SITES_IN_TURN: usize = 8;
+
 pub struct Levels {
     is_known: bool,
     /// The sites that were marked at the last reading. A thread may have marked one and not yet changed it.
     marked_before: Vec<SiteId>,
+    next_in_turn: usize,
     same_stack: SameStack,
     /// These three have only what has live bytes.
     sites: Map<SiteId, (SiteId, i64)>,
@@ -33,6 +38,7 @@ impl Levels {
         Self {
             is_known: false,
             marked_before: Vec::new(),
+            next_in_turn: 0,
             same_stack: SameStack::new(),
             sites: new_map(),
             stacks: new_map(),
@@ -48,6 +54,11 @@ impl Levels {
             return (1..=sites::count()).map(SiteId::from_index).collect();
         }
         ids.extend(marked);
+        let count = sites::count();
+        for _ in 0..SITES_IN_TURN.min(count) {
+            self.next_in_turn = self.next_in_turn % count + 1;
+            ids.push(SiteId::from_index(self.next_in_turn));
+        }
         ids.sort_unstable();
         ids.dedup();
         ids

@@ -135,14 +135,14 @@ impl LocalSitesWriter {
 
 /// Every site's totals, indexed by site id: the shared stats plus those of `threads`.
 pub fn read_all(threads: impl Iterator<Item = &'static LocalSites>) -> Vec<SiteTotals> {
+    // Nothing is allocated under the locks, since the program's allocator may have a lock of its own.
+    let count = sites::count();
+    let (mut epochs, mut figures) = (Vec::with_capacity(count + 1), Vec::with_capacity(count + 1));
     sites::with_all_stats(|| {
-        let count = sites::count();
-        let epochs: Vec<_> =
-            (0..=count).map(|id| sites::epoch_of(SiteId::from_index(id))).collect();
-        let mut figures: Vec<_> = (0..)
-            .zip(&epochs)
-            .map(|(id, &epoch)| sites::read_shared(SiteId::from_index(id), epoch))
-            .collect();
+        for id in (0..=count).map(SiteId::from_index) {
+            epochs.push(sites::epoch_of(id));
+            figures.push(sites::read_shared(id, epochs[id.index()]));
+        }
         for share in
             threads.flat_map(LocalSites::tables).flat_map(|table| table.iter().take(count + 1))
         {

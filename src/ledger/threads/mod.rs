@@ -381,8 +381,10 @@ pub fn forget_others(own: Option<&ThreadShared>) {
 
 /// Totals by thread name, indexed like [`ThreadTag::name`], including live threads.
 pub fn names() -> Vec<NameTotals> {
+    // The room is made first, since the program's allocator may have a lock of its own.
+    let mut names = Vec::with_capacity(ThreadTag::NAMES);
     let registry = REGISTRY.lock();
-    let mut names = registry.names.clone();
+    names.extend_from_slice(&registry.names);
     all().for_each(|thread| thread.add_to_name_totals(&mut names));
     names
 }
