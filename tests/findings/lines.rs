@@ -1,4 +1,4 @@
-//! Leaks, growth and peaks of a recursive parser, whose lines each have hundreds of stacks.
+//! Leaks, growth and peaks of a parser, whose lines each have hundreds of stacks.
 
 use crate::support::started::eventually;
 use crate::support::{assert_says, program};
@@ -28,13 +28,17 @@ fn token() {
     black_box(vec![1u8; 3000]);
 }
 
-/// Each document has a stack of its own, so no stack grows by more than one block.
+/// Each document has a stack of its own, so no stack grows by more than one block. No call repeats, so none is folded.
 #[inline(never)]
-fn parse<const RULE: usize>(document: usize, depth: u32) {
-    match (depth, document % 2) {
-        (0, _) => (intern(), forget_span(), (0..5).for_each(|_| token())).0,
-        (_, 0) => parse::<0>(document / 2, depth - 1),
-        _ => parse::<1>(document / 2, depth - 1),
+fn parse<const DEPTH: usize, const RULE: usize>(document: usize) {
+    macro_rules! rules {
+        ($($depth:literal)*) => { [$([parse::<$depth, 0>, parse::<$depth, 1>]),*] };
+    }
+    type Rule = fn(usize);
+    static RULES: [[Rule; 2]; 10] = rules!(1 2 3 4 5 6 7 8 9 10);
+    match RULES.get(DEPTH) {
+        Some(rules) => rules[document % 2](document / 2),
+        None => (intern(), forget_span(), (0..5).for_each(|_| token())).0,
     }
     black_box(RULE);
 }
@@ -45,7 +49,7 @@ pub fn parses() {
     memledger::keep_forever(vec![1u8; 1 << 20]);
     let parse_all = || {
         for step in 0..STEPS {
-            (0..DOCUMENTS).for_each(|document| parse::<0>(step * DOCUMENTS + document, 10));
+            (0..DOCUMENTS).for_each(|document| parse::<0, 0>(step * DOCUMENTS + document));
             memledger::step();
         }
     };

@@ -16,8 +16,9 @@ use std::ops::Range;
 const MAX_BYTES: u64 = 16 << 20;
 
 pub struct Uncopied {
-    /// The words that the kernel keeps for the process, and those of the mappings that are shared or withheld.
-    pub words: MmapVec<usize>,
+    /// Each with its address, in order: the words that the kernel keeps for the process, at address 0, and those of
+    /// the mappings that are shared or withheld.
+    words: MmapVec<(usize, usize)>,
     pub rings: Rings,
     /// The mappings whose contents no child inherits.
     withheld: MmapVec<Range<usize>>,
@@ -53,14 +54,14 @@ impl Uncopied {
     /// `before` are the mappings in detail, from just before the threads stopped.
     pub fn read(reader: &mut Reader, before: &Mappings) -> Result<Self, Halt> {
         let (mut words, mut withheld, mut fits) = (MmapVec::default(), MmapVec::default(), true);
-        let mut keep = |word: usize| fits &= word == 0 || words.push(word).is_some();
-        kernel_words::each(&mut keep);
+        let mut keep = |address, word| fits &= word == 0 || words.push((address, word)).is_some();
+        kernel_words::each(|word| keep(0, word));
         let now = Mappings::read(false)?;
         for mapping in now.iter() {
             let is_withheld =
                 before.overlapping(mapping.range.clone()).any(|it| it.is_not_inherited);
             if is_uncopied(&Mapping { is_not_inherited: is_withheld, ..mapping.clone() }) {
-                reader.each_word_in(&now, mapping.range.clone(), |_, word| keep(word))?;
+                reader.each_word_in(&now, mapping.range.clone(), &mut keep)?;
             }
             if is_withheld {
                 withheld.push(mapping.range.clone()).ok_or(Halt::NoMemory)?;
@@ -71,6 +72,12 @@ impl Uncopied {
         } else {
             Err(Halt::NoMemory)
         }
+    }
+
+    /// The words that were at those addresses, each with its own.
+    pub fn words_in(&self, range: Range<usize>) -> &[(usize, usize)] {
+        let index_of = |address| self.words.partition_point(|it| it.0 < address);
+        &self.words[index_of(range.start)..index_of(range.end)]
     }
 
     /// Whether a withheld mapping has a block, or a part of the memory that the allocators own.

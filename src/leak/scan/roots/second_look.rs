@@ -36,7 +36,13 @@ impl Roots<'_> {
         (marker.memory, marker.company) = (Memory::Program, Company::Alone);
         marker.set_holder(NOWHERE);
         match uncopied {
-            Some(uncopied) => uncopied.words.iter().for_each(|&word| marker.visit(word)),
+            Some(uncopied) => {
+                for &(address, word) in uncopied.words_in(0..usize::MAX) {
+                    if self.held.range_at(address).or(self.drivers.range_at(address)).is_none() {
+                        marker.visit(word);
+                    }
+                }
+            }
             None => kernel_words::each(|word| marker.visit(word)),
         }
         self.settle()?;
@@ -51,12 +57,12 @@ impl Roots<'_> {
             }
         }
         let mut has_missed_pages = false;
-        let has_missed_device_pages = self.read_all_put_off(&mut has_missed_pages)?;
+        let has_missed_device_pages = self.read_reached(uncopied, &mut has_missed_pages)?;
         if self.has_suspects() {
             self.search_for_unaligned_words()?;
         }
         let has_missed_device_pages =
-            self.read_all_put_off(&mut has_missed_pages)? || has_missed_device_pages;
+            self.read_reached(uncopied, &mut has_missed_pages)? || has_missed_device_pages;
         self.marker.unaligned = None;
 
         let is_paged_out = |it: &Mapping| it.has_pager && it.resident_bytes < it.range.len() as u64;
@@ -74,6 +80,35 @@ impl Roots<'_> {
             doubts.add(Doubt::UnreadDevice);
         }
         Ok(())
+    }
+
+    /// Reads what has waited for its block to be reached. A shared block may have changed since the copy was made, so
+    /// the words that it had then count too. Returns what [`Self::read_all_put_off`] does.
+    fn read_reached(
+        &mut self,
+        uncopied: Option<&Uncopied>,
+        has_missed_pages: &mut bool,
+    ) -> Result<bool, Halt> {
+        let mut has_missed_device_pages = self.read_all_put_off(has_missed_pages)?;
+        let Some(uncopied) = uncopied else { return Ok(has_missed_device_pages) };
+        let (blocks, mut waiting) = (&*self.marker.blocks, MmapVec::default());
+        for (head, addresses) in blocks.tokens.memory() {
+            let words = uncopied.words_in(addresses.clone());
+            if !words.is_empty() && !blocks.tokens[*head].is_drivers {
+                waiting.push((blocks.nodes.len() + head, words)).ok_or(Halt::NoMemory)?;
+            }
+        }
+        while let Some(next) = waiting
+            .iter_mut()
+            .find(|(node, words)| !words.is_empty() && self.marker.blocks.is_reached(*node))
+        {
+            let marker = &mut self.marker;
+            (marker.memory, marker.company) = (Memory::Program, Company::Alone);
+            marker.set_holder(NOWHERE);
+            std::mem::take(&mut next.1).iter().for_each(|&(_, word)| marker.visit(word));
+            has_missed_device_pages |= self.read_all_put_off(has_missed_pages)?;
+        }
+        Ok(has_missed_device_pages)
     }
 
     /// Returns whether some of a device's pages could not be read.
