@@ -37,7 +37,9 @@ fn parse<const DEPTH: usize, const RULE: usize>(document: usize) {
     type Rule = fn(usize);
     static RULES: [[Rule; 2]; 10] = rules!(1 2 3 4 5 6 7 8 9 10);
     match RULES.get(DEPTH) {
-        Some(rules) => rules[document % 2](document / 2),
+        // The flame graph has a box for each line.
+        Some([even, _]) if document.is_multiple_of(2) => even(document / 2),
+        Some([_, odd]) => odd(document / 2),
         None => (intern(), forget_span(), (0..5).for_each(|_| token())).0,
     }
     black_box(RULE);

@@ -25,7 +25,7 @@ pub const CLASSES: [(&str, &str); 3] = [
     ("plant_large", "to 64 MiB"),
 ];
 
-/// If it is set, the other planters free their blocks.
+/// If it is set, the other classes are not planted.
 static ONLY_PLANTER: OnceLock<String> = OnceLock::new();
 
 /// Runs the workload that the arguments name, with their seed. A third argument names the one class to leak.
@@ -50,9 +50,7 @@ macro_rules! planter {
         fn $name(rng: &mut Rng) {
             let mut block = Vec::<u8>::with_capacity(size(rng, $bits));
             block.push(0xa7);
-            if ONLY_PLANTER.get().is_none_or(|only| only == stringify!($name)) {
-                std::mem::forget(black_box(block));
-            }
+            std::mem::forget(black_box(block));
         }
     };
 }
@@ -97,7 +95,10 @@ fn job(seed: u64, index: u64) -> Vec<Item> {
             drop(black_box(recent.swap_remove_back(rng.usize(..40))));
         }
         if step == leak_at {
-            [plant_small, plant_medium, plant_large][index as usize % CLASSES.len()](rng);
+            let class = index as usize % CLASSES.len();
+            if ONLY_PLANTER.get().is_none_or(|only| only == CLASSES[class].0) {
+                [plant_small, plant_medium, plant_large][class](rng);
+            }
         }
     }
     recent.into_iter().step_by(4).collect()
