@@ -124,7 +124,7 @@ fn step<const HIGH: usize, const LOW: usize>(path: &[u8]) {
     }
     #[inline(never)]
     fn large<const HIGH: usize, const LOW: usize>(path: &[u8]) {
-        let room = black_box([0u8; 9000]);
+        let room = black_box([0u8; 8300]);
         descend_from(15 * HIGH + LOW + 1, path);
         black_box(&room);
     }
