@@ -16,10 +16,11 @@ const MIB: u64 = 1 << 20;
 
 #[cfg(leak_scan)]
 support::main! {
-    programs: [trains, peaks_without_steps, waits_with_a_cache, fills_a_device, grows_without_steps, keeps_resident, frees_a_burst, collects_handles, passes_the_limit, serves_until_killed],
+    programs: [trains, peaks_without_steps, asks_beside_snapshots, waits_with_a_cache, fills_a_device, grows_without_steps, keeps_resident, frees_a_burst, collects_handles, passes_the_limit, serves_until_killed],
     tests: [
         a_local_is_named_as_it_stood_near_the_peak,
         a_program_without_steps_is_watched_for_its_peak,
+        a_local_keeps_its_name_while_its_thread_takes_a_snapshot,
         a_dump_has_holders_and_a_verdict_unless_the_check_is_off,
         counters_give_no_holders_and_say_so,
         a_device_that_fills_under_numbered_scopes_is_a_leak_and_has_a_holder,

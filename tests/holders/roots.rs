@@ -9,6 +9,7 @@ use std::cell::RefCell;
 use std::collections::HashMap;
 use std::hint::black_box;
 use std::rc::Rc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Barrier, Mutex};
 use std::time::Duration;
 
@@ -217,6 +218,37 @@ pub fn a_program_without_steps_is_watched_for_its_peak() {
     let report =
         program("peaks_without_steps").env("MEMLEDGER_HOLDERS", "on").run().succeeded().report();
     assert!(root(&report, "peaks_without_steps").retained_bytes > 7_000_000, "{report}");
+}
+
+#[inline(never)]
+fn takes_snapshots(has_begun: &Barrier, is_done: &AtomicBool) {
+    let mut rows = vec![1u8; 1_000_000];
+    black_box(&mut rows);
+    drop(memledger::snapshot());
+    has_begun.wait();
+    while !is_done.load(Relaxed) {
+        drop(memledger::snapshot());
+    }
+    black_box(&mut rows);
+}
+
+pub fn asks_beside_snapshots() {
+    let (has_begun, is_done) = (Barrier::new(2), AtomicBool::new(false));
+    let reports = std::thread::scope(|scope| {
+        scope.spawn(|| takes_snapshots(&has_begun, &is_done));
+        has_begun.wait();
+        let reports = Vec::from_iter((0..20).map(|_| memledger::holders()));
+        is_done.store(true, Relaxed);
+        reports
+    });
+    for report in reports {
+        assert!(root(&report, "takes_snapshots").retained_bytes >= 1_000_000, "{report}");
+    }
+}
+
+/// The thread is mostly stopped on a stack of the tracker's, or on a second one above that.
+pub fn a_local_keeps_its_name_while_its_thread_takes_a_snapshot() {
+    program("asks_beside_snapshots").run().succeeded();
 }
 
 pub fn waits_with_a_cache() {

@@ -27,13 +27,23 @@ pub struct ThreadInfo<'a> {
 }
 
 pub fn side_stack_of(context: &Context<'_>) -> Option<Range<usize>> {
-    sys::side_stacks().find(|stack| stack.contains(&context.stack_low()))
+    side_stack_at(context.stack_low())
+}
+
+fn side_stack_at(address: usize) -> Option<Range<usize>> {
+    sys::side_stacks().find(|stack| stack.contains(&address))
 }
 
 /// The lowest address in use on the thread's own stack.
 pub fn low_of(context: &Context<'_>, reader: &mut Reader) -> usize {
-    let left_at = side_stack_of(context).and_then(|side| reader.word(side.end - WORD, side.end));
-    left_at.unwrap_or(context.stack_low())
+    // Work on one side stack may go on to another, as a snapshot does to split the resident size.
+    const MAX_SIDE_STACKS: usize = 8;
+    let left_at = |&low: &usize| {
+        let side = side_stack_at(low)?;
+        reader.word(side.end - WORD, side.end)
+    };
+    let lows = std::iter::successors(Some(context.stack_low()), left_at);
+    lows.take(1 + MAX_SIDE_STACKS).last().unwrap_or_default()
 }
 
 /// Where the unwinding of one thread starts.
