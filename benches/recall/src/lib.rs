@@ -4,7 +4,7 @@ use fastrand::Rng;
 use rayon::prelude::*;
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::hint::black_box;
-use std::sync::{Arc, Mutex, OnceLock, mpsc};
+use std::sync::{Arc, Barrier, Mutex, OnceLock, mpsc};
 use std::thread;
 
 pub const WORKLOADS: [(&str, fn(u64)); 6] = [
@@ -108,8 +108,21 @@ fn keep(items: Vec<Item>) {
     black_box(&KEPT).lock().unwrap().extend(items);
 }
 
+/// Which threads share an arena of glibc's, and so each other's old addresses, depends on the scheduler.
+/// If `MALLOC_ARENA_MAX` is set, no thread ends early and passes its arena on. With an arena for each,
+/// only the seed then decides which addresses are used again.
 fn threads(seed: u64) {
-    let spawn = |index| thread::spawn(move || job(seed, index));
+    static ALL_DONE: Barrier = Barrier::new(JOBS as usize);
+    let is_pinned = std::env::var_os("MALLOC_ARENA_MAX").is_some();
+    let spawn = |index| {
+        thread::spawn(move || {
+            let items = job(seed, index);
+            if is_pinned {
+                ALL_DONE.wait();
+            }
+            items
+        })
+    };
     (0..JOBS).map(spawn).collect::<Vec<_>>().into_iter().for_each(|it| keep(it.join().unwrap()));
 }
 
