@@ -12,7 +12,7 @@ const MAX_STACKS: usize = 1 << 16;
 
 pub struct ExitedStack {
     pub addresses: Range<usize>,
-    /// The address of a thread-local word that holds [`tombstone_at`] until the stack is reused.
+    /// The address of a thread-local that holds [`tombstone_at`] until the stack is reused.
     pub tombstone: usize,
     /// glibc's `struct pthread`, which holds the thread's result until it is joined.
     pub descriptor: Range<usize>,
@@ -23,8 +23,18 @@ pub struct ExitedStack {
 }
 
 /// The marker that an exited thread writes at `address`.
-pub fn tombstone_at(address: usize) -> usize {
-    hash::mix(address as u64) as usize | 1 << (usize::BITS - 1)
+fn tombstone_at(address: usize) -> u32 {
+    hash::mix(address as u64) as u32 | 1 << 31
+}
+
+impl ExitedStack {
+    /// Whether no thread has had the stack since. `read` gives the word at an aligned address.
+    pub fn has_tombstone(&self, read: impl FnOnce(usize) -> Option<usize>) -> bool {
+        let offset = self.tombstone % size_of::<usize>();
+        let mark = tombstone_at(self.tombstone).to_ne_bytes();
+        read(self.tombstone - offset)
+            .is_some_and(|it| it.to_ne_bytes()[offset..].starts_with(&mark))
+    }
 }
 
 /// The stacks by the address of each one's top, and the count of exits. The lock is only ever taken under
@@ -33,14 +43,13 @@ pub static EXITED: SpinLock<(Map<usize, ExitedStack>, usize)> = SpinLock::new((h
 
 /// Notes that the calling thread, whose stack has these addresses, is exiting.
 pub fn add(addresses: Range<usize>, stale_word: usize) {
-    let (word, (stacks, exits)) = (&sys::local::get().tombstone, &mut *EXITED.lock());
-    let (tombstone, descriptor) = (word.as_ptr().addr(), sys::thread_descriptor());
+    let Some(tombstone) = sys::leave_mark(tombstone_at) else { return };
+    let (descriptor, (stacks, exits)) = (sys::thread_descriptor(), &mut *EXITED.lock());
     // glibc unmaps the oldest first.
     if stacks.len() == MAX_STACKS {
         stacks.retain(|_, stack| *exits - stack.number <= MAX_STACKS / 2);
     }
     if addresses.contains(&tombstone) && stacks.try_reserve(1).is_ok() {
-        word.set(tombstone_at(tombstone));
         let stack = ExitedStack { addresses, tombstone, descriptor, stale_word, number: *exits };
         stacks.insert(stack.addresses.end, stack);
         *exits += 1;

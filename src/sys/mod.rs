@@ -275,7 +275,10 @@ pub use {
     os::memory::{page_bytes, prefer_huge_pages},
     os::side_stack::{frame_left_at, side_stacks},
     os::{caller_frame, image, kernel_words, maps, read_memory},
-    os::{signal_mask, stop, thread::wipe_dead_stack},
+    os::{
+        signal_mask, stop,
+        thread::{leave_mark, wipe_dead_stack},
+    },
 };
 
 // Names from ELF files, and the parts of the resident size.

@@ -86,6 +86,21 @@ pub fn wipe_dead_stack(stack: Range<usize>) {
     }
 }
 
+/// Has an exiting thread leave `mark_at(address)` at an address in its stack's mapping, which is returned.
+/// The mark goes when a new thread gets the stack.
+///
+/// The place is the C library's `h_errno`, which nothing sets as a thread ends. The tracker's own
+/// thread-locals would not do, since those of a library that was opened at run time are on the heap.
+pub fn leave_mark(mark_at: fn(usize) -> u32) -> Option<usize> {
+    unsafe extern "C" {
+        safe fn __h_errno_location() -> *mut u32;
+    }
+    let place = __h_errno_location();
+    // SAFETY: the place is this thread's own.
+    unsafe { place.write(mark_at(place.addr())) };
+    Some(place.addr())
+}
+
 /// Uses a pthread key: registering a `thread_local!` destructor takes the loader's lock.
 pub fn at_thread_exit(handler: fn()) -> bool {
     const NO_KEY: u32 = u32::MAX;

@@ -84,3 +84,8 @@ pub fn at_thread_exit(handler: fn()) -> bool {
         FlsSetValue(SLOT.load(Acquire), handler as *const c_void) != 0
     })
 }
+
+/// Windows keeps no stack for a later thread, so there is nothing to mark.
+pub fn leave_mark(_mark_at: fn(usize) -> u32) -> Option<usize> {
+    None
+}

@@ -5,7 +5,7 @@ use crate::leak::scan::memory::mappings::Mappings;
 use crate::leak::scan::memory::reader::{Reader, WORD};
 use crate::ledger::threads;
 use crate::modules::KnownModule;
-use crate::stack::exited::{EXITED, tombstone_at};
+use crate::stack::exited::EXITED;
 use crate::sys;
 use crate::sys::caller_frame::Caller;
 use crate::sys::maps::Backing;
@@ -150,7 +150,7 @@ pub fn dead_stacks(
         let is_memory = mappings.at(tombstone).is_some_and(|mapping| {
             mapping.backing == Backing::Anonymous && mapping.range.start <= stack.start
         });
-        if !is_memory || reader.word(tombstone, tombstone + WORD) != Some(tombstone_at(tombstone)) {
+        if !is_memory || !exited.has_tombstone(|address| reader.word(address, address + WORD)) {
             continue;
         }
         dead.push(word_at(exited.stale_word))?;

@@ -1,7 +1,13 @@
 //! Twice opens the library that it is given, calls a function of it on a thread, and closes it. The thread ends,
 //! and the process forks and exits, after that.
 
+use std::cell::Cell;
 use std::ffi::{CString, c_void};
+
+thread_local! {
+    /// This stays behind in the stack of the thread that has ended, where it must hold nothing.
+    static RESULT: Cell<usize> = const { Cell::new(0) };
+}
 
 fn main() {
     let path = CString::new(std::env::args().nth(1).unwrap()).unwrap();
@@ -11,7 +17,7 @@ fn main() {
         let library = libc::dlopen(path.as_ptr(), libc::RTLD_NOW);
         assert!(!library.is_null());
         let leak = libc::dlsym(library, name.as_ptr());
-        std::mem::transmute::<*mut c_void, extern "C" fn()>(leak)();
+        RESULT.set(std::mem::transmute::<*mut c_void, extern "C" fn() -> usize>(leak)());
         assert_eq!(libc::dlclose(library), 0);
     };
     for _ in 0..2 {
