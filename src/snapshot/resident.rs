@@ -34,9 +34,13 @@ struct Census {
 
 impl Census {
     fn take() -> Option<Self> {
-        let (mut census, mut mappings) = (Self::default(), Vec::new());
-        maps::each_mapping(true, |it| mappings.extend((it.resident_bytes > 0).then_some(it)))
-            .then_some(())?;
+        let (mut census, mut mappings) = (Self::default(), Vec::<Mapping>::new());
+        let keep = |mapping: Mapping| {
+            // The kernel lists a mapping again if it has grown, or merged, since the last read.
+            while mappings.pop_if(|earlier| earlier.range.start >= mapping.range.start).is_some() {}
+            mappings.extend((mapping.resident_bytes > 0).then_some(mapping));
+        };
+        maps::each_mapping(true, keep).then_some(())?;
         let stacks: Vec<_> = threads::all().map(|thread| thread.stack()).collect();
         let mut ended: Map<_, _> =
             threads::ended_stacks().into_iter().map(|it| (it.start, it.end)).collect();

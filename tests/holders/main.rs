@@ -16,7 +16,7 @@ const MIB: u64 = 1 << 20;
 
 #[cfg(leak_scan)]
 support::main! {
-    programs: [trains, peaks_without_steps, asks_beside_snapshots, waits_with_a_cache, fills_a_device, grows_without_steps, keeps_resident, frees_a_burst, collects_handles, passes_the_limit, serves_until_killed],
+    programs: [trains, peaks_without_steps, asks_beside_snapshots, waits_with_a_cache, fills_a_device, grows_without_steps, keeps_resident, fills_a_heap_beside_snapshots, frees_a_burst, collects_handles, passes_the_limit, serves_until_killed],
     tests: [
         a_local_is_named_as_it_stood_near_the_peak,
         a_program_without_steps_is_watched_for_its_peak,
@@ -26,6 +26,7 @@ support::main! {
         a_device_that_fills_under_numbered_scopes_is_a_leak_and_has_a_holder,
         intervals_stand_for_steps,
         #[cfg(glibc)] the_resident_size_is_split_by_cause,
+        a_mapping_that_grows_meanwhile_is_resident_once,
         #[cfg(glibc)] kept_memory_outranks_a_small_leak_unless_it_was_freed_on_the_way_out,
         #[cfg(glibc)] stacks_that_were_never_joined_are_the_headline,
         #[cfg(glibc)] a_local_keeps_its_name_under_a_signal_handler,

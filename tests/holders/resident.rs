@@ -137,3 +137,21 @@ pub fn the_note_at_the_limit_has_names_and_the_files_are_written() {
         MIB
     );
 }
+
+pub fn fills_a_heap_beside_snapshots() {
+    drop(memledger::snapshot());
+    let filler = std::thread::spawn(|| Vec::from_iter((0..40_000).map(|_| vec![1u8; 4000])));
+    let mut most = 0;
+    while !filler.is_finished() {
+        most = most.max(memledger::snapshot().process.resident_bytes.unwrap());
+    }
+    let status = std::fs::read_to_string("/proc/self/status").unwrap();
+    let peak = status.split_whitespace().skip_while(|&word| word != "VmHWM:").nth(1);
+    let peak = peak.unwrap().parse::<u64>().unwrap() << 10;
+    // The kernel's count lags by some pages for each processor.
+    assert!(most <= peak + peak / 20, "{most} bytes are resident, of at most {peak}");
+}
+
+pub fn a_mapping_that_grows_meanwhile_is_resident_once() {
+    program("fills_a_heap_beside_snapshots").run().succeeded();
+}
