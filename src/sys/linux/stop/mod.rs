@@ -203,7 +203,8 @@ impl Stopped<'_> {
                     since_ns = clocks.asleep_since_ns(thread.listed_as);
                 }
             });
-            would_notice = since_ns.is_none();
+            // A thread whose wait has just ended has no function to show, and runs like any other.
+            would_notice = since_ns.is_none() && tasks::status(thread.listed_as).is_interruptible;
         }
         slot.is_left_asleep.set(would_notice);
         slot.sleeps.set(since_ns.map(|_| status.sleeps));
