@@ -43,13 +43,13 @@ pub static EXITED: SpinLock<(Map<usize, ExitedStack>, usize)> = SpinLock::new((h
 
 /// Notes that the calling thread, whose stack has these addresses, is exiting.
 pub fn add(addresses: Range<usize>, stale_word: usize) {
-    let Some(tombstone) = sys::leave_mark(tombstone_at) else { return };
+    let Some(tombstone) = sys::leave_mark(&addresses, tombstone_at) else { return };
     let (descriptor, (stacks, exits)) = (sys::thread_descriptor(), &mut *EXITED.lock());
     // glibc unmaps the oldest first.
     if stacks.len() == MAX_STACKS {
         stacks.retain(|_, stack| *exits - stack.number <= MAX_STACKS / 2);
     }
-    if addresses.contains(&tombstone) && stacks.try_reserve(1).is_ok() {
+    if stacks.try_reserve(1).is_ok() {
         let stack = ExitedStack { addresses, tombstone, descriptor, stale_word, number: *exits };
         stacks.insert(stack.addresses.end, stack);
         *exits += 1;

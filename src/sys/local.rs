@@ -24,6 +24,8 @@ pub struct Local {
     /// `ledger::threads::guard`: whether the thread is exiting, and the tag that it had then.
     pub has_ended: Cell<bool>,
     pub last_tag: Cell<u32>,
+    /// `sys::thread`: marks the thread's stack as dead, until a new thread gets it.
+    pub tombstone: Cell<u32>,
     /// `heap::slow_path`: whether the thread has begun to start the tracker.
     pub is_starting: Cell<bool>,
     /// `capture::libc::next`: whether the thread is looking up the real allocator.

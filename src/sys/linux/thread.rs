@@ -86,19 +86,25 @@ pub fn wipe_dead_stack(stack: Range<usize>) {
     }
 }
 
-/// Has an exiting thread leave `mark_at(address)` at an address in its stack's mapping, which is returned.
-/// The mark goes when a new thread gets the stack.
+/// Has an exiting thread leave `mark_at(address)` in a thread-local that lies in its `stack`, and returns
+/// that address. The mark goes when a new thread gets the stack.
 ///
-/// The place is the C library's `h_errno`, which nothing sets as a thread ends. The tracker's own
-/// thread-locals would not do, since those of a library that was opened at run time are on the heap.
-pub fn leave_mark(mark_at: fn(usize) -> u32) -> Option<usize> {
+/// A library that was opened at run time has its thread-locals on the heap. It borrows the C library's
+/// `h_errno`, unless that holds an error which a later destructor may still read.
+pub fn leave_mark(stack: &Range<usize>, mark_at: fn(usize) -> u32) -> Option<usize> {
     unsafe extern "C" {
         safe fn __h_errno_location() -> *mut u32;
     }
-    let place = __h_errno_location();
-    // SAFETY: the place is this thread's own.
-    unsafe { place.write(mark_at(place.addr())) };
-    Some(place.addr())
+    let places = [crate::sys::local::get().tombstone.as_ptr(), __h_errno_location()];
+    let place = places.into_iter().find(|place| stack.contains(&place.addr()))?;
+    let mark = mark_at(place.addr());
+    // SAFETY: the place is a thread-local of this thread's, since it lies in its stack.
+    let is_free = [0, mark].contains(&unsafe { place.read() });
+    is_free.then(|| {
+        // SAFETY: as above.
+        unsafe { place.write(mark) };
+        place.addr()
+    })
 }
 
 /// Uses a pthread key: registering a `thread_local!` destructor takes the loader's lock.

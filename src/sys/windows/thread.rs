@@ -86,6 +86,6 @@ pub fn at_thread_exit(handler: fn()) -> bool {
 }
 
 /// Windows keeps no stack for a later thread, so there is nothing to mark.
-pub fn leave_mark(_mark_at: fn(usize) -> u32) -> Option<usize> {
+pub fn leave_mark(_stack: &Range<usize>, _mark_at: fn(usize) -> u32) -> Option<usize> {
     None
 }

@@ -198,13 +198,17 @@ impl Stopped<'_> {
                 wait => wait == Wait::Fragile && status.is_interruptible,
             };
         } else if options.is_unobtrusive && status.is_interruptible && !tasks::can_read_syscalls() {
+            let mut is_fragile = false;
             tasks::sleeps_in(thread.listed_as, |function| {
                 if waits::is_repeatable_in(function) {
                     since_ns = clocks.asleep_since_ns(thread.listed_as);
+                } else {
+                    is_fragile = !matches!(function, b"" | b"0");
                 }
             });
             // A thread whose wait has just ended has no function to show, and runs like any other.
-            would_notice = since_ns.is_none() && tasks::status(thread.listed_as).is_interruptible;
+            would_notice = is_fragile
+                || since_ns.is_none() && tasks::status(thread.listed_as).is_interruptible;
         }
         slot.is_left_asleep.set(would_notice);
         slot.sleeps.set(since_ns.map(|_| status.sleeps));
