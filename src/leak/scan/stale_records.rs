@@ -52,15 +52,14 @@ impl StaleRecords {
     ) -> Result<(), Halt> {
         for piece in captured.iter() {
             let Some((domain, serial)) = piece.domain.zip(piece.block) else { continue };
-            let Range { start, end } = piece.addresses;
-            let has_blocks =
-                blocks.is_in_a_block(start) || blocks.rank(end - 1) > blocks.rank(start);
             let Some(index) = blocks.tokens.index_of((domain.id, serial)) else { continue };
-            if has_blocks {
+            if blocks.has_blocks_in(&piece.addresses) {
                 let head = blocks.tokens[index].head;
                 blocks.tokens[head].classification = Classification::of(LeakClass::Reachable);
                 if allocators::is_plain_system() {
-                    self.mappings.push((start..end, piece.origin)).ok_or(Halt::NoMemory)?;
+                    self.mappings
+                        .push((piece.addresses.clone(), piece.origin))
+                        .ok_or(Halt::NoMemory)?;
                 }
             }
         }

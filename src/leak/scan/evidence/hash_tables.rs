@@ -11,7 +11,7 @@ use crate::leak::scan::memory::reader::{Reader, WORD};
 use std::ops::Range;
 
 /// How many control bytes are copied: the width of the vector instructions that search them.
-const GROUP_BYTES: usize = if cfg!(target_arch = "x86_64") { 16 } else { 8 };
+pub const GROUP_BYTES: usize = if cfg!(target_arch = "x86_64") { 16 } else { 8 };
 const MIN_BUCKETS: usize = 4;
 const FULL: u8 = 0;
 const DELETED: u8 = 0x80;

@@ -270,6 +270,10 @@ impl BlockIndex {
         self.rank(address).checked_sub(1).is_some_and(|index| address < self.nodes.range(index).end)
     }
 
+    pub fn has_blocks_in(&self, range: &Range<usize>) -> bool {
+        self.is_in_a_block(range.start) || self.rank(range.end - 1) > self.rank(range.start)
+    }
+
     /// Whether the address lies between the first block and the end of the last.
     #[inline(always)]
     pub fn spans(&self, address: usize) -> bool {

@@ -44,9 +44,14 @@ impl Mappings {
         self.all.iter()
     }
 
-    pub fn overlapping(&self, range: Range<usize>) -> impl Iterator<Item = &Mapping> {
+    /// Each mapping comes with its part of `range`.
+    pub fn overlapping(
+        &self,
+        range: Range<usize>,
+    ) -> impl Iterator<Item = (&Mapping, Range<usize>)> {
         let first = self.all.partition_point(|mapping| mapping.range.end <= range.start);
-        self.all[first..].iter().take_while(move |mapping| mapping.range.start < range.end)
+        let all = self.all[first..].iter().take_while(move |it| it.range.start < range.end);
+        all.map(move |it| (it, it.range.start.max(range.start)..it.range.end.min(range.end)))
     }
 
     pub fn at(&self, address: usize) -> Option<&Mapping> {

@@ -25,12 +25,9 @@ impl RangeSet {
     }
 
     pub fn add(&mut self, range: Range<usize>) -> Result<(), Halt> {
-        self.0.push(range).ok_or(Halt::NoMemory)?;
-        *self = Self::from_unsorted(std::mem::take(&mut self.0));
-        Ok(())
+        self.extend(&[range])
     }
 
-    #[cfg(not(glibc))]
     pub fn extend(&mut self, ranges: &[Range<usize>]) -> Result<(), Halt> {
         ranges.iter().try_for_each(|range| self.0.push(range.clone())).ok_or(Halt::NoMemory)?;
         *self = Self::from_unsorted(std::mem::take(&mut self.0));

@@ -195,8 +195,7 @@ impl Reader {
         range: Range<usize>,
         mut visit: impl FnMut(usize, usize),
     ) -> Result<(), Halt> {
-        for mapping in mappings.overlapping(range.clone()) {
-            let part = mapping.range.start.max(range.start)..mapping.range.end.min(range.end);
+        for (mapping, part) in mappings.overlapping(range) {
             match mapping.backing {
                 Backing::Foreign => {}
                 Backing::SharedMemory | Backing::SharedFile | Backing::Ring => {

@@ -59,7 +59,7 @@ impl Uncopied {
         let now = Mappings::read(false)?;
         for mapping in now.iter() {
             let is_withheld =
-                before.overlapping(mapping.range.clone()).any(|it| it.is_not_inherited);
+                before.overlapping(mapping.range.clone()).any(|it| it.0.is_not_inherited);
             if is_uncopied(&Mapping { is_not_inherited: is_withheld, ..mapping.clone() }) {
                 reader.each_word_in(&now, mapping.range.clone(), &mut keep)?;
             }
@@ -83,8 +83,7 @@ impl Uncopied {
     /// Whether a withheld mapping has a block, or a part of the memory that the allocators own.
     pub fn has_lost_blocks(&self, blocks: &BlockIndex, owned: &RangeSet) -> bool {
         self.withheld.iter().any(|range| {
-            blocks.is_in_a_block(range.start)
-                || blocks.rank(range.end - 1) > blocks.rank(range.start)
+            blocks.has_blocks_in(range)
                 || owned.gaps_in(range.clone()).next() != Some(range.clone())
         })
     }

@@ -272,8 +272,7 @@ impl<'a> Roots<'a> {
         let is_mapping = self.marker.blocks.tokens[token].is_mapping;
         for index in self.marker.blocks.tokens.memory_of(token) {
             let memory = self.marker.blocks.tokens.memory()[index].1.clone();
-            for mapping in mappings.overlapping(memory.clone()) {
-                let part = mapping.range.start.max(memory.start)..mapping.range.end.min(memory.end);
+            for (mapping, part) in mappings.overlapping(memory) {
                 if !may_hold_roots(mapping) {
                     let may_hold_pointers =
                         mapping.writable && (mapping.backing == Backing::SharedFile || !is_mapping);
@@ -292,10 +291,8 @@ impl<'a> Roots<'a> {
     }
 
     fn scan_mapped(&mut self, range: &Range<usize>) -> Result<(), Halt> {
-        let mut mappings = self.mappings.overlapping(range.clone()).filter(|it| may_hold_roots(it));
-        mappings.try_for_each(|it| {
-            self.scan(it.range.start.max(range.start)..it.range.end.min(range.end))
-        })
+        let mut parts = self.mappings.overlapping(range.clone()).filter(|it| may_hold_roots(it.0));
+        parts.try_for_each(|(_, part)| self.scan(part))
     }
 
     /// Marks from the words of a range that lies in one mapping, but for its excluded parts.

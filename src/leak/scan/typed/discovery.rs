@@ -1,10 +1,10 @@
 //! Finding blocks by the types of their owners, over an allocator that cannot list them.
 
 use super::plans::{Action, Hold, WORD};
-use super::pointers::GROUP_BYTES;
 use super::walk::{Block, Holder, Memory, Trust, Walk};
 use crate::internal::MmapVec;
 use crate::leak::ownership::{Facts, VARIABLE};
+use crate::leak::scan::evidence::hash_tables::GROUP_BYTES;
 use std::ops::Range;
 
 impl<M: Memory> Walk<'_, M> {
@@ -53,10 +53,9 @@ impl<M: Memory> Walk<'_, M> {
             Action::Table(table) => {
                 let (word, count) = (read(table.control)?, read(table.mask)?.checked_add(1)?);
                 (count.is_power_of_two() && read(table.items)? < count).then_some(())?;
-                let group = GROUP_BYTES[usize::from(cfg!(not(target_arch = "x86_64")))];
                 let entries = count.checked_mul(self.plans.get(table.entry, self.types).size)?;
-                let below = entries.checked_next_multiple_of(group)?;
-                (word, below, below.checked_add(count)?.checked_add(group)?)
+                let below = entries.checked_next_multiple_of(GROUP_BYTES)?;
+                (word, below, below.checked_add(count)?.checked_add(GROUP_BYTES)?)
             }
             Action::Tree(tree) => {
                 let (word, layout) = (read(0)?, self.plans.trees[tree]);

@@ -7,7 +7,7 @@ use crate::leak::ownership::{Fact, PlaceId, STRONG, Spare, VARIABLE};
 /// Slices are noted for blocks of at least this size.
 const LARGE_BYTES: usize = 64 << 10;
 /// hashbrown has this many more control bytes than buckets, by the width of the processor's vectors.
-pub(super) const GROUP_BYTES: [usize; 2] = [16, 8];
+const GROUP_BYTES: [usize; 2] = [16, 8];
 const MAX_STACK_VALUES: usize = 10_000;
 
 /// The address of a value, and its place.

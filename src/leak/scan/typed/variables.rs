@@ -173,9 +173,9 @@ impl Start<'_, '_> {
     pub fn statics(&mut self, modules: &[KnownModule]) -> Option<()> {
         let (mappings, reader) = (self.walk.memory.mappings, self.reader);
         for module in modules.iter().filter(|it| reader.borrow().has_types_of(it)) {
-            for mapping in mappings.overlapping(module.addresses.clone()).filter(|it| it.writable) {
-                let data = mapping.range.start.max(module.addresses.start)
-                    ..mapping.range.end.min(module.addresses.end);
+            for (_, data) in
+                mappings.overlapping(module.addresses.clone()).filter(|it| it.0.writable)
+            {
                 self.globals(data, &Frame::default(), &|reader, address| {
                     reader.static_at(address)
                 })?;

@@ -42,9 +42,8 @@ pub fn take_chunks(
     survey: &mut Survey,
 ) -> Result<MmapVec<Range<usize>>, Halt> {
     let mut chunks = std::mem::take(&mut survey.c_blocks);
-    let (mut locked, mut kept) = (MmapVec::default(), 0);
-    survey.locked.iter().try_for_each(|heap| locked.push(heap.clone())).ok_or(Halt::NoMemory)?;
-    let locked = RangeSet::from_unsorted(locked);
+    let (mut locked, mut kept) = (RangeSet::default(), 0);
+    locked.extend(&survey.locked)?;
     for index in 0..chunks.len() {
         let chunk = chunks[index].clone();
         if locked.range_at(chunk.start).is_some() {
@@ -116,8 +115,7 @@ fn mapped_chunks(
 /// The program may have changed the protection of a part of its block, which splits the mapping.
 fn is_all_mapped(mappings: &Mappings, range: Range<usize>) -> bool {
     let mut parts = mappings.overlapping(range.clone());
-    let end =
-        parts.try_fold(range.start, |end, it| (it.range.start <= end).then_some(it.range.end));
+    let end = parts.try_fold(range.start, |end, (_, it)| (it.start <= end).then_some(it.end));
     end.is_some_and(|end| end >= range.end)
 }
 
