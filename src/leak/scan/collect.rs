@@ -1,17 +1,17 @@
 //! Turning what a scan found into a verdict, once the threads run again.
 
+use super::halt::Halt;
+use super::index::BlockIndex;
+use super::index::hook_tokens::TokenNode;
+use super::index::nodes::{Node, NodeFlag};
+use super::prepare::{BlockSource, Prepared};
+use super::stale_records::StaleRecords;
+use super::traversal::tally::{self, Tallies};
 use crate::config;
 use crate::format::words::bytes;
 use crate::leak::doubt::{Doubt, Doubts, Weakness};
 use crate::leak::estimates::{self, UnsampledSites};
 use crate::leak::graph::Graph;
-use crate::leak::scan::halt::Halt;
-use crate::leak::scan::index::BlockIndex;
-use crate::leak::scan::index::hook_tokens::TokenNode;
-use crate::leak::scan::index::nodes::{Node, NodeFlag};
-use crate::leak::scan::prepare::{BlockSource, Prepared};
-use crate::leak::scan::stale_records::StaleRecords;
-use crate::leak::scan::traversal::tally::{self, Tallies};
 use crate::leak::verdict::{Classification, Verdict};
 use crate::ledger::aggregate;
 use crate::report::LeakClass;
@@ -141,7 +141,7 @@ impl Found {
                 verdict.add(site, found, sums, None);
             });
         }
-        for tally in self.lost.iter() {
+        for tally in self.lost.all.iter() {
             verdict.add(tally.site, settled(tally.classification), tally.sums, None);
         }
         let classification_of = |token: &TokenNode| match &blocks.tokens[token.head] {
@@ -199,7 +199,7 @@ impl Found {
                     .into(),
             );
         }
-        if self.has_unread_arena && self.lost.iter().next().is_some() {
+        if self.has_unread_arena && !self.lost.all.is_empty() {
             verdict.notes.push(
                 "blocks from the allocator's own functions, such as `mi_malloc` or `mallocx`, were not \
                  read for pointers"

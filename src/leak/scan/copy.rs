@@ -160,7 +160,6 @@ fn wait_for(mut child: Child, limits: &MemoryLimits, deadline: Deadline) -> Resu
     Ok(())
 }
 
-/// The copy's work.
 fn answer(
     frozen: Frozen<'_>,
     (request, prepared): (Request, &Prepared),

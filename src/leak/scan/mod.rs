@@ -28,8 +28,7 @@ use super::doubt::Doubt;
 use super::graph::Graph;
 use super::verdict::{Holders, Verdict};
 use super::{Purpose, Request};
-use crate::sys::{self, Deadline};
-use crate::{config, modules};
+use crate::{config, modules, sys};
 use allocators::Probes;
 use collect::Found;
 use halt::Halt;
@@ -104,7 +103,7 @@ fn with_prepared<R>(request: Request, work: impl FnOnce(&Prepared) -> R) -> Resu
 fn in_place(request: Request, prepared: &Prepared) -> (Verdict, Option<Graph>) {
     let mut found = Found::new(prepared);
     let mut scan = |types: Option<&mut typed::Session>| {
-        freeze::with_frozen(request, prepared, types.is_some(), |frozen, deadline: Deadline| {
+        freeze::with_frozen(request, prepared, types.is_some(), |frozen, deadline| {
             let mut reader = Reader::new(deadline)?;
             examine::examine(frozen, &mut reader, (request, prepared), (types, None), &mut found)
         })

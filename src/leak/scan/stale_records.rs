@@ -1,10 +1,10 @@
 //! Records that have outlived their blocks, which were freed by a call that the tracker does not see.
 
+use super::allocators::{self, Survey};
+use super::halt::Halt;
+use super::index::BlockIndex;
 use crate::heap::record;
 use crate::internal::MmapVec;
-use crate::leak::scan::allocators::{self, Survey};
-use crate::leak::scan::halt::Halt;
-use crate::leak::scan::index::BlockIndex;
 use crate::leak::verdict::Classification;
 use crate::ledger::blocks::{FrozenBlocks, Record};
 use crate::ledger::mappings::{self, Intervals, MapCall};
@@ -65,6 +65,11 @@ impl StaleRecords {
         }
         Ok(())
     }
+
+    #[cfg(linux_sys)]
+    pub fn list(&self) -> StaleList {
+        (self.records.to_vec(), self.mappings.to_vec())
+    }
 }
 
 /// Call it once the ledger is no longer frozen.
@@ -78,13 +83,6 @@ pub fn count_as_freed(stale: &StaleRecords) {
 /// What a copy of the process has found. The process itself still has these records.
 #[cfg(linux_sys)]
 pub type StaleList = (Vec<(usize, Record)>, Vec<(Range<usize>, MapCall)>);
-
-#[cfg(linux_sys)]
-impl StaleRecords {
-    pub fn list(&self) -> StaleList {
-        (self.records.to_vec(), self.mappings.to_vec())
-    }
-}
 
 #[cfg(linux_sys)]
 pub fn remove_listed((records, unmapped): StaleList) {

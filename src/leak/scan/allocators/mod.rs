@@ -85,7 +85,7 @@ pub fn survey(
         }
         let around = survey.owned.gaps_in(mapping.range.clone()).find(|gap| block.start < gap.end);
         let Some(around) = around else { continue };
-        let is_arena = jemalloc_mimalloc::may_be_arena(mapping)
+        let is_arena = may_be_arena(mapping)
             // tcmalloc grows the program break, as glibc would.
             || mapping.is_program_break && !sys::malloc_is_systems() && config::captures(Source::Malloc);
         let own_part = programs.gaps_in(around.clone()).find(|gap| gap.contains(&block.start));
@@ -99,13 +99,12 @@ pub fn survey(
     // In the other systems' heaps, a block that is being resized passes for one of C's meanwhile.
     #[cfg(glibc)]
     if is_reallocating {
-        for heap in heaps.ranges() {
+        for heap in heaps.ranges.iter().cloned() {
             survey.add_doubtful(heap, Doubt::Busy)?;
         }
     }
     // An allocator shared with C also has metadata in arenas that hold no tracked block.
-    for mapping in mappings.iter().filter(|it| shares_arenas && jemalloc_mimalloc::may_be_arena(it))
-    {
+    for mapping in mappings.iter().filter(|it| shares_arenas && may_be_arena(it)) {
         loop {
             let Some(rest) = survey.owned.gaps_in(mapping.range.clone()).next() else { break };
             survey.add_arena(rest, Some(Doubt::SharedWithC))?;

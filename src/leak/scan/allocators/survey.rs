@@ -8,7 +8,6 @@ use crate::leak::scan::memory::ranges::RangeSet;
 use crate::sys;
 use std::ops::Range;
 
-/// What the allocators' memory is used for.
 #[derive(Default)]
 pub struct Survey {
     /// All allocator memory. Only the parts in `c_blocks` and `doubtful` are scanned.

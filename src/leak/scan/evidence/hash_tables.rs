@@ -6,8 +6,7 @@
 
 use crate::internal::MmapVec;
 use crate::leak::scan::halt::Halt;
-use crate::leak::scan::memory::reader::Extent;
-use crate::leak::scan::memory::reader::{Reader, WORD};
+use crate::leak::scan::memory::reader::{Extent, Reader, WORD};
 use std::ops::Range;
 
 /// How many control bytes are copied: the width of the vector instructions that search them.

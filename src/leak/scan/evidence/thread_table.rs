@@ -2,8 +2,7 @@
 //! addresses in a stack that has been unmapped, where a large block may lie by now.
 
 use crate::leak::scan::halt::Halt;
-use crate::leak::scan::memory::reader::Extent;
-use crate::leak::scan::memory::reader::Reader;
+use crate::leak::scan::memory::reader::{Extent, Reader};
 
 /// The size of the table's B-tree node in Rust 1.94 and 1.95. A test fails if it changes.
 const NODE_BYTES: usize = 544;

@@ -4,7 +4,6 @@ use crate::internal::MmapVec;
 use crate::leak::scan::evidence::ADDRESS_BITS;
 use std::ops::Range;
 
-#[derive(Clone, Copy)]
 struct HandleRange {
     start: usize,
     /// Inclusive, since a pointer may be just past its memory.

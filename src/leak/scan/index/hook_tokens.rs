@@ -18,7 +18,6 @@ use crate::sync::{Locked, retry_until};
 use crate::sys::Deadline;
 use std::ops::Range;
 
-#[derive(Clone)]
 pub struct TokenNode {
     /// Its domain and serial number.
     pub key: (DomainId, u64),

@@ -277,7 +277,6 @@ impl Reader {
         self.window.copier.copy(address, words) == words.len()
     }
 
-    /// Calls `visit` on each word of a block.
     #[inline]
     pub fn each_word_of(
         &mut self,

@@ -36,28 +36,26 @@ use std::ops::Range;
 
 pub struct Roots<'a> {
     pub marker: Marker<'a>,
-    pub(super) reader: &'a mut Reader,
-    pub(super) mappings: &'a Mappings,
-    pub(super) survey: &'a Survey,
+    reader: &'a mut Reader,
+    mappings: &'a Mappings,
+    survey: &'a Survey,
     /// The memory that is never read as a root: dead stacks, large blocks, jemalloc's metadata and the
     /// tracker's tables.
     excluded: RangeSet,
     /// The memory of captured blocks, which counts only once its block is reached.
-    pub(super) held: RangeSet,
+    held: RangeSet,
     /// The drivers' data and mappings.
-    pub(super) drivers: RangeSet,
+    drivers: RangeSet,
     /// The modules' constants. A page that was relocated counts as written, and so is a root, but it may
     /// have tables of numbers too.
     constants: RangeSet,
     modules: &'a [KnownModule],
-    /// Whether to look out for the bookkeeping of allocators other than glibc's.
-    has_other_allocator: bool,
     /// Words that may be in jemalloc's cache, with each one's address.
     possible_keys: MmapVec<(usize, usize)>,
     /// The roots that have been read, apart from the drivers'. The search for unaligned words reads them again.
-    pub(super) scanned: MmapVec<Range<usize>>,
+    scanned: MmapVec<Range<usize>>,
     /// The memory of reached blocks that is slow to read, and so waits until it could matter.
-    pub(super) put_off: MmapVec<Range<usize>>,
+    put_off: MmapVec<Range<usize>>,
 }
 
 impl<'a> Roots<'a> {
@@ -115,7 +113,6 @@ impl<'a> Roots<'a> {
             excluded: RangeSet::from_unsorted(excluded),
             held: RangeSet::from_unsorted(held),
             drivers: RangeSet::from_unsorted(drivers),
-            has_other_allocator: around.has_other_allocator,
             possible_keys: MmapVec::default(),
             scanned: MmapVec::default(),
             put_off: MmapVec::default(),
@@ -129,7 +126,7 @@ impl<'a> Roots<'a> {
         let is_likely =
             |it: &Mapping| matches!(it.backing, Backing::PrivateFile | Backing::MainStack);
         self.scan_roots(is_likely)?;
-        let has_other_allocator = self.has_other_allocator;
+        let has_other_allocator = self.marker.has_other_allocator;
         self.scan_roots(|it| {
             !(is_likely(it) || has_other_allocator && allocators::may_be_arena(it))
         })
@@ -173,7 +170,7 @@ impl<'a> Roots<'a> {
     }
 
     /// Marks from the parts of a mapping that are not an allocator's, a driver's or a captured block.
-    pub(super) fn scan_unclaimed(&mut self, mapping: &Mapping) -> Result<(), Halt> {
+    fn scan_unclaimed(&mut self, mapping: &Mapping) -> Result<(), Halt> {
         let drivers = std::mem::take(&mut self.drivers);
         for gap in self.survey.owned.gaps_in(mapping.range.clone()) {
             drivers.gaps_in(gap).try_for_each(|part| self.scan_unheld(part))?;
@@ -194,7 +191,7 @@ impl<'a> Roots<'a> {
     /// captured, and mappings that may be an allocator's. Returns the bytes of that.
     pub fn mark_from_untracked(&mut self) -> Result<u64, Halt> {
         let before = self.marker.marked_bytes;
-        if self.has_other_allocator {
+        if self.marker.has_other_allocator {
             self.scan_roots(allocators::may_be_arena)?;
         }
         // With `malloc` captured, the only such blocks are drivers' stores of device memory.
@@ -205,7 +202,6 @@ impl<'a> Roots<'a> {
         Ok(self.marker.marked_bytes - before)
     }
 
-    /// Marks what is reached only from drivers.
     pub fn mark_from_drivers(&mut self) -> Result<(), Halt> {
         self.marker.add_drivers_blocks();
         let drivers = std::mem::take(&mut self.drivers);
@@ -255,7 +251,7 @@ impl<'a> Roots<'a> {
     }
 
     /// Follows the marked blocks and tokens, and weighs the deep hits, until none of them marks anything new.
-    pub(super) fn settle(&mut self) -> Result<(), Halt> {
+    fn settle(&mut self) -> Result<(), Halt> {
         loop {
             self.marker.follow(self.reader)?;
             if let Some(token) = self.marker.pending_tokens.pop() {
@@ -296,7 +292,7 @@ impl<'a> Roots<'a> {
     }
 
     /// Marks from the words of a range that lies in one mapping, but for its excluded parts.
-    pub(super) fn scan(&mut self, range: Range<usize>) -> Result<(), Halt> {
+    fn scan(&mut self, range: Range<usize>) -> Result<(), Halt> {
         let Self { marker, reader, possible_keys, mappings, constants, .. } = self;
         let Some(mapping) = mappings.at(range.start) else { return Ok(()) };
         if marker.is_done() {
@@ -336,7 +332,7 @@ impl<'a> Roots<'a> {
                     return;
                 }
                 // Telling a key of jemalloc's cache takes more reads, so such a word waits for the loop below.
-                let may_be_key = self.has_other_allocator && word.is_multiple_of(TREE_KEY_STEP);
+                let may_be_key = marker.has_other_allocator && word.is_multiple_of(TREE_KEY_STEP);
                 if may_be_key && possible_keys.push((source, word)).is_some() {
                     return;
                 }
@@ -410,7 +406,7 @@ fn tables_in_hand(
 
 /// Whether a mapping is read in every scan. Of a file, only pages that the process wrote are read. They
 /// may have been made read-only since.
-pub(super) fn may_hold_roots(mapping: &Mapping) -> bool {
+fn may_hold_roots(mapping: &Mapping) -> bool {
     let is_code =
         mapping.backing == Backing::PrivateFile && mapping.executable && !mapping.writable;
     !matches!(mapping.backing, Backing::Foreign | Backing::SharedFile | Backing::Ring)

@@ -132,10 +132,8 @@ impl Roots<'_> {
         self.marker.unaligned = Some(Search::new(self.marker.blocks));
         for index in 0..self.marker.blocks.nodes.len() {
             let node = self.marker.blocks.nodes[index];
-            if self.marker.blocks.is_reached(index)
-                && !node.is(NodeFlag::Systems)
-                && !self.is_probe(index)
-            {
+            let is_probe = node.site() == crate::ledger::ids::NO_SITE;
+            if self.marker.blocks.is_reached(index) && !node.is(NodeFlag::Systems) && !is_probe {
                 self.marker.search_block(self.reader, index)?;
             }
         }
@@ -152,10 +150,6 @@ impl Roots<'_> {
             }
         }
         self.settle()
-    }
-
-    fn is_probe(&self, index: usize) -> bool {
-        self.marker.blocks.nodes[index].site() == crate::ledger::ids::NO_SITE
     }
 
     fn search_root(&mut self, range: Range<usize>, is_on_a_stack: bool) -> Result<(), Halt> {

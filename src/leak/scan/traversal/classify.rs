@@ -61,7 +61,7 @@ pub fn classify(
     for &node in unreached[..leaders].iter().rev() {
         walk.lead(node as usize, Classification::of(Lost), reader, mappings)?;
     }
-    if walk.tallies.is_whole() { Ok(walk.tallies) } else { Err(Halt::NoMemory) }
+    if walk.tallies.has_dropped { Err(Halt::NoMemory) } else { Ok(walk.tallies) }
 }
 
 struct Walk<'a> {

@@ -5,8 +5,7 @@
 
 use crate::hash::mix;
 use crate::internal::MmapVec;
-use crate::leak::scan::evidence::ADDRESS_BITS;
-use crate::leak::scan::evidence::{self, Evidence, Form, Hit, Hits, Memory, Strays};
+use crate::leak::scan::evidence::{self, ADDRESS_BITS, Evidence, Form, Hit, Hits, Memory, Strays};
 use crate::leak::scan::halt::Halt;
 use crate::leak::scan::index::BlockIndex;
 use crate::leak::scan::memory::mappings::Mappings;

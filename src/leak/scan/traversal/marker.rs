@@ -8,8 +8,7 @@ use crate::internal::MmapVec;
 use crate::leak::doubt::Weakness;
 use crate::leak::ownership::{Fact, Ownership, STRONG};
 use crate::leak::scan::evidence::hash_tables::{self, Tables};
-use crate::leak::scan::evidence::thread_table;
-use crate::leak::scan::evidence::{self, Aim, Evidence, Hit, Memory};
+use crate::leak::scan::evidence::{self, Aim, Evidence, Hit, Memory, thread_table};
 use crate::leak::scan::halt::Halt;
 use crate::leak::scan::index::nodes::NodeFlag;
 use crate::leak::scan::index::{BlockIndex, Target};
@@ -35,7 +34,8 @@ pub enum MemoryOwner {
 pub struct Marker<'a> {
     pub blocks: &'a mut BlockIndex,
     mappings: &'a Mappings,
-    has_other_allocator: bool,
+    /// Whether to look out for the bookkeeping of allocators other than glibc's.
+    pub has_other_allocator: bool,
     pending: WorkList,
     /// The tokens that are marked, and whose memory is still to be read.
     pub pending_tokens: MmapVec<usize>,

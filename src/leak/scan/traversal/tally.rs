@@ -41,10 +41,11 @@ pub fn count(
 /// One site and classification may have several tallies.
 #[derive(Default)]
 pub struct Tallies {
-    all: MmapVec<Tally>,
+    pub all: MmapVec<Tally>,
     /// By hash, the index of the last tally that was used.
     recent: MmapVec<u32>,
-    has_dropped: bool,
+    /// Whether memory ran out.
+    pub has_dropped: bool,
 }
 
 impl Tallies {
@@ -69,14 +70,5 @@ impl Tallies {
                 self.has_dropped |= self.all.push(tally).is_none();
             }
         }
-    }
-
-    /// False if memory ran out.
-    pub fn is_whole(&self) -> bool {
-        !self.has_dropped
-    }
-
-    pub fn iter(&self) -> impl Iterator<Item = &Tally> {
-        self.all.iter()
     }
 }

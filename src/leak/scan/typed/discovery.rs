@@ -84,9 +84,9 @@ impl<M: Memory> Walk<'_, M> {
 
 /// The blocks in order of address. Of two that overlap, the one that was found first stays, since statics come
 /// before the locals, which may be stale.
-pub fn sorted(found: impl Iterator<Item = Block>) -> Option<MmapVec<Range<usize>>> {
+pub fn sorted(mut found: impl Iterator<Item = Block>) -> Option<MmapVec<Range<usize>>> {
     let (mut all, mut kept) = (MmapVec::default(), MmapVec::<Block>::default());
-    found.into_iter().try_for_each(|block| all.push(block))?;
+    found.try_for_each(|block| all.push(block))?;
     all.sort_unstable_by_key(|block| block.addresses.start);
     for block in all.iter() {
         match kept.last_mut().filter(|last| last.addresses.end > block.addresses.start) {

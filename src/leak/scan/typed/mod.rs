@@ -3,8 +3,6 @@
 //! Unlike the rest of a scan it allocates from the tracker's arena while threads are stopped. They are
 //! stopped with the arena's locks held, so none of them can have one.
 
-#![deny(unsafe_code)]
-
 mod batches;
 mod containers;
 mod discovery;

@@ -128,7 +128,7 @@ pub struct Setting {
 }
 
 /// The most that any action of a plan does.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, PartialEq)]
 pub enum Demand {
     Nothing,
     /// It only has numbers that cannot be addresses of the heap.
@@ -156,7 +156,6 @@ pub struct Target {
 }
 
 /// What a pointer leads to.
-#[derive(Clone)]
 pub struct Pointee {
     /// The plan of the value, or of each element. `None` for a trait object, and for what cannot be read.
     pub plan: Option<PlanId>,
@@ -194,7 +193,6 @@ impl Plans {
         })
     }
 
-    /// For a value at `place`.
     pub fn at(&mut self, id: TypeId, place: PlaceId) -> PlanId {
         self.id((id, place, Setting::default()))
     }
@@ -204,7 +202,6 @@ impl Plans {
         self.id((id, 0, Setting { numbers_may_point, ..Setting::default() }))
     }
 
-    /// For each element of a block.
     pub fn of_elements(&mut self, id: TypeId, numbers_may_point: bool) -> PlanId {
         self.id((id, ELEMENT, Setting { numbers_may_point, ..Setting::default() }))
     }

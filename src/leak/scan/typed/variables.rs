@@ -31,7 +31,7 @@ pub struct Start<'a, 'b> {
 }
 
 /// What is known of one frame. A static has none.
-#[derive(Clone, Default)]
+#[derive(Default)]
 struct Frame {
     return_address: usize,
     addresses: Range<usize>,
@@ -141,9 +141,8 @@ impl Start<'_, '_> {
                     .push((variable.name.origin != Origin::User, self.locate(&variable, frame)?));
                 Some(variables.len() - 1)
             });
-            let extents = index.iter().flat_map(|&index| &variables[index].1.2);
-            last =
-                extents.into_iter().find(|it| it.contains(&address)).cloned().unwrap_or_default();
+            let mut extents = index.iter().flat_map(|&index| &variables[index].1.2);
+            last = extents.find(|it| it.contains(&address)).cloned().unwrap_or_default();
             self.walk.memory.has_time().then_some(())?;
         }
         variables.sort_by_cached_key(|it| it.0);

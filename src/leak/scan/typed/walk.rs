@@ -19,7 +19,6 @@ const SPARE_JOBS: usize = 1 << 18;
 /// The bytes of variables that lie in pieces are given addresses from here on.
 const GATHERED_FROM: usize = 1 << 62;
 
-/// A block of the heap.
 #[derive(Clone)]
 pub struct Block {
     pub node: u32,
@@ -99,7 +98,6 @@ impl Contents {
 }
 
 /// Values that wait to be read. If `is_block`, they are all of the holder, unless it gets a type meanwhile.
-#[derive(Clone, Copy)]
 pub struct Job {
     pub holder: Holder,
     pub contents: Contents,
@@ -136,7 +134,7 @@ pub struct Walk<'a, M> {
     pub(super) targets: MmapVec<u32>,
     pub(super) references: MmapVec<Reference>,
     /// What raw pointers and references lead to, and then what is doubtful. Owners get to claim first.
-    pub(super) later: [MmapVec<Job>; 2],
+    later: [MmapVec<Job>; 2],
     pub(super) stack_values: Map<(usize, TypeId), ()>,
     /// The address of each vector that is empty, and its buffer.
     pub(super) empty_buffers: MmapVec<(usize, u32)>,
@@ -329,7 +327,7 @@ impl<'a, M: Memory> Walk<'a, M> {
         }
     }
 
-    pub(super) fn value(&mut self, holder: Holder, plan: PlanId, address: usize) {
+    fn value(&mut self, holder: Holder, plan: PlanId, address: usize) {
         self.repeat(holder, plan, address, 1);
     }
 

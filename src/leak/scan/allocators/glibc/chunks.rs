@@ -53,7 +53,6 @@ pub fn is_whole_chunk(block: Node) -> bool {
     if block.is(NodeFlag::FromMalloc) { sys::malloc_is_systems() } else { is_plain_system() }
 }
 
-/// How a run of chunks ends.
 pub enum Ending {
     /// It ends properly, at this address.
     Whole(usize),

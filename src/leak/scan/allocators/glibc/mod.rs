@@ -27,7 +27,7 @@ const HEAP_ALIGNMENT_BITS: Range<u32> = 18..37;
 
 pub struct Heaps {
     arenas: MmapVec<Arena>,
-    ranges: MmapVec<Range<usize>>,
+    pub ranges: MmapVec<Range<usize>>,
     chunks: MmapVec<Chunk>,
 }
 
@@ -63,10 +63,6 @@ impl Heaps {
             heaps.add_scattered_main_heaps(reader, blocks, mappings, survey)?;
         }
         Ok(heaps)
-    }
-
-    pub fn ranges(&self) -> impl Iterator<Item = Range<usize>> {
-        self.ranges.iter().cloned()
     }
 
     fn add_range(&mut self, range: Range<usize>, survey: &mut Survey) -> Result<(), Halt> {
