@@ -13,11 +13,27 @@ mod examine;
 mod freeze;
 mod halt;
 mod index;
-mod memory;
+/// Reading the process's memory while its threads are stopped.
+mod memory {
+    pub mod mappings;
+    pub mod ranges;
+    #[expect(unsafe_code, reason = "it reads other threads' memory")]
+    pub mod reader;
+    pub mod uncopied;
+}
 mod prepare;
 mod roots;
 mod stale_records;
-mod traversal;
+/// Following pointers: marking what can be reached, and sorting the rest into lost and indirect.
+mod traversal {
+    pub mod classify;
+    pub mod deep_hits;
+    pub mod edges;
+    pub mod marker;
+    pub mod tally;
+    pub mod unaligned;
+    pub mod work_list;
+}
 #[cfg(linux_sys)]
 mod typed;
 #[cfg(not(linux_sys))]
