@@ -11,10 +11,6 @@ use crate::ledger::threads::local_heap::SIZE_RANGES;
 use crate::report::{DomainFigures, HEAP, KindUsage, Mode, Usage};
 use crate::sync::clamp_to_u64;
 
-pub fn name_of(domain: DomainId) -> String {
-    domains::get(domain).map(|domain| domain.name.to_string()).unwrap_or_default()
-}
-
 pub fn all() -> Vec<DomainFigures> {
     domains::all().map(describe).collect()
 }

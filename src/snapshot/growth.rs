@@ -3,7 +3,7 @@
 //! In a recursive program one line has thousands of stacks. Few of them grow steadily, and some do so by
 //! chance. So once the stacks have names, each line is judged as a whole.
 
-use super::domains::name_of;
+use super::mentions::domain_name;
 use crate::config;
 use crate::hash::Map;
 use crate::ledger::growth::{
@@ -152,7 +152,7 @@ fn of_domains(changes: &Changes, report: &Report) -> Vec<DomainGrowth> {
     for &(id, from_gauges, change) in &changes.domains {
         let Some(trend) = change.trend else { continue };
         let (domain, gained, steps) =
-            (name_of(id), clamp_to_u64(change.gained_bytes(trend)), changes.pace.steps(trend));
+            (domain_name(id), clamp_to_u64(change.gained_bytes(trend)), changes.pace.steps(trend));
         let sites =
             report.growth.iter().filter(|it| report.sites[it.site as usize].domain == domain);
         // The growth of the tracked bytes explains a gauge's.
@@ -190,7 +190,7 @@ fn readings(report: &Report, changes: &Changes, lines: Vec<Line>) -> Vec<Reading
     let describe = |(at, reading): (usize, &StepReading)| {
         let mut sites = Vec::new();
         for &(id, mut rest) in &reading.domains {
-            let domain = name_of(id);
+            let domain = domain_name(id);
             for line in listed.get(&*domain).into_iter().flatten().filter(|it| it.bytes[at] > 0) {
                 rest = rest.saturating_sub(line.bytes[at]);
                 sites.push(SiteBytes {

@@ -1,13 +1,13 @@
 //! Turning findings into the report's verdict: suppressing, grouping and adding up.
 
-use super::site_list::SiteList;
+use super::site_list::{SiteList, place_of};
 use crate::config;
 use crate::hash::Map;
 use crate::leak::{Finding, Verdict, suppressions};
 use crate::ledger::ids::{NO_SITE, SiteId};
 use crate::ledger::tests::TestId;
-use crate::ledger::{aggregate, domains, sites};
-use crate::order::OrderBy;
+use crate::ledger::{aggregate, domains};
+use crate::order::{self, OrderBy};
 use crate::report::{Leak, LeakClass, LeakStatus, Leaks, Report, Suppression, lines, paths};
 use std::cmp::Reverse;
 
@@ -31,16 +31,11 @@ pub fn summarise(
     patterns: &[String],
 ) -> Leaks {
     let suppressions = suppress(report, &mut findings, index_of, patterns);
-    let is_heap = |it: &Finding| {
-        sites::get(it.site).and_then(|it| it.place()).is_some_and(|it| it.domain.is_heap())
-    };
+    let is_heap = |it: &Finding| place_of(it.site).is_some_and(|it| it.domain.is_heap());
     // Without a scan, the heap's counter is exact where its sites may be estimates, or absent.
     let counted = findings.iter().filter(|finding| verdict.covers_heap || !is_heap(finding));
     let sum = |class| {
-        counted
-            .clone()
-            .filter(|finding| finding.classification.class == class)
-            .fold(0, |sum, finding| finding.bytes.saturating_add(sum))
+        order::sum(counted.clone().filter(|it| it.classification.class == class).map(|it| it.bytes))
     };
     let heaps = domains::heaps().filter_map(|heap| report.domain(&heap.name));
     let heap_bytes = heaps.map(|heap| heap.current_bytes).sum();

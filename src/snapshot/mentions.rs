@@ -3,11 +3,10 @@
 //! A row's site can be numbered only once all the sites are known. So the rows are written twice: once to
 //! learn which sites they mention, and then with the numbers.
 
-use super::domains::name_of;
 use crate::leak::{FieldRow, Holds, Moments};
 use crate::ledger::hook_blocks::{FailureRecord, PoolLayout};
-use crate::ledger::ids::SiteId;
-use crate::ledger::logs;
+use crate::ledger::ids::{DomainId, SiteId};
+use crate::ledger::{domains, logs};
 use crate::report::*;
 
 #[derive(Default)]
@@ -122,6 +121,10 @@ fn fragmentation(layout: &PoolLayout, number: IndexOf<'_>) -> Fragmentation {
 
 fn event(event: &logs::LoggedEvent, number: IndexOf<'_>) -> Event {
     let &logs::LoggedEvent { at_ns, kind, domain, key, size, site, thread_tag } = event;
-    let (domain, site, thread_number) = (name_of(domain), number(site, false), thread_tag.number());
-    Event { at_ns, kind, domain, key, size_bytes: size, site, thread_number }
+    let (domain, site) = (domain_name(domain), number(site, false));
+    Event { at_ns, kind, domain, key, size_bytes: size, site, thread_number: thread_tag.number() }
+}
+
+pub fn domain_name(domain: DomainId) -> String {
+    domains::get(domain).map(|domain| domain.name.to_string()).unwrap_or_default()
 }

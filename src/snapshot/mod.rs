@@ -7,7 +7,6 @@
 mod blocks;
 mod domains;
 mod growth;
-mod largest_sites;
 #[cfg(has_launcher)]
 mod launched;
 mod leaks;
@@ -29,7 +28,7 @@ use crate::ledger::{self, aggregate, logs, sites, threads};
 use crate::report::{FORMAT_VERSION, LeakStatus, Mode, Process, Report, ThreadFigures};
 use crate::settings::sources::Source;
 use crate::sync::clamp_to_u64;
-use crate::{config, sys};
+use crate::{config, modules, sys};
 use mentions::Mentions;
 use site_list::SiteList;
 
@@ -89,8 +88,7 @@ pub fn full(verdict: Verdict, naming: Naming, suppressions: &[String]) -> Report
         sys::on_side_stack(crate::ledger::mappings::forget_unmapped);
     }
     let mut report = counters();
-    let program = sys::program_path();
-    report.process.program = program.and_then(|path| Some(path.rsplit(['/', '\\']).next()?.into()));
+    report.process.program = sys::program_path().map(|path| modules::file_name(&path).into());
     (report.process.resident_bytes, report.process.peak_resident_bytes) = sys::resident_bytes();
     let malloc = sys::malloc_usage();
     if config::get().shim == Some(config::Inner::System) {

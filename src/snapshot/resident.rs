@@ -186,6 +186,6 @@ pub fn add(report: &mut Report, usage: Option<MallocUsage>) {
     let peak = internal::footprint::highest_resident_bytes().saturating_sub(tables);
     process.program_peak_resident_bytes = Some(peak.max(now - census.tracker));
     process.ended_stack_bytes = Some(census.ended_stacks);
-    process.resident_bytes = Some(process.resident.iter().map(|it| it.bytes).sum());
+    process.resident_bytes = Some(now);
     process.peak_resident_bytes = process.peak_resident_bytes.max(process.resident_bytes);
 }

@@ -1,19 +1,19 @@
 //! Turning the ledger's sites into the report's: choosing, naming, merging and renumbering them.
 
-use super::largest_sites;
-use super::mentions::Mentions;
+use super::mentions::{Mentions, domain_name};
 use super::symbols::Symbols;
 use crate::config;
 use crate::hash::Map;
 use crate::leak::Finding;
-use crate::ledger::domains;
-use crate::ledger::domains::DomainState;
+use crate::ledger::domains::{self, DomainState};
 use crate::ledger::ids::{DomainId, NO_SITE, ScopeId, SiteId};
 use crate::ledger::sites::{self, Place};
 use crate::ledger::stats::site_stats::{SiteTotals, Weight};
 use crate::ledger::{hook_blocks, scopes};
+use crate::order::OrderBy;
 use crate::report::{HEAP, LeakClass, MALLOC, MMAP, Mode, Report, Site, SiteRole};
 use crate::sync::clamp_to_u64;
+use std::cmp::Reverse;
 
 /// If the heap's peak is below this, a summary symbolises no site just for its heap usage: std's
 /// own start-up is not worth reading debug info for.
@@ -62,7 +62,7 @@ pub struct SiteList {
     heap_has_figures: bool,
 }
 
-fn place_of(id: SiteId) -> Option<Place> {
+pub fn place_of(id: SiteId) -> Option<Place> {
     sites::get(id)?.place()
 }
 
@@ -205,7 +205,7 @@ impl SiteList {
                 std::array::from_fn(|at| measures[number][at].saturating_add(own[at]));
             by_site.insert(id, number as u32);
         }
-        let is_kept = largest_sites::keep(&measures, config::get().settings.max_sites as usize);
+        let is_kept = keep_largest(&measures, config::get().settings.max_sites as usize);
         let mut frames = vec![Vec::new(); measures.len()];
         for (outline, at) in numbers {
             frames[at] = if is_kept[at] { outline } else { symbols.line_of(&outline) };
@@ -290,7 +290,7 @@ impl SiteList {
             let leaked = leaked.get(&id).copied().unwrap_or(0);
             [leaked, it.live.bytes, it.at_peak.bytes, it.total.bytes, it.total.blocks]
         });
-        let (is_kept, mut count) = (largest_sites::keep(&measures.collect::<Vec<_>>(), limit), 0);
+        let (is_kept, mut count) = (keep_largest(&measures.collect::<Vec<_>>(), limit), 0);
         for ((id, listing), is_kept) in named.drain(..).zip(is_kept) {
             if !is_kept && !needed.contains_key(id) {
                 (*listing, count) = (Inclusion::LeftOut, count + 1);
@@ -310,9 +310,7 @@ impl SiteList {
         let lifetime_ns = (figures.freed_blocks > 0)
             .then(|| figures.lifetime_ms as f64 * 1e6 / figures.freed_blocks as f64);
         Site {
-            domain: domains::get(place.domain)
-                .map(|domain| domain.name.to_string())
-                .unwrap_or_default(),
+            domain: domain_name(place.domain),
             scope: scopes::path_of(place.scope).map(str::to_owned),
             role: place.role,
             estimated,
@@ -329,5 +327,38 @@ impl SiteList {
             resized_bytes: clamp_to_u64(figures.resized.bytes),
             ..names
         }
+    }
+}
+
+/// Whether each row is among the `limit` that are kept. Each measure picks its largest in turn.
+fn keep_largest<const MEASURES: usize>(rows: &[[i64; MEASURES]], limit: usize) -> Vec<bool> {
+    let mut rankings: [_; MEASURES] = std::array::from_fn(|measure| {
+        let mut order: Vec<_> = (0..rows.len()).filter(|&row| rows[row][measure] > 0).collect();
+        let key = |&row: &usize| (Reverse(rows[row][measure]), row);
+        if order.len() > limit {
+            order.select_nth_unstable_by_key(limit, key);
+            order.truncate(limit);
+        }
+        order.order_by(key);
+        order.into_iter()
+    });
+    let (mut is_kept, mut room) = (vec![false; rows.len()], limit);
+    for turn in 0..limit * MEASURES {
+        if room > 0
+            && let Some(row) = rankings[turn % MEASURES].find(|&row| !is_kept[row])
+        {
+            (is_kept[row], room) = (true, room - 1);
+        }
+    }
+    is_kept
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn each_measure_keeps_its_largest() {
+        let rows = [[9, 0], [8, 0], [7, 0], [1, 5], [2, 0]];
+        assert_eq!(super::keep_largest(&rows, 3), [true, true, false, true, false]);
+        assert_eq!(super::keep_largest(&rows, 4), [true, true, true, true, false]);
     }
 }
