@@ -21,7 +21,7 @@ pub const IN_ARENA: usize = 1;
 pub const IN_PYTHON: usize = 2;
 
 /// A pointer that is in no block.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub struct RootWord {
     /// Where it lies, or 0 if that is of no use. A register counts as the innermost frame's.
     pub address: usize,

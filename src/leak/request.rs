@@ -36,7 +36,6 @@ pub enum Purpose {
     Both,
 }
 
-/// What to check.
 #[derive(Clone, Copy, Default)]
 #[cfg_attr(not(leak_scan), expect(dead_code))]
 pub struct Request {

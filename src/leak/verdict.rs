@@ -112,7 +112,6 @@ impl Verdict {
         self.doubts.status()
     }
 
-    /// Adds `blocks` blocks totalling `bytes`, of which the largest has `largest_bytes`.
     pub fn add(
         &mut self,
         site: SiteId,

@@ -15,6 +15,7 @@ pub use roots::ProcessLayout;
 use super::graph::Graph;
 use super::verdict::Holders;
 use crate::ledger::aggregate;
+use crate::order::sum;
 use crate::report::Moment;
 use crate::sync::{Count, Locked, SpinLock, retry_until};
 use crate::{config, debuginfo, sys};
@@ -36,8 +37,7 @@ impl HeapCopy {
         if config::get().is_python {
             python::gather(&mut graph)?;
         }
-        let live_bytes = graph.nodes.iter().map(|node| node.bytes).fold(0, u64::saturating_add);
-        let live_bytes = live_bytes.max(graph.least_live_bytes);
+        let live_bytes = sum(graph.nodes.iter().map(|node| node.bytes)).max(graph.least_live_bytes);
         Some(Self { graph, layout, moment: Moment { at_ns, live_bytes } })
     }
 
@@ -100,7 +100,6 @@ pub fn keep_copy(copy: HeapCopy) {
     }
 }
 
-/// The holders near the peak.
 pub fn near_peak() -> Option<Arc<Holders>> {
     let known = kept()?.clone()?;
     let copy = match known {

@@ -35,13 +35,7 @@ pub fn gather(graph: &mut Graph) -> Option<()> {
         node.edges = kept as u32;
         if is_pythons[target as usize] {
             node.site = NO_SITE;
-            words.push(RootWord {
-                address: IN_PYTHON,
-                target,
-                owners: 0,
-                place: 0,
-                is_owner: false,
-            })?;
+            words.push(RootWord { address: IN_PYTHON, target, ..RootWord::default() })?;
         }
     }
     graph.root_words = words;

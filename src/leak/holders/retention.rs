@@ -1,7 +1,7 @@
 //! From a graph to what each root keeps alive, merged by site so that its size follows the sites.
 
 use super::dominators::{DepthSearch, NO_NODE};
-use super::fields::{self, Searched};
+use super::fields::{self, Searched, largest_unlisted};
 use super::roots::NamedRoots;
 use crate::hash::Map;
 use crate::internal::MmapVec;
@@ -20,7 +20,6 @@ const MAX_SHARERS: usize = 4;
 const MAX_DEPTH: u32 = 48;
 /// Past this many rows, blocks of further kinds count only in the retained bytes of those above.
 const MAX_ROWS: usize = 200_000;
-const LISTED_ROWS: usize = 2000;
 const LISTED_ROOTS: usize = 200;
 
 struct Search {
@@ -211,10 +210,7 @@ impl Tree {
                 *above = above.saturating_add(retained_bytes);
             }
         }
-        let mut sizes: Vec<_> =
-            self.rows[sets..].iter().map(|row| Reverse(row.held.retained_bytes)).collect();
-        sizes.sort_unstable();
-        let least = sizes.get(LISTED_ROWS).map_or(0, |size| size.0);
+        let least = largest_unlisted(self.rows[sets..].iter().map(|row| row.held.retained_bytes));
         let mut lists: Vec<_> =
             self.rows[..sets].iter().map(|row| (row.held.retained_bytes, Vec::new())).collect();
         // For each row: its set, and its index in that set's list. A row that is too small to be listed has no

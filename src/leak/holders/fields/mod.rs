@@ -113,6 +113,13 @@ fn count(searched: Searched, owners: &Owners) -> (Vec<Own>, Map<(u32, SiteId), O
     (own, by_site)
 }
 
+/// A row is listed only if it is larger than this.
+pub fn largest_unlisted(sizes: impl Iterator<Item = u64>) -> u64 {
+    let mut sizes: Vec<_> = sizes.map(Reverse).collect();
+    sizes.sort_unstable();
+    sizes.get(LISTED_ROWS).map_or(0, |size| size.0)
+}
+
 /// The largest rows, with all but their sites. Also, for each row, the listed one that it counts in.
 fn list(owners: &Owners, own: Vec<Own>) -> (Vec<FieldRow>, Vec<Option<u32>>) {
     let rows = &owners.paths.rows;
@@ -126,9 +133,7 @@ fn list(owners: &Owners, own: Vec<Own>) -> (Vec<FieldRow>, Vec<Option<u32>>) {
                 [0, 1].map(|figure| sum([totals[parent][figure], totals[index][figure]]));
         }
     }
-    let mut sizes: Vec<_> = totals.iter().map(|it| Reverse(it[0])).collect();
-    sizes.sort_unstable();
-    let least = sizes.get(LISTED_ROWS).map_or(0, |size| size.0);
+    let least = largest_unlisted(totals.iter().map(|it| it[0]));
     let (mut listed, mut places) = (Vec::new(), Vec::<Option<u32>>::new());
     for ((row, Own { waste, .. }), [retained_bytes, spare_bytes]) in
         rows.iter().zip(own).zip(totals)
@@ -136,17 +141,15 @@ fn list(owners: &Owners, own: Vec<Own>) -> (Vec<FieldRow>, Vec<Option<u32>>) {
         let parent = row.parent.and_then(|it| places[it as usize]);
         places.push(if retained_bytes > least { Some(listed.len() as u32) } else { parent });
         if retained_bytes > least {
-            let (path, type_name, origin, is_recursive) =
-                (row.path.clone(), row.type_name.clone(), row.origin, row.is_recursive);
             let field = Field {
-                path,
+                path: row.path.clone(),
                 parent,
-                type_name,
-                origin,
+                type_name: row.type_name.clone(),
+                origin: row.origin,
                 retained_bytes,
                 spare_bytes,
                 waste,
-                is_recursive,
+                is_recursive: row.is_recursive,
                 ..Field::default()
             };
             listed.push(FieldRow { field, sites: Vec::new() });
