@@ -15,10 +15,8 @@ pub mod type_names;
 #[cfg(leak_scan)]
 pub mod types;
 
-#[cfg(all(linux_sys, leak_scan))]
-pub use elf::variables_at;
 #[cfg(linux_sys)]
-pub use elf::{read_functions, survey, typed};
+pub use elf::{read_functions, survey, typed, variables_at};
 pub use origin::{Classifier, Owner};
 #[cfg(not(linux_sys))]
 pub use portable::read_functions;

@@ -38,10 +38,13 @@ pub enum Owner {
     Code(Origin),
 }
 
+fn is_in(path: &str, folders: &[&str]) -> bool {
+    folders.iter().any(|folder| path.contains(folder))
+}
+
 /// Whose a source file is, by its folder.
 pub fn origin_of_file(file: &str) -> Origin {
-    let is_in = |folders: &[&str]| folders.iter().any(|folder| file.contains(folder));
-    match (is_in(&RUNTIME_FOLDERS), is_in(&LIBRARY_FOLDERS)) {
+    match (is_in(file, &RUNTIME_FOLDERS), is_in(file, &LIBRARY_FOLDERS)) {
         (true, _) => Origin::Runtime,
         (_, true) => Origin::Library,
         _ => Origin::User,
@@ -78,7 +81,6 @@ impl Classifier {
     pub fn owner(&self, frame: &Function, module: &KnownModule) -> Owner {
         let function = frame.name.as_deref().unwrap_or_default();
         let file = frame.file.as_ref().map(|file| file.replace('\\', "/"));
-        let in_any = |text: &str, parts: &[&str]| parts.iter().any(|part| text.contains(part));
         let is_in_own_folder = |file: &String| self.own_folders.iter().any(|it| file.contains(it));
         // A program may be called memledger too, as the command is.
         let is_own = module.role == Role::Tracker
@@ -91,7 +93,7 @@ impl Classifier {
         let is_extension = module.path.contains("-packages/")
             && file.as_ref().is_some_and(|it| it.ends_with(".rs"));
         let is_packaged =
-            module.role != Role::Users && !is_extension && in_any(&module.path, &PACKAGE_FOLDERS);
+            module.role != Role::Users && !is_extension && is_in(&module.path, &PACKAGE_FOLDERS);
         Owner::Code(match (file, crate_of(function)) {
             _ if matches!(module.role, Role::Runtime | Role::Loader | Role::Interpreter) => {
                 Origin::Runtime

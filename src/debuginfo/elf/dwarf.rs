@@ -3,15 +3,13 @@
 //! Only a few units are parsed at a time, and the pages of the files are let go on the way. So naming frames
 //! takes little memory, however large the debug info is.
 
-use super::files::{Elf, Stash};
+use super::files::{Elf, Stash, path_of};
 use crate::hash::Map;
 use gimli::{
     AttributeValue, DebugInfoOffset, DwAt, DwarfPackage, EndianSlice, NativeEndian, Unit,
     UnitOffset, UnitRef,
 };
 use std::cell::RefCell;
-use std::ffi::OsStr;
-use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::rc::Rc;
 
@@ -23,7 +21,7 @@ const CACHED_UNITS: usize = 16;
 /// How far a chain of declarations and abstract origins is followed.
 const MAX_HOPS: u8 = 8;
 
-type SharedUnit<'a> = Rc<Unit<Slice<'a>>>;
+pub type SharedUnit<'a> = Rc<Unit<Slice<'a>>>;
 
 pub struct Dwarf<'a> {
     pub stash: &'a Stash,
@@ -46,10 +44,6 @@ fn loader<'a: 'b, 'b>(stash: &'a Stash, file: &'b Elf<'a>, is_split: bool) -> Lo
         let name = if is_split || ![DebugLoc, DebugLocLists].contains(&id) { name } else { None };
         Ok(Slice::new(name.map_or(&[], |name| stash.section(file, name)), NativeEndian))
     })
-}
-
-fn path_of(bytes: &[u8]) -> &Path {
-    Path::new(OsStr::from_bytes(bytes))
 }
 
 /// The indices of the sorted `offsets` that lie in `range`. The linker leaves 0 for code that it has dropped.
@@ -108,7 +102,7 @@ impl<'a> Dwarf<'a> {
         if is_common { self.sections.sup() } else { Some(&self.sections) }
     }
 
-    pub fn unit(&self, is_common: bool, start: usize) -> Option<Rc<Unit<Slice<'a>>>> {
+    pub fn unit(&self, is_common: bool, start: usize) -> Option<SharedUnit<'a>> {
         let (sections, mut units) = (self.sections_of(is_common)?, self.units.borrow_mut());
         if let Some(known) = units.get(&(is_common, start)) {
             return Some(known.clone());

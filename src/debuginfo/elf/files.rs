@@ -136,7 +136,7 @@ impl Stash {
         let link = file.gnu_debugaltlink().ok().flatten();
         let (name, id) =
             link.map(|(name, id)| (name, Some(id))).or(standard.map(|(name, _)| (name, None)))?;
-        let name = Path::new(OsStr::from_bytes(name));
+        let name = path_of(name);
         // A relative name starts from where the file really is, and not from a link to it.
         let beside = target_of(path).with_file_name("").join(name);
         let mut files =
@@ -173,6 +173,10 @@ impl Stash {
     }
 }
 
+pub fn path_of(bytes: &[u8]) -> &Path {
+    Path::new(OsStr::from_bytes(bytes))
+}
+
 /// Follows links. `canonicalize` calls `malloc`, whose lock a copy of the process may find held.
 fn target_of(path: &Path) -> PathBuf {
     const MAX_LINKS: usize = 40;
@@ -198,7 +202,7 @@ impl Drop for Kept {
 
 /// The name of the separate file that a stripped module's debug info was moved to.
 pub fn debug_link<'a>(file: &Elf<'a>) -> Option<&'a Path> {
-    file.gnu_debuglink().ok().flatten().map(|(name, _)| Path::new(OsStr::from_bytes(name)))
+    file.gnu_debuglink().ok().flatten().map(|(name, _)| path_of(name))
 }
 
 pub fn has_dwarf(file: &Elf) -> bool {

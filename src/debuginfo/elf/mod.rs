@@ -136,7 +136,6 @@ fn give_path(function: &mut Function, symbols: &[&str]) -> bool {
 }
 
 /// The path of the static, or else the thread-local, at each of the sorted `offsets`.
-#[cfg(leak_scan)]
 pub fn variables_at(
     module: &LoadedModule,
     offsets: &[usize],

@@ -46,11 +46,11 @@ fn member(entry: &Entry) -> Option<Member> {
 }
 
 fn members(entry: &Entry) -> Option<Vec<Member>> {
-    entry.children(|tag| tag == gimli::DW_TAG_member).iter().map(member).collect()
+    entry.children(&[gimli::DW_TAG_member]).iter().map(member).collect()
 }
 
 fn array_of(entry: &Entry) -> Option<(TypeId, usize)> {
-    let range = entry.children(|tag| tag == gimli::DW_TAG_subrange_type).pop()?;
+    let range = entry.children(&[gimli::DW_TAG_subrange_type]).pop()?;
     Some((entry.reference(gimli::DW_AT_type)?, range.number(gimli::DW_AT_count)? as usize))
 }
 
@@ -72,7 +72,7 @@ fn form_of(entry: &Entry) -> Option<Form> {
             return None;
         }
         gimli::DW_TAG_structure_type => {
-            match entry.children(|tag| tag == gimli::DW_TAG_variant_part).pop() {
+            match entry.children(&[gimli::DW_TAG_variant_part]).pop() {
                 None => Form::Struct(members(entry)?),
                 Some(part) => {
                     let variant = |it: &Entry| {
@@ -82,7 +82,7 @@ fn form_of(entry: &Entry) -> Option<Form> {
                             .then_some(())?;
                         Some(Variant { tag, contents: members(it)?.pop()? })
                     };
-                    let variants = part.children(|tag| tag == gimli::DW_TAG_variant);
+                    let variants = part.children(&[gimli::DW_TAG_variant]);
                     Form::Enum(
                         members(&part)?.pop(),
                         variants.iter().map(variant).collect::<Option<_>>()?,
@@ -103,11 +103,9 @@ impl<'a> TypeReader<'a> {
         let crate_name = namespace.split("::").next().filter(|it| !it.is_empty());
         let origin = crate_name.map_or(Origin::Unknown, |it| index.origin_of(it));
         // An enum's generic parameters are given with each of its variants.
-        let variant = entry.children(|tag| tag == gimli::DW_TAG_structure_type).pop();
-        let given = variant
-            .as_ref()
-            .unwrap_or(&entry)
-            .children(|tag| tag == gimli::DW_TAG_template_type_parameter);
+        let variant = entry.children(&[gimli::DW_TAG_structure_type]).pop();
+        let given =
+            variant.as_ref().unwrap_or(&entry).children(&[gimli::DW_TAG_template_type_parameter]);
         let parameters = given.iter().filter_map(|it| {
             let id = it.reference(gimli::DW_AT_type)?;
             let argument = self.entry(id)?;

@@ -11,12 +11,12 @@ mod variables;
 pub use locations::{Machine, Piece};
 pub use variables::Variable;
 
-use super::dwarf::{Sections, Slice};
+use super::dwarf::{Sections, SharedUnit, Slice};
 use super::files::{self, Stash};
 use crate::debuginfo::types::{Type, TypeId};
 use crate::hash::Map;
 use crate::modules::KnownModule;
-use gimli::{AttributeValue, DebugInfoOffset, DebuggingInformationEntry, DwAt, NativeEndian, Unit};
+use gimli::{AttributeValue, DebugInfoOffset, DebuggingInformationEntry, DwAt, NativeEndian};
 use std::ops::Range;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -36,7 +36,7 @@ struct OpenModule<'a> {
     bias: usize,
     addresses: Range<usize>,
     sections: Rc<Sections<'a>>,
-    units: Map<usize, Rc<Unit<Slice<'a>>>>,
+    units: Map<usize, SharedUnit<'a>>,
 }
 
 pub struct TypeReader<'a> {
@@ -50,7 +50,7 @@ pub struct TypeReader<'a> {
 struct Entry<'a> {
     id: TypeId,
     sections: Rc<Sections<'a>>,
-    unit: Rc<Unit<Slice<'a>>>,
+    unit: SharedUnit<'a>,
     die: DebuggingInformationEntry<Slice<'a>>,
 }
 
@@ -101,11 +101,7 @@ impl<'a> TypeReader<'a> {
     }
 
     /// The root of a module's unit with that index. The unit is indexed when it is first asked for.
-    fn unit(
-        &mut self,
-        module: usize,
-        index: usize,
-    ) -> Option<(Rc<Sections<'a>>, Rc<Unit<Slice<'a>>>)> {
+    fn unit(&mut self, module: usize, index: usize) -> Option<(Rc<Sections<'a>>, SharedUnit<'a>)> {
         let (open, known) =
             (self.modules.get_mut(&module)?, self.catalog.modules.get_mut(&module)?.as_mut()?);
         if !open.units.contains_key(&index) {
@@ -178,8 +174,7 @@ impl<'a> Entry<'a> {
         Self { id, sections: self.sections.clone(), unit: self.unit.clone(), die: die.clone() }
     }
 
-    /// The children for which `is_wanted` holds.
-    fn children(&self, is_wanted: impl Fn(gimli::DwTag) -> bool) -> Vec<Self> {
+    fn children(&self, tags: &[gimli::DwTag]) -> Vec<Self> {
         let mut found = Vec::new();
         if let (true, Ok(mut cursor)) =
             (self.die.has_children(), self.unit.entries_at_offset(self.die.offset()))
@@ -189,7 +184,7 @@ impl<'a> Entry<'a> {
             while let Ok(Some(die)) = next
                 && die.depth() == 1
             {
-                found.extend(is_wanted(die.tag()).then(|| self.beside(die)));
+                found.extend(tags.contains(&die.tag()).then(|| self.beside(die)));
                 next = cursor.next_sibling();
             }
         }

@@ -29,7 +29,7 @@ pub struct UnitIndex {
     end: usize,
     /// An incremental build does not name it.
     crate_name: Option<String>,
-    is_read: bool,
+    pub is_read: bool,
     namespaces: Vec<Namespace>,
     /// Whether it is a thread-local, its address and its entry, in that order.
     variables: Vec<(bool, u64, usize)>,
@@ -103,10 +103,6 @@ impl ModuleIndex {
     pub fn unit_of(&self, offset: usize) -> Option<usize> {
         let index = self.units.partition_point(|unit| unit.offset <= offset).checked_sub(1)?;
         (offset < self.units[index].end).then_some(index)
-    }
-
-    pub fn is_read(&self, index: usize) -> bool {
-        self.units[index].is_read
     }
 
     pub fn unit_at(&self, address: u64) -> Option<usize> {

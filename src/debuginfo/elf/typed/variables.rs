@@ -43,7 +43,7 @@ impl<'a> TypeReader<'a> {
     pub fn thread_local_at(&mut self, module: usize, offset: usize) -> Option<TypeId> {
         let (start, symbol, units) = self.index(module)?.units_for_thread_local(offset as u64)?;
         units.into_iter().find_map(|unit| {
-            if !self.index(module)?.is_read(unit) {
+            if !self.index(module)?.units[unit].is_read {
                 self.unit(module, unit)?;
             }
             // The linker leaves an offset of 0 for those that it has dropped, too.
@@ -95,10 +95,9 @@ impl<'a> TypeReader<'a> {
         const MAX_SCOPES: usize = 512;
         let (module, address, unit) = self.unit_at(address)?;
         let offset = self.index(module)?.units[unit].function_at(address)?;
-        let is_scope =
-            |tag| tag == gimli::DW_TAG_lexical_block || tag == gimli::DW_TAG_inlined_subroutine;
+        let tags = [gimli::DW_TAG_lexical_block, gimli::DW_TAG_inlined_subroutine];
         let inner =
-            |scope: &Entry<'a>| scope.children(is_scope).into_iter().find(|it| covers(it, address));
+            |scope: &Entry<'a>| scope.children(&tags).into_iter().find(|it| covers(it, address));
         let scopes = std::iter::successors(self.entry(TypeId { module, offset }), inner);
         Some((scopes.take(MAX_SCOPES).collect(), address))
     }
@@ -134,9 +133,7 @@ impl<'a> TypeReader<'a> {
             else {
                 continue;
             };
-            let entries = scope.children(|tag| {
-                tag == gimli::DW_TAG_variable || tag == gimli::DW_TAG_formal_parameter
-            });
+            let entries = scope.children(&[gimli::DW_TAG_variable, gimli::DW_TAG_formal_parameter]);
             locals.extend(entries.iter().filter_map(|entry| {
                 let location =
                     self.location(entry, offset, frame_base.as_deref().unwrap_or_default())?;
@@ -165,8 +162,7 @@ impl<'a> TypeReader<'a> {
                 let (path, origin) = self.function(scope)?;
                 if path == "alloc::boxed::Box::new" {
                     let declared = self.with_attribute(scope, gimli::DW_AT_name)?;
-                    let parameters =
-                        declared.children(|tag| tag == gimli::DW_TAG_template_type_parameter);
+                    let parameters = declared.children(&[gimli::DW_TAG_template_type_parameter]);
                     return parameters.first()?.reference(gimli::DW_AT_type);
                 } else if origin != Origin::Runtime && !path.contains("__rust_") {
                     return None;
