@@ -6,7 +6,6 @@ use crate::order::{OrderBy, grouped, sum};
 use crate::report::lines::{self, Place};
 use crate::report::{Report, Site, SiteRole};
 use std::cmp::Reverse;
-use std::collections::HashMap;
 
 /// With fewer allocations than this, a line gets no advice but for a copy.
 const MIN_ADVISED_BLOCKS: u64 = 8;
@@ -16,7 +15,6 @@ const REUSES: u64 = 20;
 const MAX_LIVE_TO_REUSE: u64 = 64;
 
 /// What would make a line allocate less.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Advice {
     /// Its buffers grow step by step, to this many bytes on average, and this many items if that is known.
     Reserve { bytes: u64, items: Option<u64> },
@@ -157,22 +155,15 @@ impl<'a> Findings<'a> {
     /// By allocations, most first.
     pub fn churn(&self) -> Vec<Churn<'a>> {
         let report = self.report;
-        let (mut groups, mut index_of) = (Vec::<Vec<_>>::new(), HashMap::new());
-        for site in
-            report.sites.iter().filter(|it| it.total_blocks > 0 && it.role != SiteRole::Segments)
-        {
+        let sites =
+            report.sites.iter().filter(|it| it.total_blocks > 0 && it.role != SiteRole::Segments);
+        let rows = self.rows_by_key(sites.map(|site| {
             let key =
                 (self.lines.number(site), lines::inside_dependency(report, site).map(Place::of));
-            let index = *index_of.entry(key).or_insert(groups.len());
-            groups.resize_with(groups.len().max(index + 1), Vec::new);
             let entry = Entry::new(Some(site), site.total_blocks, site.total_blocks);
-            groups[index].push(Entry { label: None, spans_scopes: true, ..entry });
-        }
-        let rows = groups.into_iter().filter_map(|mut entries| {
-            entries.order_by(|entry| Reverse(entry.weight()));
-            Some(Churn::new(report, Row::new(self, entries)?))
-        });
-        let mut rows: Vec<_> = rows.collect();
+            (key, Entry { label: None, spans_scopes: true, ..entry })
+        }));
+        let mut rows: Vec<_> = rows.into_iter().map(|row| Churn::new(report, row)).collect();
         rows.order_by(|it| Reverse((it.blocks, it.bytes)));
         rows
     }

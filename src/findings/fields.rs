@@ -106,7 +106,7 @@ pub fn views(report: &Report) -> Vec<View> {
 
 /// The fields of the roots' moment, if they have most of what the roots have and so stand in for those.
 pub fn in_place_of_roots(report: &Report) -> Option<View> {
-    let held = sum(super::holders::keepers(report).iter().map(|it| it.retained_bytes));
+    let held = super::holders::held_bytes(report);
     views(report).into_iter().next().filter(|it| it.named_bytes > held / 2)
 }
 
@@ -153,18 +153,11 @@ impl<'a> Findings<'a> {
     /// the later moment wins a tie.
     pub fn field_holding(&self, site: &Site) -> Option<(&'a Field, u64)> {
         let (line, fields) = (self.lines.number(site), &self.report.fields);
-        let is_of_line = |site: Option<u32>| {
-            site.and_then(|it| self.site(it)).is_some_and(|it| self.lines.number(it) == line)
-        };
         let (nearest, mut weights) =
             (nearest_names(&steps(self.report, When::Now)), vec![0; fields.len()]);
         for (field, named) in fields.iter().zip(nearest) {
-            weights[named] = sum(field
-                .sites
-                .iter()
-                .filter(|it| is_of_line(it.site))
-                .map(|it| it.bytes)
-                .chain([weights[named]]));
+            let of_line = field.sites.iter().filter(|it| self.is_of_line(it.site, line));
+            weights[named] = sum(of_line.map(|it| it.bytes).chain([weights[named]]));
         }
         fields.iter().zip(weights).filter(|it| it.1 > 0).max_by_key(|it| it.1)
     }

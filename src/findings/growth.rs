@@ -7,7 +7,7 @@ use crate::order::{grouped, sum};
 use crate::report::{Field, Report, Site};
 
 /// Everything that grows, with each byte counted once.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy)]
 pub struct Total {
     pub bytes_per_step: u64,
     pub current_bytes: u64,
@@ -95,8 +95,7 @@ impl<'a> Findings<'a> {
     pub fn cause_of(&self, row: &Row<'a>) -> Option<Cause<'a>> {
         let line = self.lines.number(row.site);
         let leaks = self.report.leaks.groups.iter().filter(|it| it.class.is_leak());
-        let of_line =
-            leaks.filter(|it| self.site(it.site).is_some_and(|it| self.lines.number(it) == line));
+        let of_line = leaks.filter(|it| self.is_of_line(Some(it.site), line));
         if sum(of_line.map(|it| it.bytes)) > row.sum.grown_bytes? / 2 {
             return Some(Cause::Leaked);
         }

@@ -48,10 +48,13 @@ pub fn keepers(report: &Report) -> Vec<Keeper<'_>> {
     keepers
 }
 
+pub fn held_bytes(report: &Report) -> u64 {
+    sum(keepers(report).iter().map(|it| it.retained_bytes))
+}
+
 /// The bytes that were live when the roots were found, and that no listed root kept alive.
 pub fn unheld_bytes(report: &Report) -> u64 {
-    let held = sum(keepers(report).iter().map(|it| it.retained_bytes));
-    report.roots_moment.map_or(0, |moment| moment.live_bytes.saturating_sub(held))
+    report.roots_moment.map_or(0, |moment| moment.live_bytes.saturating_sub(held_bytes(report)))
 }
 
 /// The total peak, if much less than that was live at `moment`.
@@ -128,8 +131,7 @@ impl<'a> Findings<'a> {
     /// What holds most of the blocks that `site`'s line made.
     pub fn holding(&self, site: &Site) -> Option<Holding<'a>> {
         let line = self.lines.number(site);
-        let is_of_line =
-            |held| site_of(self.report, held).is_some_and(|it| self.lines.number(it) == line);
+        let is_of_line = |held: &Held| self.is_of_line(held.site, line);
         let weighed = keepers(self.report).into_iter().map(|keeper| {
             let own = keeper.holds.iter().map(|held| if is_of_line(held) { held.bytes } else { 0 });
             let mut weights: Vec<_> = own.collect();

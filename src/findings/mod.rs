@@ -34,4 +34,8 @@ impl<'a> Findings<'a> {
     pub fn site(&self, index: u32) -> Option<&'a Site> {
         self.report.sites.get(index as usize)
     }
+
+    fn is_of_line(&self, site: Option<u32>, line: Option<u32>) -> bool {
+        site.and_then(|it| self.site(it)).is_some_and(|it| self.lines.number(it) == line)
+    }
 }

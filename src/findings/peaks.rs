@@ -3,7 +3,7 @@
 use crate::order::sum;
 use crate::report::{DomainFigures, Report, ScopeFigures, Usage};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy)]
 pub struct Peak {
     /// The figure that was measured.
     pub bytes: u64,

@@ -6,6 +6,7 @@ use crate::report::lines::{self, Place};
 use crate::report::{Frame, Report, Site, SiteRole};
 use std::cmp::Reverse;
 use std::collections::{HashMap, HashSet};
+use std::hash::Hash;
 
 /// A row is summed up with the rest if it is under both this share of the largest and this size.
 const SMALL_SHARE: u64 = 200;
@@ -73,7 +74,7 @@ impl<'a> Entry<'a> {
 }
 
 /// How a frame stands to a row's line.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy)]
 pub enum Relation {
     /// The function of a dependency's that the line called.
     Through,
@@ -120,8 +121,9 @@ fn branches<'a>(
 }
 
 impl<'a> Row<'a> {
-    /// `entries` all have a site, and the first is the largest.
-    pub(super) fn new(found: &Findings<'a>, entries: Vec<Entry<'a>>) -> Option<Self> {
+    /// `entries` all have a site.
+    fn new(found: &Findings<'a>, mut entries: Vec<Entry<'a>>) -> Option<Self> {
+        entries.order_by(|entry| Reverse(entry.weight()));
         let (first, others) = entries.split_first()?;
         let (site, sum) = (first.site?, others.iter().fold(first.clone(), Entry::plus));
         let has_frames = site.role != SiteRole::Segments || first.is_leak;
@@ -181,7 +183,6 @@ impl<'a> Row<'a> {
     }
 }
 
-#[derive(Default)]
 pub struct Listing<'a> {
     /// Largest first.
     pub rows: Vec<Row<'a>>,
@@ -192,8 +193,7 @@ pub struct Listing<'a> {
 impl<'a> Findings<'a> {
     /// One line has several rows only where a scope, a label, a doubt or a holder tells its blocks apart.
     pub fn list(&self, entries: impl IntoIterator<Item = Entry<'a>>) -> Listing<'a> {
-        let (mut listing, mut groups, mut index_of) =
-            (Listing::default(), Vec::<Vec<_>>::new(), HashMap::new());
+        let (mut nameless, mut keyed) = (Vec::new(), Vec::new());
         for entry in entries {
             let is_named = |site: &&Site| {
                 site.role != SiteRole::Stack
@@ -201,23 +201,32 @@ impl<'a> Findings<'a> {
                     || self.report.stack(site).next().is_some()
             };
             let Some(site) = entry.site.filter(is_named) else {
-                listing.nameless.push(entry);
+                nameless.push(entry);
                 continue;
             };
             let is_segments = site.role == SiteRole::Segments && !entry.is_leak;
             let line = if is_segments { None } else { self.lines.number(site) };
             let holder = entry.held_by.and_then(|site| self.lines.number(site));
             let key = (&site.domain, line, entry.scope(), entry.label, entry.reason, holder);
+            keyed.push((key, entry));
+        }
+        let mut rows = self.rows_by_key(keyed);
+        rows.order_by(|row| Reverse(row.sum.weight()));
+        Listing { rows, nameless }
+    }
+
+    /// A row for each key, in the order that the keys first come.
+    pub(super) fn rows_by_key<K: Eq + Hash>(
+        &self,
+        keyed: impl IntoIterator<Item = (K, Entry<'a>)>,
+    ) -> Vec<Row<'a>> {
+        let (mut groups, mut index_of) = (Vec::<Vec<_>>::new(), HashMap::new());
+        for (key, entry) in keyed {
             let index = *index_of.entry(key).or_insert(groups.len());
             groups.resize_with(groups.len().max(index + 1), Vec::new);
             groups[index].push(entry);
         }
-        for mut entries in groups {
-            entries.order_by(|entry| Reverse(entry.weight()));
-            listing.rows.extend(Row::new(self, entries));
-        }
-        listing.rows.order_by(|row| Reverse(row.sum.weight()));
-        listing
+        groups.into_iter().filter_map(|entries| Row::new(self, entries)).collect()
     }
 }
 

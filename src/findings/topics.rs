@@ -5,7 +5,7 @@ use crate::order::{OrderBy, sum};
 use crate::report::{HEAP, LeakStatus, MALLOC, MMAP, Part, Report};
 use std::cmp::Reverse;
 
-#[derive(Clone, Copy, PartialEq, Eq, Debug, serde::Serialize)]
+#[derive(Clone, Copy, PartialEq, Eq, serde::Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Topic {
     OutOfMemory,

@@ -2,7 +2,7 @@
 //! stand in for the roots, it is their tree.
 
 use crate::findings::fields::{self, View};
-use crate::findings::holders::{keepers, parent_of, site_of};
+use crate::findings::holders::{held_bytes, keepers, parent_of, site_of};
 use crate::format::export::stacks::Numbering;
 use crate::format::{self, holders};
 use crate::order::sum;
@@ -48,11 +48,8 @@ fn of_fields(report: &Report, view: View, strings: &mut Numbering<String>) -> Ve
             });
         }
     }
-    let held = sum(keepers(report).iter().map(|it| it.retained_bytes));
-    let (text, bytes) = (
-        strings.of(format!("what {}", format::fields::UNNAMED).as_str()),
-        held.saturating_sub(view.named_bytes),
-    );
+    let text = strings.of(format!("what {}", format::fields::UNNAMED).as_str());
+    let bytes = held_bytes(report).saturating_sub(view.named_bytes);
     rows.push(Retained { parent: None, text, site: None, blocks: 0, bytes });
     rows
 }
