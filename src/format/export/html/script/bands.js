@@ -1,7 +1,7 @@
 // One domain's readings, stacked by line.
 
 import { corners, nearest } from "./curves.js";
-import { fill, html, svg } from "./dom.js";
+import { fill, html, legendRow, svg } from "./dom.js";
 import { lineCell } from "./lines.js";
 import { bytes, duration, marked } from "./words.js";
 
@@ -37,13 +37,7 @@ export function stackedLane(data, [domain, ranked], catalogue) {
     const name = line
       ? lineCell(line, catalogue, { title: "At peak", write: bytes })
       : html("div", {}, "other lines");
-    return html(
-      "div",
-      { class: "legend" },
-      html("span", { class: `swatch ${colour}` }),
-      cells[rank],
-      name,
-    );
+    return legendRow(colour, cells[rank], name);
   });
   /** @param {string} when @param {number[]} sizes */
   const show = (when, sizes) => {

@@ -86,6 +86,11 @@ export function section(title, controls, ...children) {
   return html("section", { id, "aria-label": title }, head, ...children);
 }
 
+/** @param {string} colour @param {Child[]} children */
+export function legendRow(colour, ...children) {
+  return html("div", { class: "legend" }, html("span", { class: `swatch ${colour}` }), children);
+}
+
 /** Calls `draw` once `element` has a width, and again when that changes.
  * @param {Element} element @param {() => void} draw */
 export function onWidth(element, draw) {

@@ -8,7 +8,7 @@ import { bytes } from "./words.js";
 const FIRST_FIELDS = 5;
 
 /** @param {Maybe} made @param {Frame[]} frames */
-function madeBy(made, frames) {
+export function madeBy(made, frames) {
   return made === null ? [] : [" made by ", frameLine(frames[made])];
 }
 

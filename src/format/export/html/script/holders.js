@@ -2,9 +2,9 @@
 // each root, and under it the blocks that only it keeps alive.
 
 import { html, section } from "./dom.js";
-import { fieldViews } from "./fields.js";
+import { fieldViews, madeBy } from "./fields.js";
 import { flameGraph } from "./flame.js";
-import { badges, frameLine } from "./naming.js";
+import { badges } from "./naming.js";
 import { mentions } from "./stacks.js";
 import { figures, table } from "./table.js";
 import { bytes, counted, number } from "./words.js";
@@ -69,13 +69,7 @@ function matchingHolders(top, matches, query) {
 /** @param {Keeper} keeper @param {Frame[]} frames */
 function keeperCell({ title, links }, frames) {
   const lines = links.map(([contents, made, tags]) =>
-    html(
-      "p",
-      { class: "hint" },
-      `through ${contents}`,
-      made !== null && [" made by ", frameLine(frames[made])],
-      badges(tags),
-    ),
+    html("p", { class: "hint" }, `through ${contents}`, madeBy(made, frames), badges(tags)),
   );
   return html("div", {}, html("code", {}, title), lines);
 }

@@ -2,7 +2,7 @@
 
 import { html } from "./dom.js";
 import { badges, frameLine, siteColumn, wholeStack } from "./naming.js";
-import { figures, names, table } from "./table.js";
+import { figures, isEstimate, names, table } from "./table.js";
 import { bytes, number } from "./words.js";
 
 const FIRST_STACKS = 5;
@@ -82,10 +82,9 @@ export function listTable({ rows, shown }, columns) {
 
 /** A list of live blocks. @param {List} list @param {Catalogue} catalogue @param {string} title */
 export function blockTable(list, catalogue, title) {
-  const estimated = (/** @type {Listed} */ it) => it.estimated;
   return listTable(list, [
     ...lineColumns(catalogue, { title, write: bytes }),
-    figures(title, (it) => it.bytes, bytes, estimated),
-    figures("Blocks", (it) => it.blocks, number, estimated),
+    figures(title, (it) => it.bytes, bytes, isEstimate),
+    figures("Blocks", (it) => it.blocks, number, isEstimate),
   ]);
 }

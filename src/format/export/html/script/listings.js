@@ -1,14 +1,13 @@
-// The sections that are tables: leaks, scopes, sizes, threads, processes and tests.
+// The sections that are tables: leaks, growth, churn, scopes, sizes, threads, processes and tests.
 
 import { html, searchBox, section } from "./dom.js";
-import { blockTable } from "./lines.js";
+import { blockTable, lineColumns, listTable } from "./lines.js";
 import { siteColumn } from "./naming.js";
 import { mentions } from "./stacks.js";
-import { figures, names, table } from "./table.js";
-import { bytes, duration, lifetime, number } from "./words.js";
+import { figures, isEstimate, names, table } from "./table.js";
+import { bytes, counted, duration, lifetime, number } from "./words.js";
 
-/** @param {{ estimated: boolean }} row */
-const isEstimate = (row) => row.estimated;
+const FIRST_CHURN_ROWS = 8;
 
 /** @param {Data} data @param {Catalogue} catalogue */
 export function leakSection({ leaks, findings }, catalogue) {
@@ -23,6 +22,53 @@ export function leakSection({ leaks, findings }, catalogue) {
     figures("Blocks hidden", (it) => it.blocks, number),
   ]);
   return section("Leaks", [], classes, leaks.suppressions.length > 0 && suppressed);
+}
+
+/** @param {Data} data @param {Catalogue} catalogue */
+export function growthSection({ findings }, catalogue) {
+  const overall = findings.headlines.find((it) => it.topic === "growth");
+  if (!overall) return null;
+  const write = (/** @type {number} */ rise) => `${bytes(rise)} ${findings.growth_rate}`;
+  const growing = listTable(findings.growing_lines, [
+    ...lineColumns(catalogue, { title: "Grows by", write }),
+    figures("Grows by", (it) => it.bytes, write, isEstimate),
+    figures("Up to", (it) => it.grown_bytes ?? null, bytes, isEstimate),
+  ]);
+  return section(
+    "Growth",
+    [],
+    html("p", { class: "faint" }, `${overall.title} ${overall.rest}.`),
+    findings.growing_domains.map((sentence) => html("p", {}, sentence)),
+    findings.growing_lines.rows.length > 0 && growing,
+    findings.growth_advice && html("p", { class: "faint" }, findings.growth_advice),
+  );
+}
+
+/** @param {Data} data @param {Catalogue} catalogue */
+export function churnSection({ findings: { churn, churn_overall, more_churn } }, catalogue) {
+  if (churn.length === 0) return null;
+  /** @type {Column<ChurnRow>[]} */
+  const columns = [
+    ...lineColumns(catalogue, { title: "Allocations", write: number }),
+    figures("Allocations", (it) => it.blocks, number, isEstimate),
+    figures("Allocated", (it) => it.bytes, bytes, isEstimate),
+    {
+      title: "Temporary",
+      numeric: true,
+      key: (it) => (it.temporary_blocks ?? 0) / it.blocks,
+      show: (it) => it.temporary,
+    },
+    figures("Reallocs", (it) => it.reallocs, number, isEstimate),
+    figures("Mean end size", (it) => it.end_bytes, bytes, isEstimate),
+  ];
+  return section(
+    "Churn",
+    [],
+    html("p", { class: "faint" }, churn_overall),
+    table(churn, columns, "Allocations", FIRST_CHURN_ROWS),
+    more_churn > 0 &&
+      html("p", { class: "faint" }, `Not listed: ${counted(more_churn, "smaller line")}.`),
+  );
 }
 
 /** @param {Data} data */

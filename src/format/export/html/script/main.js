@@ -2,10 +2,10 @@
 
 import { fill, html } from "./dom.js";
 import { callSection } from "./calls.js";
-import { churnSection } from "./churn.js";
-import { growthSection } from "./growth.js";
 import { holderSection } from "./holders.js";
 import {
+  churnSection,
+  growthSection,
   leakSection,
   memberSection,
   scopeSection,

@@ -1,6 +1,6 @@
 // Running out of memory, and how the blocks of a pool lie in its segments.
 
-import { html, section } from "./dom.js";
+import { html, legendRow, section } from "./dom.js";
 import { blockTable } from "./lines.js";
 import { siteCell, tellApart } from "./naming.js";
 import { bytes, counted, duration, percent } from "./words.js";
@@ -56,12 +56,7 @@ function segmentBars(spare, sites) {
   const colours = siteColours(spare.segments);
   const hints = tellApart([...colours.keys()].map((site) => sites[site]));
   const legend = [...colours].map(([site, colour]) =>
-    html(
-      "div",
-      { class: "legend" },
-      html("span", { class: `swatch ${colour}` }),
-      siteCell(sites[site], hints),
-    ),
+    legendRow(colour, siteCell(sites[site], hints)),
   );
   return [
     ...spare.segments.flatMap((segment) => segmentBar(segment, widest, sites, colours)),

@@ -1,6 +1,6 @@
 // Where the resident size went.
 
-import { html, section } from "./dom.js";
+import { html, legendRow, section } from "./dom.js";
 import { bytes, marked, percent } from "./words.js";
 
 /** @param {Data} data */
@@ -12,10 +12,8 @@ export function residentSection({ findings: { resident_parts: parts, resident_ad
     html("div", { class: colour(rank), style: `width:${(100 * size) / all}%`, title: name }),
   );
   const legend = parts.map(([name, size, estimated], rank) =>
-    html(
-      "div",
-      { class: "legend" },
-      html("span", { class: `swatch ${colour(rank)}` }),
+    legendRow(
+      colour(rank),
       html("span", { class: "number" }, marked(bytes(size), estimated)),
       html("span", {}, name, html("span", { class: "faint" }, ` ${percent(size, all)}`)),
     ),

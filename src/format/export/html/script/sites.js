@@ -4,20 +4,19 @@ import { fill, html, searchBox, section, switches } from "./dom.js";
 import { lineColumns, sitesOf } from "./lines.js";
 import { siteColumn, tagsOf } from "./naming.js";
 import { frameMatcher, framesOf, mentions } from "./stacks.js";
-import { figures, names, table } from "./table.js";
+import { figures, isEstimate, names, table } from "./table.js";
 import { bytes, lifetime, number } from "./words.js";
 
 /** @typedef {Pick<Site, "peak" | "live" | "total" | "count" | "shortLived" | "estimated">} Sums */
 
 /** @returns {Column<Sums>[]} */
 function siteFigures() {
-  const estimated = (/** @type {Sums} */ it) => it.estimated;
   return [
-    figures("At peak", (it) => it.peak, bytes, estimated),
-    figures("Live", (it) => it.live, bytes, estimated),
-    figures("Allocated", (it) => it.total, bytes, estimated),
-    figures("Allocations", (it) => it.count, number, estimated),
-    figures("Temporary", (it) => it.shortLived, number, estimated),
+    figures("At peak", (it) => it.peak, bytes, isEstimate),
+    figures("Live", (it) => it.live, bytes, isEstimate),
+    figures("Allocated", (it) => it.total, bytes, isEstimate),
+    figures("Allocations", (it) => it.count, number, isEstimate),
+    figures("Temporary", (it) => it.shortLived, number, isEstimate),
   ];
 }
 

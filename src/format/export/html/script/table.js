@@ -27,6 +27,9 @@ export function figures(title, figure, write, estimated) {
   };
 }
 
+/** @param {{ estimated: boolean }} row */
+export const isEstimate = (row) => row.estimated;
+
 /** @template Row @param {string} title @param {(row: Row) => string} name @returns {Column<Row>} */
 export function names(title, name) {
   return { title, key: name, show: name };
