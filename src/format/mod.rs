@@ -5,8 +5,6 @@
 
 mod ending;
 mod error;
-#[cfg(feature = "formats")]
-mod export;
 mod fields;
 mod holders;
 pub(crate) mod json;
@@ -16,6 +14,18 @@ mod rows;
 mod save;
 pub(crate) mod text;
 pub(crate) mod words;
+
+#[cfg(feature = "formats")]
+mod export {
+    pub(super) mod csv;
+    pub(super) mod dhat;
+    pub(super) mod folded;
+    pub(super) mod html;
+    pub(super) mod pprof;
+    mod retained;
+    mod stacks;
+    pub(super) mod trace;
+}
 
 pub use ending::Format;
 pub use error::Error;

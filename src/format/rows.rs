@@ -1,6 +1,6 @@
 //! What a row of findings says, the same in the summary and on the page.
 
-use super::words::{bytes, counted, duration, marked, number, percent};
+use super::words::{bytes, counted, duration, joined, marked, number, percent};
 use super::{holders, names};
 use crate::findings::Findings;
 use crate::findings::churn::{Advice, Churn};
@@ -92,8 +92,7 @@ pub(super) fn warnings(report: &Report, row: &Row) -> Option<String> {
         row.sum.cycle.then(|| cycle.into()),
         row.sum.reason.map(str::to_owned),
     ];
-    let facts: Vec<_> = facts.into_iter().flatten().collect();
-    (!facts.is_empty()).then(|| facts.join(", "))
+    joined(facts.into_iter().flatten(), ", ")
 }
 
 /// The words before the site whose block holds the row's.
@@ -107,7 +106,8 @@ pub(super) fn holder_words(row: &Row) -> &'static str {
 
 /// Why the blocks of a growing row are still there.
 pub(super) fn cause<'a>(found: &Findings<'a>, row: &Row<'a>) -> Option<String> {
-    Some(cause_words(found.report, &found.cause_of(row)?, row.sum.grown_bytes?))
+    let grown_bytes = row.sum.grown_bytes?;
+    Some(cause_words(found.report, &found.cause_of(row)?, grown_bytes))
 }
 
 /// It says how much is held, if that is under half of `whole_bytes`.
@@ -148,6 +148,5 @@ pub(super) fn advice(report: &Report, churn: &Churn) -> Option<String> {
         Advice::Formats => "a new string each time: `write!` into one that you reuse".into(),
         Advice::Reuse => "few are live at once: reuse one buffer".into(),
     };
-    let advice: Vec<_> = churn.advice(report).into_iter().map(words).collect();
-    (!advice.is_empty()).then(|| advice.join("; "))
+    joined(churn.advice(report).into_iter().map(words), "; ")
 }

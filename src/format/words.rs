@@ -75,6 +75,11 @@ pub(super) fn duration(ns: u64) -> String {
     }
 }
 
+/// `None` if there are no parts.
+pub(super) fn joined(parts: impl IntoIterator<Item = String>, separator: &str) -> Option<String> {
+    parts.into_iter().reduce(|all, part| all + separator + &part)
+}
+
 /// The columns that the text takes.
 pub(super) fn width(text: &str) -> usize {
     printable(text).chars().count()

@@ -5,8 +5,7 @@
 use super::stacks::{self, Numbering};
 use crate::format::names;
 use crate::format::words::printable;
-use crate::order::grouped;
-use crate::order::sum;
+use crate::order::{grouped, sum};
 use crate::report::{HEAP, Report, SHORT_LIFE_MS, Site};
 use serde::Serialize;
 use std::io::{self, Write};
@@ -95,11 +94,7 @@ pub(in crate::format) fn write(report: &Report, out: &mut dyn Write) -> io::Resu
     let counted = stacks::counted_heap(report);
     for site in report.sites.iter().chain(&counted).filter(|site| site.domain == name) {
         let mut stack = stacks::mapped(site, &frames);
-        if stack.is_empty() {
-            stack.push(table.of(names::stand_in(site.role)));
-        } else if site.cut {
-            stack.push(table.of(stacks::CUT));
-        }
+        stack.extend(stacks::placeholder(site, &stack).map(|name| table.of(name)));
         sites.push((stack, site));
         estimated |= site.estimated;
     }

@@ -19,11 +19,7 @@ pub(in crate::format) fn write(report: &Report, out: &mut dyn Write) -> io::Resu
     let counted = stacks::counted_heap(report);
     for site in report.sites.iter().chain(&counted).filter(|site| site.at_peak_bytes > 0) {
         let mut stack = stacks::mapped(site, &frames);
-        if stack.is_empty() {
-            stack.push(number(names::stand_in(site.role)));
-        } else if site.cut {
-            stack.push(number(stacks::CUT));
-        }
+        stack.extend(stacks::placeholder(site, &stack).map(&mut number));
         stack.push(number(&marked(site.domain.clone(), site.estimated)));
         stack.reverse();
         lines.push((stack, site.at_peak_bytes));

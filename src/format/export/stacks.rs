@@ -1,12 +1,19 @@
 //! Helpers shared by the stack-based formats.
 
+use crate::format::names;
 use crate::report::{HEAP, Mode, Report, Site};
 use std::borrow::Borrow;
 use std::collections::HashMap;
 use std::hash::Hash;
 
-/// The outermost frame of a stack that was cut at the depth limit.
-pub(super) const CUT: &str = "(outer frames cut off)";
+/// The name of a frame to put outermost, if the site's `stack` is empty or was cut at the depth limit.
+pub(super) fn placeholder<T>(site: &Site, stack: &[T]) -> Option<&'static str> {
+    if stack.is_empty() {
+        Some(names::stand_in(site.role))
+    } else {
+        site.cut.then_some("(outer frames cut off)")
+    }
+}
 
 /// In `counters` mode, one synthetic site for the whole heap, so that profiles do not show 0.
 pub(super) fn counted_heap(report: &Report) -> Option<Site> {

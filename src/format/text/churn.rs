@@ -5,7 +5,7 @@ use super::page::{self, Page};
 use crate::findings::Findings;
 use crate::findings::churn::Churn;
 use crate::format::rows;
-use crate::format::words::{bytes, counted, marked, number, percent};
+use crate::format::words::{bytes, counted, joined, marked, number, percent};
 use crate::order::{OrderBy, sum};
 use crate::report::{Mode, Report, SHORT_LIFE_MS};
 use std::cmp::Reverse;
@@ -103,14 +103,14 @@ fn details(page: &mut Page, report: &Report, churn: &Churn) {
         rows::temporary(churn).map(|share| share + " temporary"),
         reallocs,
     ];
-    let facts: Vec<_> = facts.into_iter().flatten().collect();
-    if !facts.is_empty() {
+    if let Some(facts) = joined(facts.into_iter().flatten(), ", ") {
         page.pad_to(INDENT + 2);
-        page.wrap(INDENT + 2, &facts.join(", "));
+        page.wrap(INDENT + 2, &facts);
     }
     if let Some(advice) = rows::advice(report, churn) {
-        let parts: Vec<_> = advice.split_inclusive("; ").collect();
-        parts.iter().for_each(|part| page.flow(INDENT + 2, " ", page::WARN, part.trim_end()));
+        for part in advice.split_inclusive("; ") {
+            page.flow(INDENT + 2, " ", page::WARN, part.trim_end());
+        }
         page.end_line();
     }
 }

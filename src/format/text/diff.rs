@@ -5,9 +5,8 @@ use super::resident;
 use crate::findings::changes::{self, LineChange};
 use crate::findings::fields::{Step, leading};
 use crate::format::holders;
-use crate::format::names::frame_text;
-use crate::format::names::{self, shorten};
-use crate::format::words::{bytes, marked, number};
+use crate::format::names::{self, frame_text, shorten};
+use crate::format::words::{bytes, joined, marked, number};
 use crate::order::OrderBy;
 use crate::report::{Diff, HEAP, Report, SiteChange, TestChange, When};
 use std::cmp::Reverse;
@@ -127,8 +126,7 @@ fn resident(page: &mut Page, diff: &Diff) {
     let parts = parts.iter().filter(|it| it.bytes.unsigned_abs() > least).map(|it| {
         format!("{} {}", marked(signed(it.bytes, bytes), it.estimated), resident::name(it.part))
     });
-    let parts = parts.collect::<Vec<_>>().join(", ");
-    let parts = if parts.is_empty() { parts } else { format!(": {parts}") };
+    let parts = joined(parts, ", ").map(|parts| format!(": {parts}")).unwrap_or_default();
     page.gap();
     page.heading(page::STRONG, "Resident", &(signed(change, bytes) + &parts));
 }

@@ -2,7 +2,7 @@
 
 use super::page::{self, Page};
 use crate::findings::peaks::Peak;
-use crate::format::words::{self, bytes, counted, marked, number};
+use crate::format::words::{self, bytes, counted, joined, marked, number};
 use crate::order::OrderBy;
 use crate::report::{DomainFigures, DriverFigures, Report};
 use std::cmp::Reverse;
@@ -102,8 +102,7 @@ pub(in crate::format) fn facts(domain: &DomainFigures) -> Option<String> {
         part(domain.pending_bytes, "released but not yet reusable"),
         domain.driver.as_ref().map(driver),
     ];
-    let facts: Vec<_> = facts.into_iter().flatten().collect();
-    (!facts.is_empty()).then(|| facts.join("; "))
+    joined(facts.into_iter().flatten(), "; ")
 }
 
 /// A note on invalid hook calls, if there were any.
@@ -112,10 +111,9 @@ pub(in crate::format) fn misuse(domain: &DomainFigures) -> Option<String> {
         (domain.misuse.unknown_frees, "unknown or double free", ""),
         (domain.misuse.missed_frees, "missed free", " (a duplicate key was still live)"),
     ];
-    let misuse: Vec<_> = (misuse.into_iter().filter(|&(count, ..)| count > 0))
-        .map(|(count, noun, why)| counted(count, noun) + why)
-        .collect();
-    (!misuse.is_empty()).then(|| format!("hook misuse: {}", misuse.join(", ")))
+    let misuse = (misuse.into_iter().filter(|&(count, ..)| count > 0))
+        .map(|(count, noun, why)| counted(count, noun) + why);
+    Some(format!("hook misuse: {}", joined(misuse, ", ")?))
 }
 
 /// `the driver reports 7.0 GiB in use, 8.0 GiB capacity; 1.0 GiB is unattributed`
@@ -125,10 +123,9 @@ pub(super) fn driver(driver: &DriverFigures) -> String {
         (driver.reserved_bytes, "reserved"),
         (driver.capacity_bytes, "capacity"),
     ];
-    let figures: Vec<_> = (figures.into_iter())
-        .filter_map(|(figure, what)| Some(format!("{} {what}", bytes(figure?))))
-        .collect();
-    let figures = if figures.is_empty() { "no figures".into() } else { figures.join(", ") };
+    let figures =
+        figures.into_iter().filter_map(|(figure, what)| Some(format!("{} {what}", bytes(figure?))));
+    let figures = joined(figures, ", ").unwrap_or("no figures".into());
     let difference = match driver.unattributed_bytes {
         None => String::new(),
         Some(0) => "; nothing is unattributed".into(),

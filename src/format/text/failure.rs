@@ -78,13 +78,9 @@ fn answers<'a>(
     }
 }
 
-fn site(report: &Report, index: u32) -> Option<&Site> {
-    report.sites.get(index as usize)
-}
-
 /// `app::load at src/main.rs:3 in scope step`, if the site has a stack.
 fn origin(report: &Report, index: Option<u32>) -> Option<String> {
-    let site = site(report, index?)?;
+    let site = report.sites.get(index? as usize)?;
     named(report, site, site.scope.as_deref())
 }
 

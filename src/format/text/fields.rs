@@ -9,7 +9,7 @@ use crate::format::words::bytes;
 use crate::order::sum;
 use crate::report::Site;
 
-pub(in crate::format) const FIELDS: usize = 5;
+const FIELDS: usize = 5;
 const WASTE: usize = 3;
 const EXCESS: usize = 3;
 const INDENT: usize = 14;

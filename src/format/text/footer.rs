@@ -3,7 +3,7 @@
 use super::page::{self, Page};
 use super::resident;
 use crate::findings::topics::{self, Topic};
-use crate::format::words::bytes;
+use crate::format::words::{bytes, joined};
 use crate::report::{Mode, NO_LINES, NO_NAMES, Origin, Report};
 
 /// The resident size and its parts.
@@ -18,9 +18,8 @@ pub(super) fn memory(page: &mut Page, report: &Report) {
         process.allocator_reserved_bytes.map(|held| format!("allocator reserved {}", bytes(held))),
         process.tracker_bytes.map(|own| format!("tracker's own {}", bytes(own))),
     ];
-    let figures: Vec<_> = figures.into_iter().flatten().collect();
-    if !figures.is_empty() {
-        page.heading(page::STRONG, "Memory:", &figures.join(", "));
+    if let Some(figures) = joined(figures.into_iter().flatten(), ", ") {
+        page.heading(page::STRONG, "Memory:", &figures);
     }
     if let Some(parts) = resident::parts(report) {
         page.heading(page::STRONG, "Resident:", &parts);

@@ -45,7 +45,7 @@ pub(super) fn write<'a>(
         page.put(page::PLAIN, &blocks(row));
         page.pad_to(indent);
         write_line(page, report, row, indent, layout);
-        let cause = row.sum.grown_bytes.and_then(|_| rows::cause(found, row));
+        let cause = rows::cause(found, row);
         if let (Some(text), true) = (&cause, cause != last_cause) {
             page.pad_to(indent + 2);
             page.wrap(indent + 2, text);

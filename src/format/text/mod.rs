@@ -6,7 +6,6 @@ pub(super) mod domains;
 pub(super) mod failure;
 pub(super) mod fields;
 pub(super) mod footer;
-mod groups;
 pub(super) mod growth;
 pub(super) mod headline;
 mod holders;
@@ -57,10 +56,10 @@ impl Report {
                 usage::peaks(&mut page, &found);
             }
             if show.crates {
-                groups::write(&mut page, &found, Grouping::Crate);
+                usage::groups(&mut page, &found, Grouping::Crate);
             }
             if show.types {
-                groups::write(&mut page, &found, Grouping::Type);
+                usage::groups(&mut page, &found, Grouping::Type);
             }
             usage::scopes(&mut page, self);
         }
@@ -136,7 +135,7 @@ pub(crate) fn stack(report: &Report, site: &Site) -> String {
     let only_runtime = report.stack(site).all(|frame| frame.origin == Origin::Runtime);
     let mut lines: Vec<_> = (report.stack(site))
         .filter(|frame| only_runtime || frame.origin != Origin::Runtime)
-        .map(|frame| super::names::frame_text(report, frame, page::WIDTH - 4))
+        .map(|frame| names::frame_text(report, frame, page::WIDTH - 4))
         .collect();
     if lines.is_empty() {
         lines.push(names::stand_in(site.role).into());

@@ -1,7 +1,7 @@
 //! Terminal layout. All text passes through here, which escapes control characters.
 
 use super::Show;
-use crate::format::words::{bytes, counted, marked, printable, width};
+use crate::format::words::{bytes, counted, joined, marked, printable, width};
 
 pub(super) const WIDTH: usize = 100;
 
@@ -72,9 +72,8 @@ impl Page {
 
     /// Writes `[one, two]` with word wrap, if there are any tags.
     pub(super) fn tags(&mut self, indent: usize, tags: impl IntoIterator<Item = String>) {
-        let tags: Vec<_> = tags.into_iter().collect();
-        if !tags.is_empty() {
-            self.flow(indent, "  ", NOTE, &format!("[{}]", tags.join(", ")));
+        if let Some(tags) = joined(tags, ", ") {
+            self.flow(indent, "  ", NOTE, &format!("[{tags}]"));
         }
     }
 

@@ -1,7 +1,7 @@
 //! The resident size: its parts, and what to try when most of it is not Rust's heap.
 
 use crate::findings::topics::is_untracked;
-use crate::format::words::{bytes, marked};
+use crate::format::words::{bytes, joined, marked};
 use crate::order::OrderBy;
 use crate::report::{MIN_NOTABLE_PART_BYTES, Part, Report};
 use std::cmp::Reverse;
@@ -27,7 +27,7 @@ pub(super) fn parts(report: &Report) -> Option<String> {
     let parts = parts
         .iter()
         .map(|it| format!("{} {}", marked(bytes(it.bytes), it.estimated), name(it.part)));
-    Some(parts.collect::<Vec<_>>().join(", ")).filter(|text| !text.is_empty())
+    joined(parts, ", ")
 }
 
 /// What most of the resident size is, and what to try.

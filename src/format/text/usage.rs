@@ -1,9 +1,10 @@
-//! Who uses the memory: the lines that have the most now and at each peak, and the scopes.
+//! Who uses the memory: the lines that have the most now and at each peak, the scopes, and the crates and types.
 
 use super::listing::{self, Layout};
 use super::page::{self, Page};
 use crate::findings::Findings;
 use crate::findings::peaks::Peak;
+use crate::findings::usage::Grouping;
 use crate::format::names::shorten;
 use crate::format::words::{self, bytes, duration, marked, number};
 use crate::order::OrderBy;
@@ -13,6 +14,7 @@ use std::cmp::Reverse;
 const PEAK_DOMAINS: usize = 4;
 const LIVE_LINES: usize = 5;
 const SCOPES: usize = 5;
+const GROUPS: usize = 15;
 
 pub(super) fn live(page: &mut Page, found: &Findings, domain: Option<&str>) {
     listing::write(page, found, &found.live(domain), Layout::of(LIVE_LINES));
@@ -57,4 +59,27 @@ pub(super) fn scopes(page: &mut Page, report: &Report) {
     page.gap();
     page.table(2, &rows);
     page.left_out(scopes.len(), SCOPES, "row");
+}
+
+pub(super) fn groups(page: &mut Page, found: &Findings, by: Grouping) {
+    let (groups, title) = (found.groups(by), if by == Grouping::Crate { "Crate" } else { "Type" });
+    let header = [title, "domain", "live", "at the peak", "allocated", "allocations"];
+    let mut rows = vec![header.map(String::from).to_vec()];
+    for group in groups.iter().take(GROUPS) {
+        let figures = [
+            bytes(group.sum(|it| it.current_bytes)),
+            bytes(group.sum(|it| it.at_peak_bytes)),
+            bytes(group.sum(|it| it.total_bytes)),
+            number(group.sum(|it| it.total_blocks)),
+        ];
+        let estimated = group.sites.iter().any(|site| site.estimated);
+        let names = [shorten(&group.name, 40).into_owned(), group.domain.into()];
+        rows.push(names.into_iter().chain(figures.map(|it| marked(it, estimated))).collect());
+    }
+    page.gap();
+    if groups.is_empty() {
+        page.heading(page::STRONG, &format!("{title}:"), "the report has no sites to group.");
+    }
+    page.table(2, &rows);
+    page.left_out(groups.len(), GROUPS, "row");
 }

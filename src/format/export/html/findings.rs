@@ -1,7 +1,7 @@
 //! A report's findings as the page gets them, in the summary's rows and words.
 
 use super::fields::PageFields;
-use super::rows::{ChurnRow, Line, List, lead_index, site_index};
+use super::rows::{ChurnRow, Line, List, lead_index};
 use crate::findings::topics::{self, Topic};
 use crate::findings::usage::Grouping;
 use crate::findings::{self, Findings};
@@ -102,8 +102,9 @@ impl<'a> PageFindings<'a> {
             Class { title, rest: format!("{} {meaning}", bytes(it.bytes)), list }
         });
         let groups = |by| {
-            let indices =
-                |sites: Vec<_>| sites.into_iter().filter_map(|it| site_index(report, it)).collect();
+            let indices = |sites: Vec<_>| {
+                sites.into_iter().filter_map(|it| report.sites.element_offset(it)).collect()
+            };
             found.groups(by).into_iter().map(|it| (it.name, indices(it.sites))).collect()
         };
         let mut resident_parts: Vec<_> = (report.process.resident.iter())

@@ -11,7 +11,7 @@ use serde::Serialize;
 const MAX_CAUSES: usize = 50;
 
 /// A line, and the frames that go with it.
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
 pub(super) struct Line {
     /// The lead frame or, if there is none, what stands in for it.
     lead: Option<usize>,
@@ -58,16 +58,12 @@ pub(super) struct ChurnRow {
     estimated: bool,
 }
 
-pub(super) fn site_index(report: &Report, site: &Site) -> Option<usize> {
-    report.sites.element_offset(site)
-}
-
 pub(super) fn lead_index(report: &Report, site: &Site) -> Option<usize> {
     report.frames.element_offset(lines::lead(report, site)?)
 }
 
-fn parts(report: &Report, entries: &[Entry]) -> Vec<(usize, u64)> {
-    entries.iter().filter_map(|it| Some((site_index(report, it.site?)?, it.bytes))).collect()
+fn part(report: &Report, entry: &Entry) -> Option<(usize, u64)> {
+    Some((report.sites.element_offset(entry.site?)?, entry.bytes))
 }
 
 impl Line {
@@ -88,20 +84,7 @@ impl Line {
             tags: rows::tags(report, row),
             warning: rows::warnings(report, row),
             remark: None,
-            sites: parts(report, &row.entries),
-        }
-    }
-
-    fn nameless(report: &Report, entries: &[Entry]) -> Self {
-        let (stand_in, sites) = (Some("(unknown site)"), parts(report, entries));
-        Self {
-            lead: None,
-            stand_in,
-            context: Vec::new(),
-            tags: Vec::new(),
-            warning: None,
-            remark: None,
-            sites,
+            sites: row.entries.iter().filter_map(|it| part(report, it)).collect(),
         }
     }
 }
@@ -114,20 +97,16 @@ impl List {
         callers: usize,
     ) -> Self {
         let named = listing.rows.iter().enumerate().map(|(rank, row)| {
-            let remark = if rank < MAX_CAUSES {
-                row.sum.grown_bytes.and_then(|_| rows::cause(found, row))
-            } else {
-                None
-            };
+            let remark = if rank < MAX_CAUSES { rows::cause(found, row) } else { None };
             let Entry { bytes, blocks, grown_bytes, .. } = row.sum;
             let line = Line { remark, ..Line::new(found.report, row, callers) };
             Listed { line, bytes, blocks, grown_bytes, estimated: row.estimated }
         });
-        let nameless = listing.nameless.chunks(1).map(|entry| {
-            let (Entry { bytes, blocks, grown_bytes, .. }, estimated) =
-                (&entry[0], entry[0].is_estimated());
-            let line = Line::nameless(found.report, entry);
-            Listed { line, bytes: *bytes, blocks: *blocks, grown_bytes: *grown_bytes, estimated }
+        let nameless = listing.nameless.iter().map(|entry| {
+            let Entry { bytes, blocks, grown_bytes, .. } = *entry;
+            let sites = Vec::from_iter(part(found.report, entry));
+            let line = Line { stand_in: Some("(unknown site)"), sites, ..Line::default() };
+            Listed { line, bytes, blocks, grown_bytes, estimated: entry.is_estimated() }
         });
         Self { rows: named.chain(nameless).collect(), shown: listing.notable(limit) }
     }

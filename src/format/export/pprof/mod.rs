@@ -5,8 +5,7 @@ mod proto;
 use super::stacks::{self, Numbering};
 use crate::format::names;
 use crate::format::words::printable;
-use crate::order::grouped;
-use crate::order::sum;
+use crate::order::{grouped, sum};
 use crate::report::{Frame, Key, Origin, Report, Site, SiteRole};
 use std::collections::{HashMap, HashSet};
 use std::io::{self, Write};
@@ -44,11 +43,7 @@ pub(in crate::format) fn write(report: &Report, out: &mut dyn Write) -> io::Resu
         // pprof ranks by the innermost frame, which would otherwise always be the allocator's.
         let runtime = report.stack(site).position(|frame| frame.origin != Origin::Runtime);
         stack.drain(..runtime.unwrap_or(0));
-        if stack.is_empty() {
-            stack.push(builder.stand_in(names::stand_in(site.role)));
-        } else if site.cut {
-            stack.push(builder.stand_in(stacks::CUT));
-        }
+        stack.extend(stacks::placeholder(site, &stack).map(|name| builder.stand_in(name)));
         builder.sample(site, stack);
     }
     // A pool's blocks lie in its segments, so count only the segments' unused bytes.
