@@ -2,10 +2,9 @@
 
 use super::{
     FORMAT_VERSION, Frame, HEAP, Mode, Origin, Part, Report, RootKind, ScopeFigures, Site,
-    SiteRole, When,
+    SiteRole, When, lines, paths,
 };
-use crate::order::{OrderBy, grouped};
-use crate::report::{lines, paths};
+use crate::order::{OrderBy, grouped, sum};
 use std::cmp::Reverse;
 use std::collections::HashMap;
 use std::hash::Hash;
@@ -229,7 +228,7 @@ fn domains(reports: [&Report; 2]) -> Vec<DomainChange> {
         current_bytes: pair.change(|row| row.current_bytes),
         current_blocks: pair.change(|row| row.current_blocks),
         peak_bytes: pair.change(|row| row.peak_bytes),
-        peak_error_bytes: pair.rows().map(|row| row.peak_error_bytes).fold(0, u64::saturating_add),
+        peak_error_bytes: sum(pair.rows().map(|row| row.peak_error_bytes)),
         total_bytes: pair.change(|row| row.total_bytes),
         total_blocks: pair.change(|row| row.total_blocks),
     });
@@ -249,11 +248,15 @@ fn resident(reports: [&Report; 2]) -> Vec<ResidentChange> {
     changes.collect()
 }
 
+fn signed(bytes: u64, sign: i64) -> i64 {
+    sign * i64::try_from(bytes).unwrap_or(i64::MAX)
+}
+
 fn roots(reports: [&Report; 2]) -> Vec<RootChange> {
     if reports.iter().any(|report| report.roots_moment.is_none()) {
         return Vec::new();
     }
-    let mut signed = Vec::new();
+    let mut held = Vec::new();
     for (report, sign) in reports.into_iter().zip([1, -1]) {
         let alone =
             (0..).zip(&report.roots).map(|(index, root)| (vec![index], root.retained_bytes));
@@ -262,10 +265,10 @@ fn roots(reports: [&Report; 2]) -> Vec<RootChange> {
             let roots = indices.iter().filter_map(|&index| report.roots.get(index as usize));
             let mut names: Vec<_> = roots.map(|it| (it.kind, paths::plain(&it.name))).collect();
             names.sort_unstable();
-            signed.push((names, sign * i64::try_from(bytes).unwrap_or(i64::MAX)));
+            held.push((names, signed(bytes, sign)));
         }
     }
-    let changes = grouped(signed).into_iter().filter_map(|(names, bytes)| {
+    let changes = grouped(held).into_iter().filter_map(|(names, bytes)| {
         let retained_bytes =
             bytes.into_iter().reduce(i64::saturating_add).filter(|&sum| sum != 0)?;
         let mut names = names.into_iter();
@@ -287,7 +290,6 @@ fn fields(reports: [&Report; 2]) -> Vec<FieldChange> {
         (has_fields && has_peak.contains(&true)).then_some((When::Peak, peaks)),
         (has_now == [true; 2]).then_some((When::Now, [When::Now; 2])),
     ];
-    let signed = |bytes: u64, sign: i64| sign * i64::try_from(bytes).unwrap_or(i64::MAX);
     let mut all = Vec::<FieldChange>::new();
     for (moment, compared) in pairs.into_iter().flatten() {
         let mut indices = HashMap::new();

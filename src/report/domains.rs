@@ -32,15 +32,7 @@ pub enum Kind {
 
 impl fmt::Display for Kind {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Host => "host",
-            Self::Device => "device",
-            Self::Pinned => "pinned",
-            Self::Unified => "unified",
-            Self::Mapped => "mapped",
-            Self::Shared => "shared",
-            Self::Other => "other",
-        })
+        self.serialize(f)
     }
 }
 
@@ -64,12 +56,7 @@ pub enum Level {
 
 impl fmt::Display for Level {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Low => "low",
-            Self::Medium => "medium",
-            Self::High => "high",
-            Self::Critical => "critical",
-        })
+        self.serialize(f)
     }
 }
 

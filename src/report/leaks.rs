@@ -1,5 +1,6 @@
 //! The leak verdict, and growth between steps.
 
+use crate::order::sum;
 use serde::{Deserialize, Serialize};
 
 /// How far the leak check got.
@@ -168,7 +169,7 @@ impl Leaks {
     /// [possibly lost](Self::possibly_lost_bytes).
     pub fn leaked_bytes(&self) -> Option<u64> {
         let classes = [self.lost_bytes, self.indirect_bytes, Some(self.unfreed_bytes)];
-        let known = classes.into_iter().flatten().fold(0, u64::saturating_add);
+        let known = sum(classes.into_iter().flatten());
         (known > 0 || self.status != LeakStatus::NotRun).then_some(known)
     }
 

@@ -30,7 +30,6 @@ mod process;
 mod roots;
 mod scopes;
 mod sites;
-mod tests;
 mod timeline;
 mod top;
 
@@ -47,9 +46,8 @@ pub use key::Key;
 pub use leaks::{DomainGrowth, Growth, Leak, LeakClass, LeakStatus, Leaks, Suppression};
 pub use process::{Build, Member, Mode, Part, Process, Resident, ThreadFigures};
 pub use roots::{Held, Moment, Root, RootKind, Shared};
-pub use scopes::ScopeFigures;
+pub use scopes::{ScopeFigures, TestFigures};
 pub use sites::{Block, Frame, Module, Origin, Site, SiteRole};
-pub use tests::TestFigures;
 pub use timeline::{
     Event, EventKind, EventLog, Mark, Point, Reading, Series, SiteBytes, Span, Timeline,
 };

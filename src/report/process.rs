@@ -23,12 +23,7 @@ pub enum Mode {
 
 impl fmt::Display for Mode {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Full => "full",
-            Self::Sampled => "sampled",
-            Self::Counters => "counters",
-            Self::Off => "off",
-        })
+        self.serialize(f)
     }
 }
 
@@ -61,16 +56,7 @@ pub enum Part {
 
 impl fmt::Display for Part {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Heap => "heap",
-            Self::Malloc => "malloc",
-            Self::AllocatorFree => "allocator_free",
-            Self::Mappings => "mappings",
-            Self::Files => "files",
-            Self::Stacks => "stacks",
-            Self::Tracker => "tracker",
-            Self::Other => "other",
-        })
+        self.serialize(f)
     }
 }
 
