@@ -9,17 +9,21 @@
 
 mod environment;
 pub mod exec;
-pub mod exit;
 pub mod guests;
 mod next;
 pub mod programs;
 pub mod stderr;
 pub mod threads;
 
+pub use _exit as _Exit;
+pub use outputs::show_warnings;
+
 use crate::config;
 use crate::internal::{self, ArenaKind, route::InnerCall};
-use crate::lifecycle::{self, outputs};
+use crate::lifecycle::exit::{passes_the_gate, report_without_handlers};
+use crate::lifecycle::outputs;
 use crate::report::Report;
+use std::ffi::c_int;
 
 /// The preloaded library's constructor.
 pub extern "C" fn before_main() {
@@ -35,15 +39,31 @@ pub extern "C" fn before_main() {
     });
 }
 
-/// Shows what is wrong with the settings, for a launcher that collects the reports.
-pub fn show_warnings() {
-    outputs::show_warnings();
+/// This and `quick_exit` end a process and run no destructors. Shells end by these.
+pub unsafe extern "C-unwind" fn _exit(status: c_int) -> ! {
+    let marker = 0u8;
+    // SAFETY: the caller's promise.
+    unsafe { next::EXIT.get()(report_without_handlers(&marker, status)) }
 }
 
-/// Writes and shows a merged report as the settings ask. Returns whether it passes the gate, and the
-/// status that `MEMLEDGER_EXIT_CODE` gives for one that does not.
-pub fn present(report: &Report) -> (bool, u8) {
+pub unsafe extern "C-unwind" fn quick_exit(status: c_int) -> ! {
+    let marker = 0u8;
+    // SAFETY: the caller's promise.
+    unsafe { next::QUICK_EXIT.get()(report_without_handlers(&marker, status)) }
+}
+
+/// What the merged report means for the exit status.
+#[derive(Debug)]
+pub struct Gate {
+    pub has_passed: bool,
+    /// `MEMLEDGER_EXIT_CODE` if it has not, and else 0.
+    pub exit_code: u8,
+}
+
+/// Writes and shows a merged report as the settings ask.
+pub fn present(report: &Report) -> Gate {
     outputs::save_all(report, || true).iter().for_each(|failure| outputs::warn(failure));
     outputs::show_summary(report);
-    (lifecycle::exit::passes_the_gate(&report.leaks), config::get().settings.exit_code)
+    let has_passed = passes_the_gate(&report.leaks);
+    Gate { has_passed, exit_code: if has_passed { 0 } else { config::get().settings.exit_code } }
 }

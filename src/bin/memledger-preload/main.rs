@@ -5,7 +5,7 @@
 #[cfg(has_launcher)]
 mod library {
     use memledger::__define_symbols;
-    use memledger::__private::launcher::{self, exec, exit, guests, stderr, threads};
+    use memledger::__private::launcher::{self, exec, guests, stderr, threads};
 
     memledger::install!(capture = all);
 
@@ -19,7 +19,7 @@ mod library {
 
     define! {
         exec: execl execle execlp execv execve execvp execvpe fexecve;
-        exit: _exit _Exit quick_exit;
+        launcher: _exit _Exit quick_exit;
         guests: memledger_launcher_call_1 memledger_launcher_malloc memledger_launcher_next;
         stderr: close fclose;
         threads: pthread_create pthread_setname_np;

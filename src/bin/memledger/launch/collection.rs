@@ -2,7 +2,7 @@
 
 use crate::Outcome;
 use crate::merge::Merger;
-use memledger::__private::launcher::{self, Launch};
+use memledger::__private::launcher::{self, Gate, Launch};
 use memledger::Report;
 use memledger::report::LeakStatus;
 use std::collections::BTreeSet;
@@ -12,13 +12,6 @@ use tempfile::TempDir;
 const NAMED_SILENT: usize = 3;
 
 pub struct Collection(TempDir);
-
-/// What the merged report means for the exit status.
-pub struct Gate {
-    pub has_passed: bool,
-    /// `MEMLEDGER_EXIT_CODE` if it has not, and else 0.
-    pub exit_code: u8,
-}
 
 impl Collection {
     pub fn new() -> Outcome<Self> {
@@ -66,8 +59,7 @@ impl Collection {
         if !silent.is_empty() || pids.is_empty() {
             add_doubt(&mut report, &silent);
         }
-        let (has_passed, exit_code) = launcher::present(&report);
-        Ok(Gate { has_passed, exit_code: if has_passed { 0 } else { exit_code } })
+        Ok(launcher::present(&report))
     }
 }
 
@@ -92,10 +84,8 @@ fn add_doubt(report: &mut Report, silent: &[String]) {
     } else {
         leaks.reason =
             Some(leaks.reason.take().map_or(reason.clone(), |known| format!("{known}; {reason}")));
-        leaks.status = if leaks.status == LeakStatus::NotRun {
-            LeakStatus::NotRun
-        } else {
-            LeakStatus::Partial
-        };
+        if leaks.status != LeakStatus::NotRun {
+            leaks.status = LeakStatus::Partial;
+        }
     }
 }
