@@ -4,8 +4,7 @@ use crate::Outcome;
 use crate::files::{self, Files};
 use bytesize::ByteSize;
 use clap::Args;
-use memledger::report::Leaks;
-use memledger::report::Part;
+use memledger::report::{Leaks, Part};
 use memledger::{Mode, Report};
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -171,6 +170,12 @@ fn leaks(leaks: &Leaks, reason: &str) -> Condition {
     Condition(leaks.is_clean(), why)
 }
 
+fn within(limit: &Limit, bytes: u64, subject: String) -> Condition {
+    let passed = bytes <= limit.bytes;
+    let side = if passed { "within" } else { "over" };
+    Condition(passed, format!("{subject}, is {side} {}", exactly(limit.bytes)))
+}
+
 fn peak(report: &Report, limit: &Limit) -> Result<Condition, String> {
     let (what, peak, error) = if let Some(name) = &limit.domain {
         let domain = report.domain(name).ok_or_else(|| {
@@ -183,12 +188,7 @@ fn peak(report: &Report, limit: &Limit) -> Result<Condition, String> {
         ("the total peak".into(), total.peak_bytes, total.peak_error_bytes)
     };
     let error = if error > 0 { format!(" ±{error} B") } else { String::new() };
-    let passed = peak <= limit.bytes;
-    let side = if passed { "within" } else { "over" };
-    Ok(Condition(
-        passed,
-        format!("{what}, {}{error}, is {side} {}", exactly(peak), exactly(limit.bytes)),
-    ))
+    Ok(within(limit, peak, format!("{what}, {}{error}", exactly(peak))))
 }
 
 fn resident(report: &Report, limit: &Limit) -> Result<Condition, String> {
@@ -221,11 +221,7 @@ fn resident(report: &Report, limit: &Limit) -> Result<Condition, String> {
         }
     };
     let bytes = bytes.ok_or_else(|| format!("the report does not have {what}"))?;
-    let side = if bytes <= limit.bytes { "within" } else { "over" };
-    Ok(Condition(
-        bytes <= limit.bytes,
-        format!("{what}, {mark}{}, is {side} {}", exactly(bytes), exactly(limit.bytes)),
-    ))
+    Ok(within(limit, bytes, format!("{what}, {mark}{}", exactly(bytes))))
 }
 
 /// A domain or a test, with its figures in the report and then in the baseline.

@@ -24,16 +24,15 @@ pub struct Watch {
 }
 
 /// Whether `name` is `pattern` with digits in place of each `%n` and `%p`.
-fn matches(pattern: &str, name: &str) -> bool {
+fn matches<'a>(pattern: &str, name: &'a str) -> bool {
     let pattern = pattern.replace("%p", "%n");
     let mut pieces = pattern.split("%n");
     let rest = name.strip_prefix(pieces.next().unwrap_or_default());
-    let after_number = |rest: &'_ str, piece| {
+    let after_number = |rest: &'a str, piece| {
         let after = rest.trim_start_matches(|c: char| c.is_ascii_digit());
-        if after.len() < rest.len() { after.strip_prefix(piece).map(str::to_owned) } else { None }
+        if after.len() < rest.len() { after.strip_prefix(piece) } else { None }
     };
-    rest.and_then(|rest| pieces.try_fold(rest.to_owned(), |rest, piece| after_number(&rest, piece)))
-        .is_some_and(|it| it.is_empty())
+    rest.and_then(|rest| pieces.try_fold(rest, after_number)) == Some("")
 }
 
 /// The process that wrote the latest report.
@@ -114,9 +113,9 @@ impl Watch {
     }
 
     fn follow_files(&self) -> Outcome<()> {
-        let (mut screen, mut seen) = (Screen::default(), self.newest()?);
+        let (mut screen, mut seen) = (Screen::default(), None);
         let mut writer = None::<Writer>;
-        if seen.take().is_none() {
+        if self.newest()?.is_none() {
             eprintln!("memledger: waiting for {:?}", self.file);
         }
         loop {

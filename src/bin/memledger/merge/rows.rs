@@ -25,7 +25,7 @@ impl Figure for Option<u64> {
 
 /// Adds the named fields of one row to those of another.
 macro_rules! add {
-    ($into:ident, $from:ident: $($field:ident)+) => {$( $into.$field.add($from.$field); )+};
+    ($into:ident, $from:ident: $($field:ident)+) => {{ $( $into.$field.add($from.$field); )+ }};
 }
 
 /// Copies all the named fields from the row whose first named field is higher.
@@ -181,30 +181,9 @@ fn join<T, K: PartialEq>(
 pub fn field(into: &mut Field, from: Field) {
     add!(into, from: retained_bytes spare_bytes);
     into.is_recursive |= from.is_recursive;
-    join(
-        &mut into.domains,
-        from.domains,
-        |it| it.domain.clone(),
-        |into, from| {
-            add!(into, from: bytes);
-        },
-    );
-    join(
-        &mut into.sites,
-        from.sites,
-        |it| it.site,
-        |into, from| {
-            add!(into, from: bytes blocks);
-        },
-    );
-    join(
-        &mut into.waste,
-        from.waste,
-        |it| it.kind,
-        |into, from| {
-            add!(into, from: bytes blocks used);
-        },
-    );
+    join(&mut into.domains, from.domains, |it| it.domain.clone(), |sum, row| add!(sum, row: bytes));
+    join(&mut into.sites, from.sites, |it| it.site, |sum, row| add!(sum, row: bytes blocks));
+    join(&mut into.waste, from.waste, |it| it.kind, |sum, row| add!(sum, row: bytes blocks used));
     join(&mut into.shared_with, from.shared_with, String::clone, |_, _| {});
 }
 
@@ -232,14 +211,12 @@ pub fn leaks(into: &mut Leaks, from: Leaks) {
     either(&mut into.reachable_bytes, from.reachable_bytes, Figure::add);
     add!(into, from: unfreed_bytes suppressed_bytes unjudged_bytes);
     into.unstopped_threads = into.unstopped_threads.saturating_add(from.unstopped_threads);
-    for rule in from.suppressions {
-        match into.suppressions.iter_mut().find(|known| known.pattern == rule.pattern) {
-            Some(known) => {
-                add!(known, rule: bytes blocks);
-            }
-            None => into.suppressions.push(rule),
-        }
-    }
+    join(
+        &mut into.suppressions,
+        from.suppressions,
+        |it| it.pattern.clone(),
+        |sum, row| add!(sum, row: bytes blocks),
+    );
 }
 
 pub fn process(into: &mut Process, from: Process) {
