@@ -5,7 +5,7 @@ use std::marker::PhantomData;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 /// Borrowed text, in a layout that compilers of all versions agree on.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy)]
 #[repr(C)]
 pub struct Text<'a>(*const u8, usize, PhantomData<&'a str>);
 
@@ -23,7 +23,7 @@ impl<'a> Text<'a> {
 }
 
 /// An `Option`, in such a layout.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy)]
 #[repr(C)]
 #[cfg_attr(not(has_launcher), allow(dead_code))]
 pub enum Maybe<T> {
@@ -45,7 +45,7 @@ impl<T> Maybe<T> {
 }
 
 /// What a hook call says of a new block. Each of the `flags` is one of `Flag::ALL`.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy)]
 #[repr(C)]
 pub struct NewBlock<'a> {
     pub domain: u32,
@@ -57,7 +57,7 @@ pub struct NewBlock<'a> {
 }
 
 /// A token's serial number, or an inverted key.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy)]
 #[repr(C)]
 pub struct KnownBlock {
     pub domain: u32,
@@ -69,7 +69,7 @@ pub struct KnownBlock {
 ///
 /// The two copies may be of different releases. So a change here needs a new number in the name of
 /// `memledger_launcher_call_1`.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy)]
 #[repr(C)]
 #[cfg_attr(not(has_launcher), allow(dead_code))]
 pub enum Call<'a> {

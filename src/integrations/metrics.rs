@@ -13,8 +13,8 @@
 //! assert!(exporter.render().contains("memledger_total_current_bytes 4096"));
 //! ```
 
+use crate::counters;
 use crate::report::{DomainFigures, ScopeFigures};
-use crate::{Level, counters};
 use metrics::{Label, counter, describe_counter, describe_gauge, gauge};
 use std::collections::BTreeSet;
 use std::sync::{Mutex, PoisonError};
@@ -99,7 +99,7 @@ fn publish_budget(domain: &DomainFigures, labels: &[Label]) {
     }
     if ever_budgeted.contains(&domain.name) {
         let budget = domain.budget_bytes.map_or(f64::NAN, |bytes| bytes as f64);
-        let pressure = domain.pressure.map_or(f64::NAN, |level: Level| f64::from(level as u8));
+        let pressure = domain.pressure.map_or(f64::NAN, |level| f64::from(level as u8));
         gauge!("memledger_budget_bytes", labels.iter()).set(budget);
         gauge!("memledger_pressure", labels.iter()).set(pressure);
     }

@@ -13,7 +13,7 @@ use crate::snapshot::{self, Naming};
 use crate::{config, sys};
 use once_cell::race::OnceBox;
 use std::io::IsTerminal;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 
 static PREPARED: OnceBox<StartupFiles> = OnceBox::new();
@@ -83,19 +83,15 @@ pub fn save_all(report: &Report, is_wanted: impl Fn() -> bool) -> Vec<String> {
     let (number, kept) =
         (SAVED.fetch_add(1, Relaxed).wrapping_add(1), config::get().settings.keep_dumps);
     let save_one = |name: &String| {
-        save(report, &path_of(name, number))?;
+        let path = path_of(name, number);
+        sys::with_write_signals_ignored(|| report.save(&path))
+            .map_err(|error| format!("MEMLEDGER_OUT: {error}"))?;
         if name.contains("%n") && (1..number).contains(&kept) {
             let _ = std::fs::remove_file(path_of(name, number - kept));
         }
         Ok(())
     };
     own_files().take_while(|_| is_wanted()).filter_map(|name| save_one(name).err()).collect()
-}
-
-/// On failure, returns the warning to print.
-fn save(report: &Report, path: &Path) -> Result<(), String> {
-    sys::with_write_signals_ignored(|| report.save(path))
-        .map_err(|error| format!("MEMLEDGER_OUT: {error}"))
 }
 
 pub fn show_summary(report: &Report) {

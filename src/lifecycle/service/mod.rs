@@ -37,17 +37,13 @@ fn interval() -> Option<Duration> {
     Some(config::get().settings.interval).filter(|interval| !interval.is_zero())
 }
 
-fn watches_for_peak() -> bool {
-    config::get().watches_for_peak()
-}
-
 pub fn start() {
     let config = config::get();
     if config.is_off() {
         return;
     }
     let plan = signals::Plan::new(&config.settings);
-    if interval().is_some() || watches_for_peak() || !plan.is_empty() {
+    if interval().is_some() || config.watches_for_peak() || !plan.is_empty() {
         OWNER.store(std::process::id(), SeqCst);
         if !plan.start(|| internal::with_arena(ArenaKind::Scanned, serve)) {
             outputs::warn("there is no report until exit: a thread could not be started");
@@ -56,16 +52,17 @@ pub fn start() {
 }
 
 fn serve() {
-    let interval = interval();
+    let (config, interval) = (config::get(), interval());
     let next_due = || Instant::now().checked_add(interval?);
     let (mut due, mut failures, mut was_short) = (next_due(), Vec::new(), false);
     loop {
         let left = due.map_or(Duration::MAX, |due| due.saturating_duration_since(Instant::now()));
-        let order = signals::wait(if watches_for_peak() { left.min(PEAK_POLL) } else { left });
+        let order =
+            signals::wait(if config.watches_for_peak() { left.min(PEAK_POLL) } else { left });
         let turn =
             retry(|| REPORT_LOCK.try_lock().map(Some).or(EXITING.load(SeqCst).then_some(None)));
         let Some(_turn) = turn else { return };
-        if watches_for_peak() && config::now_ns() > FIRST_SCAN_NS {
+        if config.watches_for_peak() && config::now_ns() > FIRST_SCAN_NS {
             let _ = catch_unwind(|| (leak::watch_for_peak(Start::default), leak::settle_holders()));
         }
         let is_due = due.is_some_and(|due| Instant::now() >= due);
