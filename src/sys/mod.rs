@@ -5,14 +5,18 @@
 //! otherwise, a function takes no lock and does not allocate. Those that the allocation path calls
 //! also preserve `errno`. What only some targets have is exported at the end, by capability.
 
+/// What reports on a signal need. Every Linux has it, whatever its processor and C library.
 #[cfg(target_os = "linux")]
-mod any_linux;
+mod any_linux {
+    pub mod errno;
+    pub mod futex;
+    pub mod signals;
+}
 #[cfg(linux_sys)]
 #[cfg_attr(target_env = "gnu", path = "glibc/mod.rs")]
 #[cfg_attr(target_env = "musl", path = "musl/mod.rs")]
 mod c_library;
 pub mod cpu;
-mod deadline;
 #[cfg(not(any(linux_sys, windows_sys)))]
 mod fallback;
 #[cfg(linux_sys)]
@@ -22,8 +26,14 @@ pub mod local;
 mod mapping;
 #[cfg(not(unix))]
 mod not_unix;
+/// The part of the contract that POSIX is enough for.
 #[cfg(unix)]
-mod unix;
+mod unix {
+    pub mod fork;
+    pub mod pages;
+    pub mod stderr;
+    pub mod stderr_file;
+}
 #[cfg(windows_sys)]
 mod windows;
 
@@ -31,8 +41,6 @@ mod windows;
 use linux as os;
 #[cfg(windows_sys)]
 use {windows as os, windows::c_library};
-
-pub use deadline::Deadline;
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::ffi::{CStr, OsString};
@@ -52,7 +60,14 @@ mod backend {
     #[cfg(linux_sys)]
     pub use super::os::sandbox::*;
     #[cfg(unix)]
-    pub use super::unix::{fork::spawn_detached, *};
+    pub use super::unix::{
+        fork::{
+            announce_process, is_privileged, is_unannounced_child, spawn_detached,
+            without_cancellation,
+        },
+        stderr::*,
+        stderr_file::note_stderr,
+    };
     #[cfg(any(linux_sys, windows_sys))]
     pub use super::{
         c_library::*,
@@ -230,6 +245,20 @@ pub fn malloc_has_room_for(bytes: usize) -> bool {
         let block = std::hint::black_box(System.alloc(layout));
         (!block.is_null()).then(|| System.dealloc(block, layout)).is_some()
     })
+}
+
+/// A deadline on the monotonic clock.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Deadline(u64);
+
+impl Deadline {
+    pub fn after(timeout: Duration) -> Self {
+        Self(monotonic_ns().saturating_add(timeout.as_nanos().try_into().unwrap_or(u64::MAX)))
+    }
+
+    pub fn is_ahead(self) -> bool {
+        monotonic_ns() < self.0
+    }
 }
 
 /// [`coarse_ms`] for one thread. Only Linux has anything to keep at hand.

@@ -5,7 +5,6 @@ pub mod caller_frame;
 pub mod clock;
 pub mod exit;
 pub mod image;
-pub mod kernel_words;
 mod late_bound;
 pub mod maps;
 pub mod memory;
@@ -13,7 +12,6 @@ pub mod modules;
 pub mod process;
 pub mod read_memory;
 pub mod side_stack;
-pub mod signal_mask;
 pub mod stop;
 pub mod thread;
 
@@ -43,4 +41,28 @@ pub struct Caller {
     pub registers: [usize; 28],
     /// Whether it called `std::process::exit`.
     pub exits: bool,
+}
+
+/// Windows does not show a process the words that it keeps for it.
+pub mod kernel_words {
+    pub fn each(_visit: impl FnMut(usize)) {}
+
+    pub fn rings() -> crate::sys::mapping::Rings {
+        crate::sys::mapping::Rings::Idle
+    }
+}
+
+/// Windows has no signals that interrupt a thread.
+pub mod signal_mask {
+    pub struct SignalsHeld;
+
+    impl SignalsHeld {
+        pub fn new() -> Self {
+            Self
+        }
+    }
+
+    pub fn signal_stack() -> std::ops::Range<usize> {
+        0..0
+    }
 }
