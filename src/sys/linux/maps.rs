@@ -10,11 +10,9 @@ pub fn each_mapping(in_detail: bool, mut visit: impl FnMut(Mapping)) -> bool {
     let mut pending: Option<Mapping> = None;
     let mut has_cuda = false;
     // `/proc/self` is empty once the main thread exits, but emulators translate only that path.
-    let paths = match in_detail {
-        true => [c"/proc/self/smaps", c"/proc/thread-self/smaps"],
-        false => [c"/proc/self/maps", c"/proc/thread-self/maps"],
-    };
-    for path in [c"/proc/self/maps", c"/proc/thread-self/maps"] {
+    let brief = [c"/proc/self/maps", c"/proc/thread-self/maps"];
+    let paths = if in_detail { [c"/proc/self/smaps", c"/proc/thread-self/smaps"] } else { brief };
+    for path in brief {
         let mut is_empty = true;
         each_line(path, |line| (is_empty, has_cuda) = (false, has_cuda || is_cuda_device(line)));
         if !is_empty {

@@ -59,7 +59,7 @@ pub fn resident_in(range: std::ops::Range<usize>) -> u64 {
 /// False only if the kernel says that nothing is mapped at this page.
 #[cfg(can_capture)]
 pub fn is_mapped(page: usize) -> bool {
-    use super::errno::{errno, keeping_errno};
+    use super::errno::errno;
     // SAFETY: it only asks about one page.
     keeping_errno(|| unsafe { libc::mincore(page as _, 1, &mut 0) } == 0 || errno() != libc::ENOMEM)
 }

@@ -5,10 +5,7 @@ use std::ffi::c_int;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
 use std::sync::atomic::{AtomicPtr, AtomicU32, AtomicUsize};
 
-#[cfg_attr(
-    all(linux_sys, target_env = "gnu"),
-    expect(dead_code, reason = "glibc has a better way")
-)]
+#[cfg_attr(glibc, expect(dead_code, reason = "glibc has a better way"))]
 pub fn at_fork(before: extern "C" fn(), parent: extern "C" fn(), child: extern "C" fn()) {
     // SAFETY: the handlers are functions, which live as long as this code does.
     unsafe { libc::pthread_atfork(Some(before), Some(parent), Some(child)) };
@@ -43,7 +40,6 @@ fn wiped_by_fork() -> Option<&'static AtomicU32> {
 }
 
 /// False in a child of `vfork` too, which [`is_unannounced_child`] takes for its parent.
-#[cfg(can_capture)]
 pub fn is_announced_process() -> bool {
     [0, std::process::id()].contains(&PROCESS.load(Relaxed))
 }
@@ -51,7 +47,7 @@ pub fn is_announced_process() -> bool {
 pub fn is_unannounced_child() -> bool {
     match wiped_by_fork() {
         Some(word) => word.load(Relaxed) == 0,
-        None => ![0, std::process::id()].contains(&PROCESS.load(Relaxed)),
+        None => !is_announced_process(),
     }
 }
 

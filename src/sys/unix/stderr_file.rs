@@ -32,10 +32,11 @@ pub fn note_stderr() {
     #[cfg(can_capture)]
     redirection::prepare();
     // Only where a redirection can be seen is any other change an accident.
-    if cfg!(can_capture) {
-        AT_START.store(identity(2), Relaxed);
+    if !cfg!(can_capture) {
+        return;
     }
-    let path = cfg!(can_capture).then(|| std::fs::read_link("/proc/self/fd/2").ok()).flatten();
+    AT_START.store(identity(2), Relaxed);
+    let path = std::fs::read_link("/proc/self/fd/2").ok();
     if let Some(path) = path.and_then(|it| CString::new(it.into_os_string().into_vec()).ok()) {
         FIRST.get_or_init(|| Box::new((path, identity(2))));
     }
