@@ -5,7 +5,6 @@ use crate::sys::local;
 use std::ptr::{self, NonNull};
 use std::sync::atomic::Ordering::Relaxed;
 
-/// A job's arguments.
 pub type Arguments = [u64; 3];
 
 pub struct Job {

@@ -23,7 +23,6 @@ pub enum ArenaKind {
     Scanned,
 }
 
-/// How a region is used.
 #[derive(Clone, Copy)]
 pub struct Use {
     pub kind: ArenaKind,
@@ -31,7 +30,7 @@ pub struct Use {
     pub slab: bool,
 }
 
-/// An entry is `tag << 2` plus these flags, or 0 if unused. `IS_SCANNED` means `Scanned`.
+/// An entry is `tag << 2` plus these flags, or 0 if unused.
 const IS_SCANNED: u32 = 1;
 const IS_SLAB: u32 = 2;
 

@@ -4,7 +4,6 @@
 
 use std::ops::Range;
 
-/// What backs a mapping.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Backing {
     /// Private anonymous memory, including the `brk` heap.
@@ -32,17 +31,18 @@ pub struct Mapping {
     pub executable: bool,
     /// Whether it is the memory that `brk` grows.
     pub is_program_break: bool,
-    /// Mapped with `MAP_NORESERVE`, as allocators map their arenas. Known only `in_detail`.
+
+    // The fields below are known only `in_detail`.
+    /// Mapped with `MAP_NORESERVE`, as allocators map their arenas.
     pub unreserved: bool,
-    /// Whether a `userfaultfd` supplies its missing pages. Known only `in_detail`.
+    /// Whether a `userfaultfd` supplies its missing pages.
     pub has_pager: bool,
-    /// Whether a child gets none of its contents. Known only `in_detail`.
+    /// Whether a child gets none of its contents.
     pub is_not_inherited: bool,
-    /// Whether it has reserved huge pages, of which there may be none for a copy. Known only `in_detail`.
+    /// Whether it has reserved huge pages, of which there may be none for a copy.
     pub has_huge_pages: bool,
-    /// False if the process is known to have written none of its pages. Known only `in_detail`.
+    /// False if the process is known to have written none of its pages.
     pub may_be_written: bool,
-    /// Known only `in_detail`.
     pub resident_bytes: u64,
 }
 

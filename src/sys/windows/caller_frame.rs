@@ -15,7 +15,6 @@ impl Caller {
     }
 }
 
-/// The caller of the function that has a local at `local`.
 #[inline(never)]
 pub fn above(local: usize) -> Option<Caller> {
     let context = &mut Registers::default();

@@ -11,7 +11,6 @@ pub const EXCEPTIONS: usize = 3;
 const IMAGE_BYTES_AT: usize = 80;
 const DIRECTORIES_AT: usize = 136;
 
-/// A module that is loaded.
 #[derive(Clone)]
 pub struct FoundModule {
     pub addresses: Range<usize>,

@@ -39,7 +39,6 @@ pub struct Caller {
     pub return_address: usize,
     pub stack_pointer: usize,
     pub registers: [usize; 28],
-    /// Whether it called `std::process::exit`.
     pub exits: bool,
 }
 

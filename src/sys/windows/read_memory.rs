@@ -5,7 +5,6 @@ use crate::sys::cpu;
 use std::cell::Cell;
 use std::ops::Range;
 
-/// Whether the aligned word at `address` can be read just now.
 pub fn is_readable(address: usize) -> bool {
     region_at(address).is_some_and(|region| can_read(&region))
 }

@@ -20,7 +20,6 @@ use windows_sys::Win32::System::Threading::{
     THREAD_SYNCHRONIZE, WaitForSingleObject,
 };
 
-/// One thread's entry in a stop.
 #[derive(Default)]
 pub struct Slot {
     thread: Cell<u32>,
@@ -64,7 +63,6 @@ fn each_other_thread(mut visit: impl FnMut(u32)) -> bool {
     }
 }
 
-/// A generous estimate of the slots that [`stop_others`] needs.
 pub fn slots_needed() -> Option<usize> {
     let mut count = 0;
     each_other_thread(|_| count += 1).then_some(2 * count + 64)
@@ -74,7 +72,6 @@ pub fn slots_needed() -> Option<usize> {
 pub struct Stopped<'a> {
     slots: &'a [Slot],
     used: usize,
-    /// Whether every thread was at least listed.
     pub listed_all: bool,
 }
 
@@ -140,7 +137,6 @@ impl Stopped<'_> {
         std::iter::empty()
     }
 
-    /// Each other live thread: its state, or `None` if it did not stop.
     pub fn threads(&self) -> impl Iterator<Item = Option<Context<'_>>> {
         let live = self.slots[..self.used].iter().filter(|slot| !slot.has_ended.get());
         // SAFETY: the registers are not written again.
