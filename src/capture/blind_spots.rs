@@ -6,7 +6,7 @@ use super::imports;
 use crate::format::words::bytes;
 use crate::report::{MMAP, Part, Report};
 use crate::settings::sources::Source;
-use crate::{config, debuginfo, sys};
+use crate::{config, debuginfo, order, sys};
 
 /// The estimates of the resident size's parts can be off by this much.
 const MIN_NOTED_BYTES: u64 = 16 << 20;
@@ -24,7 +24,7 @@ pub fn add_notes(report: &mut Report) {
     // A software driver keeps its device memory in mappings.
     let mapped =
         report.domains.iter().filter(|it| it.name.starts_with(MMAP) || it.device_index.is_some());
-    let counted = mapped.map(|it| it.current_bytes).fold(0, u64::saturating_add);
+    let counted = order::sum(mapped.map(|it| it.current_bytes));
     let unseen = resident.map_or(0, |it| it.bytes.saturating_sub(counted));
     // glibc is then not asked which mappings are its large blocks.
     let is_split_rough = sys::signal_mask::may_be_in_handler();

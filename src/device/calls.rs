@@ -354,13 +354,12 @@ pub fn release_all(domain: DomainId) {
     }
 }
 
-/// Updates a domain's driver readings. `update` is also given the tracked bytes.
-pub fn with_driver(domain: DomainId, update: impl FnOnce(&mut crate::report::DriverFigures, i64)) {
+pub fn set_gauges(domain: DomainId, figures: [Option<u64>; 3]) {
+    hand_over(|| Call::SetGauges(domains::launchers_id(domain), figures.map(Into::into)));
     call(domain, |call| {
         let hooked = &mut *call.hooked.lock();
-        let driver = hooked.driver.get_or_insert_default();
-        let old_peak = driver.peak_in_use_bytes;
-        update(driver, call.domain.meter.published());
+        let old_peak = hooked.driver.as_ref().and_then(|driver| driver.peak_in_use_bytes);
+        let driver = hooked.note_gauges(call.domain, figures);
         let (Some(in_use), now_ns) = (driver.in_use_bytes, driver.at_ns) else { return };
         if driver.peak_in_use_bytes > old_peak {
             hooked.gauge_peak_at_ns = now_ns;

@@ -2,9 +2,6 @@
 
 use super::calls;
 use super::domain::Domain;
-use crate::config;
-use crate::host::guest::{Call, hand_over};
-use crate::ledger::domains;
 
 /// A driver's readings for a domain, for [`Domain::set_gauges`]. A gauge that is not set keeps its
 /// previous value.
@@ -19,9 +16,9 @@ use crate::ledger::domains;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[must_use]
 pub struct Gauges {
-    pub(super) in_use: Option<u64>,
-    pub(super) reserved: Option<u64>,
-    pub(super) capacity: Option<u64>,
+    in_use: Option<u64>,
+    reserved: Option<u64>,
+    capacity: Option<u64>,
 }
 
 impl Gauges {
@@ -50,18 +47,6 @@ impl Domain {
     /// Records the driver's readings. Bytes in use beyond the tracked bytes are reported as
     /// unattributed.
     pub fn set_gauges(self, gauges: Gauges) {
-        let figures = [gauges.in_use, gauges.reserved, gauges.capacity];
-        hand_over(|| Call::SetGauges(domains::launchers_id(self.id), figures.map(Into::into)));
-        calls::with_driver(self.id, |driver, tracked| {
-            if let Some(in_use) = gauges.in_use {
-                driver.in_use_bytes = Some(in_use);
-                driver.peak_in_use_bytes = driver.peak_in_use_bytes.max(Some(in_use));
-                driver.unattributed_bytes =
-                    Some(i64::try_from(in_use).unwrap_or(i64::MAX).saturating_sub(tracked));
-            }
-            driver.reserved_bytes = gauges.reserved.or(driver.reserved_bytes);
-            driver.capacity_bytes = gauges.capacity.or(driver.capacity_bytes);
-            driver.at_ns = config::now_ns();
-        });
+        calls::set_gauges(self.id, [gauges.in_use, gauges.reserved, gauges.capacity]);
     }
 }

@@ -2,7 +2,7 @@
 
 use super::allocation::{Allocation, Flag};
 use super::calls::{self, BlockName};
-use super::{domain::Domain, gauges::Gauges};
+use super::domain::Domain;
 use crate::host::guest::{Call, Maybe, NewBlock, Text};
 use crate::ledger::domains::KINDS;
 use crate::ledger::ids::DomainId;
@@ -23,11 +23,10 @@ fn allocation(block: NewBlock<'_>) -> Allocation<'_> {
 
 /// Makes the call, and returns its answer if it has one.
 pub fn take(call: Call<'_>) -> Option<u64> {
-    let domain = |id| Domain { id: DomainId(id) };
     match call {
         Call::OpenDomain { name, kind, is_in_place, pool_of } => {
             let opened = match (pool_of.get(), *KINDS.get(kind as usize)?) {
-                (Some(parent), _) => domain(parent).pool(name.get()),
+                (Some(parent), _) => Domain { id: DomainId(parent) }.pool(name.get()),
                 (None, kind) if is_in_place => Domain::in_place(name.get(), kind),
                 (None, kind) => Domain::new(name.get(), kind),
             };
@@ -44,10 +43,7 @@ pub fn take(call: Call<'_>) -> Option<u64> {
         }
         Call::Unreserve(pool, key) => calls::unreserve(DomainId(pool), key),
         Call::ReleaseAll(id) => calls::release_all(DomainId(id)),
-        Call::SetGauges(id, figures) => {
-            let [in_use, reserved, capacity] = figures.map(Maybe::get);
-            domain(id).set_gauges(Gauges { in_use, reserved, capacity });
-        }
+        Call::SetGauges(id, figures) => calls::set_gauges(DomainId(id), figures.map(Maybe::get)),
         _ => {}
     }
     None

@@ -53,6 +53,7 @@ pub struct PhysicalMemory {
     pub references: u32,
 }
 
+#[derive(Default)]
 pub struct VulkanDevice {
     pub index: u32,
     /// The property flags of each memory type, and the size of its heap.

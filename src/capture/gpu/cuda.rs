@@ -3,11 +3,11 @@
 use super::DriverCall;
 use super::cuda_queries::{self as queries, current_device};
 use crate::capture::intent::read_intent;
-use crate::capture::recorder::{self, record};
-use crate::config;
-use crate::ledger::device_objects::{CudaMemory, Location, OBJECTS};
+use crate::capture::recorder::{self, Recorder, record};
+use crate::ledger::device_objects::{Cuda, CudaMemory, Location, OBJECTS};
 use crate::ledger::domains::{DomainState, Rollup};
 use crate::ledger::hook_blocks::{self, Captured};
+use crate::ledger::logs;
 use crate::report::{Key, Kind, SiteRole};
 
 pub(super) const SUCCESS: i32 = 0;
@@ -20,12 +20,21 @@ pub(super) fn has_freed(result: usize) -> bool {
     [SUCCESS, DEINITIALIZED].contains(&(result as i32))
 }
 
+/// Forwards the call, and on success has `work` note it.
+pub(super) fn after(call: &DriverCall, work: impl FnOnce(&mut Recorder<'_>, &mut Cuda)) -> usize {
+    let result = call.forward();
+    if result as i32 == SUCCESS {
+        record(None, |recorder| work(recorder, &mut OBJECTS.lock().cuda));
+    }
+    result
+}
+
 /// For a call that takes memory whose size the driver does not tell.
 pub(super) fn note_uncounted(call: &DriverCall, what: &str) -> usize {
     let result = call.forward();
     if result as i32 == SUCCESS {
         record(None, |_| {
-            super::note(format_args!("the program has CUDA {what}, which are not counted"))
+            logs::note(format_args!("the program has CUDA {what}, which are not counted"))
         });
     }
     result
@@ -48,15 +57,8 @@ pub(super) fn failed(call: &DriverCall, memory: CudaMemory, device: u32, bytes: 
     record(Some(&call.start), |recorder| {
         let Some(domain) = domain_of(device, memory) else { return };
         if let Some([free, total]) = sizes {
-            let in_use = total.saturating_sub(free) as u64;
-            recorder::with_blocks(domain, |blocks| {
-                let driver = blocks.driver.get_or_insert_default();
-                (driver.in_use_bytes, driver.capacity_bytes) = (Some(in_use), Some(total as u64));
-                driver.peak_in_use_bytes = driver.peak_in_use_bytes.max(Some(in_use));
-                driver.unattributed_bytes =
-                    Some((in_use as i64).saturating_sub(domain.meter.published()));
-                driver.at_ns = config::now_ns();
-            });
+            let figures = [Some(total.saturating_sub(free) as u64), None, Some(total as u64)];
+            recorder::with_blocks(domain, |blocks| _ = blocks.note_gauges(domain, figures));
         }
         read_intent(|intent| recorder.fail(domain, bytes as u64, intent.label, intent.will_retry));
     });
@@ -177,13 +179,10 @@ pub(super) fn destroy_context(call: &DriverCall) -> usize {
 }
 
 pub(super) fn retain_primary_context(call: &DriverCall) -> usize {
-    let result = call.forward();
-    if result as i32 == SUCCESS {
+    after(call, |_, cuda| {
         // SAFETY: the driver has written the context there.
-        let (context, device) = (unsafe { call.read(0) }, call.arguments[1] as u32);
-        record(None, |_| OBJECTS.lock().cuda.primary_contexts.insert(device, context));
-    }
-    result
+        cuda.primary_contexts.insert(call.arguments[1] as u32, unsafe { call.read(0) });
+    })
 }
 
 /// A reset frees the context's memory, and so does its last release.

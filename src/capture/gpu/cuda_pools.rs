@@ -1,6 +1,6 @@
 //! CUDA's stream-ordered memory. A block lies where its pool does, whichever context is current.
 
-use super::cuda::{self, SUCCESS};
+use super::cuda::{self, after};
 use super::cuda_types::{Properties, RawLocation};
 use super::{DriverCall, cuda_queries as queries};
 use crate::capture::recorder::record;
@@ -41,13 +41,8 @@ fn allocate_on(
 
 /// Forwards a call that writes a pool to its first argument, and notes where that lies.
 fn note_pool(call: &DriverCall, location: impl FnOnce() -> Location) -> usize {
-    let result = call.forward();
-    if result as i32 == SUCCESS {
-        // SAFETY: the driver has written the pool there.
-        let (pool, location) = (unsafe { call.read(0) }, location());
-        record(None, |_| OBJECTS.lock().cuda.pools.insert(pool, location));
-    }
-    result
+    // SAFETY: the driver has written the pool there.
+    after(call, |_, cuda| _ = cuda.pools.insert(unsafe { call.read(0) }, location()))
 }
 
 pub fn create(call: &DriverCall) -> usize {

@@ -1,22 +1,13 @@
 //! CUDA's virtual memory calls. Physical memory counts from `cuMemCreate` until it is both released
 //! and unmapped. A program often releases the handle at once, and keeps only its reserved addresses.
 
-use super::cuda::{self, OUT_OF_MEMORY, SUCCESS};
+use super::cuda::{self, OUT_OF_MEMORY, SUCCESS, after};
 use super::cuda_types::Properties;
 use super::{DriverCall, cuda_queries};
 use crate::capture::recorder::{Recorder, record};
 use crate::ledger::device_objects::{Cuda, Location, OBJECTS, PhysicalMemory};
 use crate::ledger::hook_blocks::Captured;
 use crate::report::SiteRole;
-
-/// Forwards the call, and on success has `work` note it.
-fn after(call: &DriverCall, work: impl FnOnce(&mut Recorder<'_>, &mut Cuda)) -> usize {
-    let result = call.forward();
-    if result as i32 == SUCCESS {
-        record(None, |recorder| work(recorder, &mut OBJECTS.lock().cuda));
-    }
-    result
-}
 
 /// Forwards a call that gives up handles or addresses. Another thread may be given them at once, so
 /// `find` looks them up before the call. If the call has freed them, `release` gets what it found.

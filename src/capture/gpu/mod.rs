@@ -16,7 +16,6 @@ mod thunks;
 pub mod vulkan;
 mod vulkan_types;
 
-use crate::internal::{self, ArenaKind};
 use crate::ledger::device_objects::BlockRef;
 use crate::ledger::hook_blocks::BlockId;
 use crate::ledger::logs;
@@ -113,8 +112,4 @@ fn free_with_owner(
             "{name}: {bytes} bytes in {count} blocks were not freed before their {owner} was destroyed"
         ));
     }
-}
-
-fn note(text: std::fmt::Arguments<'_>) {
-    internal::with_arena(ArenaKind::Unscanned, || logs::note(text));
 }

@@ -2,6 +2,7 @@
 //! since drivers give different functions for different devices and flags.
 
 use super::{CallHandler, DriverCall};
+use crate::ledger::logs;
 use crate::stack::Registers;
 use crate::sys::symbols;
 use std::ffi::c_void;
@@ -71,7 +72,7 @@ pub fn bind(real: *mut c_void, handler: CallHandler) -> *mut c_void {
         .or_else(|| claim(&|old| !symbols::is_in_a_module(old)));
     index.map_or_else(
         || {
-            super::note(format_args!(
+            logs::note(format_args!(
                 "some GPU calls are not captured: too many drivers are loaded"
             ));
             real

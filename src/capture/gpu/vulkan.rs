@@ -107,9 +107,8 @@ fn create_device(call: &DriverCall) -> usize {
             let devices = &mut OBJECTS.lock().vulkan;
             let index =
                 (0..).find(|&index| devices.values().all(|it| it.index != index)).unwrap_or(0);
-            let (memory_types, memory, resources) =
-                (properties.types().collect(), Default::default(), Default::default());
-            devices.insert(handle, VulkanDevice { index, memory_types, memory, resources });
+            let memory_types = properties.types().collect();
+            devices.insert(handle, VulkanDevice { index, memory_types, ..Default::default() });
         });
     }
     result

@@ -110,9 +110,9 @@ pub fn find_or_open(name: &str, kind: Kind, rollup: Rollup) -> Option<&'static D
         return get(id);
     }
     let (index, row) = (ids.len() < MAX_DOMAINS).then(|| OTHERS.push())??;
-    ids.insert(name.to_owned(), DomainId(index + HEAPS as u32));
+    let id = DomainId(index + HEAPS as u32);
+    ids.insert(name.to_owned(), id);
     Some(row.get_or_init(|| {
-        let id = DomainId(index + HEAPS as u32);
         Box::new(DomainState::new(id, name.to_owned().into(), kind, rollup, config::now_ns()))
     }))
 }

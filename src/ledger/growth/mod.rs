@@ -34,14 +34,12 @@ struct Readings {
 
 impl Readings {
     const fn new() -> Self {
-        let stacks = hash::new_map();
-        let domains = hash::new_map();
         Self {
             pace: Pace::new(),
             intervals: 0,
             levels: Levels::new(),
-            stacks,
-            domains,
+            stacks: hash::new_map(),
+            domains: hash::new_map(),
             log: Log::new(),
         }
     }

@@ -4,14 +4,12 @@
 mod block;
 mod failure;
 mod fragmentation;
-mod records;
 pub mod token_value;
 
 #[cfg(can_capture)]
 pub use block::Captured;
 pub use block::{BlockId, Flags, HookBlock, MAX_BYTES};
 pub use failure::Outcome;
-pub use records::{FailureRecord, PoolLayout};
 
 use super::domains::{self, DomainState, Rollup};
 use super::ids::{ScopeId, SiteId, ThreadTag};
@@ -23,9 +21,12 @@ use super::threads::local_heap;
 use super::{logs, scopes, sites};
 use crate::hash::Map;
 use crate::internal::{Table, allowance};
-use crate::report::{DriverFigures, EventKind, Key, Kind, Misuse};
+use crate::report::{
+    DriverFigures, EventKind, Failure, Fragmentation, Holder, Key, Kind, Misuse, Segment,
+    SegmentBlock,
+};
 use crate::sync::{Count, LockVisitor, SpinLock};
-use crate::sys;
+use crate::{config, sys};
 use once_cell::race::OnceBox;
 
 /// 1 once there has been a block that counts as unfreed if it is still live at exit.
@@ -83,6 +84,23 @@ pub struct ScopeUsage {
     pub blocks: u64,
     pub freed_bytes: u64,
     pub freed_blocks: u64,
+}
+
+/// A part of a report that the ledger makes ahead of it. Each row's site lies beside the row, since
+/// only the finished report can number it.
+#[derive(Clone)]
+pub struct FailureRecord {
+    pub figures: Failure,
+    pub site: SiteId,
+    pub holders: Vec<(SiteId, Holder)>,
+    pub layout: Option<PoolLayout>,
+}
+
+/// Its sites lie beside their rows, as in a [`FailureRecord`].
+#[derive(Clone)]
+pub struct PoolLayout {
+    pub figures: Fragmentation,
+    pub segments: Vec<(Segment, Vec<(SiteId, SegmentBlock)>)>,
 }
 
 /// The counters that a reset zeroes.
@@ -178,6 +196,26 @@ impl HookBlocks {
     pub fn only_gauge(&self) -> Option<u64> {
         let has_had_blocks = self.totals.blocks > 0 || !self.blocks.is_empty();
         if has_had_blocks { None } else { self.driver.as_ref()?.in_use_bytes }
+    }
+
+    /// Records the driver's bytes in use and reserved, and its capacity. `None` keeps the last reading.
+    pub fn note_gauges(
+        &mut self,
+        domain: &DomainState,
+        [in_use, reserved, capacity]: [Option<u64>; 3],
+    ) -> &DriverFigures {
+        let driver = self.driver.get_or_insert_default();
+        if let Some(in_use) = in_use {
+            let tracked = domain.meter.published();
+            driver.in_use_bytes = Some(in_use);
+            driver.peak_in_use_bytes = driver.peak_in_use_bytes.max(Some(in_use));
+            driver.unattributed_bytes =
+                Some(i64::try_from(in_use).unwrap_or(i64::MAX).saturating_sub(tracked));
+        }
+        driver.reserved_bytes = reserved.or(driver.reserved_bytes);
+        driver.capacity_bytes = capacity.or(driver.capacity_bytes);
+        driver.at_ns = config::now_ns();
+        driver
     }
 
     pub fn note_label(&mut self, site: SiteId, size: u64, label: &str) {

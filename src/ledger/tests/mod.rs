@@ -14,21 +14,12 @@ use crate::host::Host;
 use crate::internal::{self, ArenaKind, Table};
 use crate::sync::Count;
 use once_cell::race::OnceBox;
+use serde::{Deserialize, Serialize};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 /// 1 more than the index of a test's row, or 0 for none.
 #[derive(
-    Clone,
-    Copy,
-    Debug,
-    Default,
-    PartialEq,
-    Eq,
-    PartialOrd,
-    Ord,
-    Hash,
-    serde::Serialize,
-    serde::Deserialize,
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
 )]
 pub struct TestId(pub u32);
 
