@@ -15,8 +15,14 @@ mod imports;
 mod install;
 #[cfg(any(can_capture, feature = "wgpu", feature = "cudarc"))]
 mod intent;
+/// Capturing the C library's memory functions.
 #[cfg(can_capture)]
-pub mod libc;
+pub mod libc {
+    pub mod cpp;
+    pub mod malloc;
+    pub mod mmap;
+    pub mod next;
+}
 #[cfg(leak_scan)]
 pub mod owners;
 #[cfg(can_capture)]
