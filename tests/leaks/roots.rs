@@ -65,6 +65,30 @@ fn spin_with_inverted(inverted: usize) {
     }
 }
 
+/// Keeps the word only in a vector register, and waits by a system call of its own.
+#[cfg(all(unix, target_arch = "x86_64"))]
+fn pause_inline_with_inverted(inverted: usize) {
+    // SAFETY: it touches no memory, and never returns.
+    unsafe {
+        std::arch::asm!(
+            "not rax", "movq xmm9, rax", "2: mov eax, {}", "syscall", "jmp 2b",
+            const libc::SYS_pause, in("rax") inverted, options(noreturn),
+        );
+    }
+}
+
+/// Leaves the word in a vector register, as `memcpy` does with what it copies, and waits in the C library.
+#[cfg(all(target_os = "linux", target_env = "gnu", target_arch = "x86_64"))]
+fn pause_in_libc_with_inverted(inverted: usize) {
+    // SAFETY: it never returns, and the stack is aligned for a call.
+    unsafe {
+        std::arch::asm!(
+            "not rax", "movq xmm9, rax", "xor eax, eax", "2: call r12", "jmp 2b",
+            in("r12") libc::pause, in("rax") inverted, options(noreturn),
+        );
+    }
+}
+
 #[cfg(unix)]
 fn block_all_signals() {
     // SAFETY: the set is filled before it is used.
@@ -109,6 +133,10 @@ const ROOTS: &[(&str, fn())] = &[
     ("another thread's thread-local", || on_a_thread(|| (LOCAL.set(plant()), 0).1, park_with)),
     ("another thread's stack", || on_a_thread(plant, park_with)),
     ("another thread's register", || on_a_thread(|| !plant(), spin_with_inverted)),
+    #[cfg(all(unix, target_arch = "x86_64"))]
+    ("a vector register of a thread in an inline system call", || {
+        on_a_thread(|| !plant(), pause_inline_with_inverted)
+    }),
     #[cfg(unix)]
     ("a register of a thread that blocks signals", || {
         on_a_thread(|| (block_all_signals(), !plant()).1, spin_with_inverted)
@@ -255,6 +283,10 @@ const FORMER_HOLDERS: &[(&str, fn())] = &[
         moved.reserve_exact(3000);
         black_box(&mut moved).fill(0);
         memledger::keep_forever((moved, after));
+    }),
+    #[cfg(all(target_os = "linux", target_env = "gnu", target_arch = "x86_64"))]
+    ("a vector register of a thread that waits in the C library", || {
+        on_a_thread(|| !plant(), pause_in_libc_with_inverted)
     }),
     ("the stack of an ended thread", || {
         thread::spawn(|| _ = black_box([plant(); 100])).join().unwrap()

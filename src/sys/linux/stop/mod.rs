@@ -295,7 +295,8 @@ impl Stopped<'_> {
     pub fn threads(&self) -> impl Iterator<Item = Option<Context<'_>>> {
         self.slots[..self.used].iter().filter(|slot| !slot.ended.load(SeqCst)).map(|slot| {
             // SAFETY: a handler that has answered waits, with its context, until `self` is dropped.
-            unsafe { slot.answer.load(SeqCst).as_ref().map(|answer| Context(&*answer.context)) }
+            let saved = unsafe { &*slot.answer.load(SeqCst).as_ref()?.context };
+            Some(Context { saved, is_in_c_library: self.is_in_c_library })
         })
     }
 }
