@@ -4,6 +4,7 @@
 //! a loop around `pause` or `poll` would never notice. So the thread that takes the signal gets its `EINTR`.
 
 use super::interrupted;
+use crate::sys::c_library::STOP_SIGNAL;
 use crate::sys::linux::{errno::keeping_errno, thread::thread_id};
 use std::time::Duration;
 
@@ -20,8 +21,8 @@ pub fn end_wait(context: &mut libc::ucontext_t, was_restarted: bool) {
     let mut pending = 0_u64;
     // SAFETY: the kernel writes one mask.
     unsafe { libc::syscall(libc::SYS_rt_sigpending, &mut pending, 8usize) };
-    // The C library's own two signals are no part of this.
-    let wanted = pending & !blocked & !(0b11 << 31);
+    // The C library's own signals are no part of this: 32, 33 and, with musl, 34.
+    let wanted = pending & !blocked & !(0b11 << 31 | 1 << (STOP_SIGNAL - 1));
     if wanted != 0 && keeping_errno(|| takes_one_of(wanted, was_restarted)) {
         interrupted::fail(context);
     }
