@@ -67,6 +67,11 @@ pub fn a_failure_is_recorded_and_changes_nothing() {
         assert_eq!((row("malloc").current_bytes, row("malloc").failures), (before, 2));
         assert!(black_box(realloc(block, 0)).is_null());
         assert_eq!((row("malloc").current_bytes, row("malloc").failures), (before - 100, 2));
+        for (align, error, failures) in [(3, libc::EINVAL, 2), (64, libc::ENOMEM, 3)] {
+            *libc::__errno_location() = libc::ENOMEM;
+            let result = libc::posix_memalign(&mut std::ptr::null_mut(), align, black_box(1 << 60));
+            assert_eq!((result, row("malloc").failures), (error, failures));
+        }
     }
 }
 

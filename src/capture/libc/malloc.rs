@@ -20,6 +20,7 @@ use crate::settings::sources::Source;
 use crate::stack::Registers;
 use crate::sys::{self, symbols};
 use std::alloc::Layout;
+use std::cell::Cell;
 use std::ffi::c_int;
 use std::ptr::null_mut;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -59,6 +60,16 @@ pub(super) fn new_block(
     size: usize,
     is_zeroed: bool,
     allocate: impl FnOnce() -> Option<Pointer>,
+) -> Pointer {
+    new_block_or_failure(size, is_zeroed, allocate, is_out_of_memory)
+}
+
+#[inline(always)]
+fn new_block_or_failure(
+    size: usize,
+    is_zeroed: bool,
+    allocate: impl FnOnce() -> Option<Pointer>,
+    is_out_of_memory: impl FnOnce() -> bool,
 ) -> Pointer {
     let start = Registers::here();
     let is_captured = is_on(Source::Malloc) && !gpu::is_backing_store(size);
@@ -126,15 +137,15 @@ pub unsafe extern "C" fn pvalloc(size: usize) -> Pointer {
 }
 
 pub unsafe extern "C" fn posix_memalign(result: *mut Pointer, align: usize, size: usize) -> c_int {
-    let mut error = libc::ENOMEM;
-    new_block(size, false, || {
-        // SAFETY: the caller's promise. `result` is set on success.
-        unsafe {
-            error = next::POSIX_MEMALIGN.get()?(result, align, size);
-            (error == 0).then(|| *result)
-        }
-    });
-    error
+    let error = Cell::new(libc::ENOMEM);
+    // SAFETY: the caller's promise. `result` is set on success.
+    let allocate = || unsafe {
+        error.set(next::POSIX_MEMALIGN.get()?(result, align, size));
+        (error.get() == 0).then(|| *result)
+    };
+    // This function returns its error, so `errno` may be an earlier call's.
+    new_block_or_failure(size, false, allocate, || error.get() == libc::ENOMEM);
+    error.get()
 }
 
 pub unsafe extern "C" fn free(block: Pointer) {
