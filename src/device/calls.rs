@@ -358,12 +358,8 @@ pub fn set_gauges(domain: DomainId, figures: [Option<u64>; 3]) {
     hand_over(|| Call::SetGauges(domains::launchers_id(domain), figures.map(Into::into)));
     call(domain, |call| {
         let hooked = &mut *call.hooked.lock();
-        let old_peak = hooked.driver.as_ref().and_then(|driver| driver.peak_in_use_bytes);
         let driver = hooked.note_gauges(call.domain, figures);
         let (Some(in_use), now_ns) = (driver.in_use_bytes, driver.at_ns) else { return };
-        if driver.peak_in_use_bytes > old_peak {
-            hooked.gauge_peak_at_ns = now_ns;
-        }
         let new = || Box::new(crate::ledger::stats::time_series::TimeSeries::new(now_ns, in_use));
         hooked.gauge_series.get_or_insert_with(new).record(now_ns, in_use, in_use);
     });

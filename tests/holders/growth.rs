@@ -105,6 +105,10 @@ pub fn gauges_alone_give_a_timeline_a_peak_and_growth() {
         .collect();
     assert_eq!(growing, [("alone", true, MIB), ("mixed", true, MIB)]);
     assert!(report.total.unwrap().peak_bytes < 2 * MIB);
+    memledger::reset_peaks();
+    let alone = memledger::snapshot().domain("alone").unwrap().clone();
+    assert_eq!(alone.peak_bytes, MIB);
+    assert!(alone.peak_at_ns >= Some(report.process.elapsed_ns), "{:?}", alone.peak_at_ns);
 }
 
 pub fn readings_stay_few_and_add_up() {

@@ -205,16 +205,18 @@ impl HookBlocks {
         [in_use, reserved, capacity]: [Option<u64>; 3],
     ) -> &DriverFigures {
         let driver = self.driver.get_or_insert_default();
+        driver.at_ns = config::now_ns();
         if let Some(in_use) = in_use {
             let tracked = domain.meter.published();
             driver.in_use_bytes = Some(in_use);
-            driver.peak_in_use_bytes = driver.peak_in_use_bytes.max(Some(in_use));
+            if driver.in_use_bytes > driver.peak_in_use_bytes {
+                (driver.peak_in_use_bytes, self.gauge_peak_at_ns) = (Some(in_use), driver.at_ns);
+            }
             driver.unattributed_bytes =
                 Some(i64::try_from(in_use).unwrap_or(i64::MAX).saturating_sub(tracked));
         }
         driver.reserved_bytes = reserved.or(driver.reserved_bytes);
         driver.capacity_bytes = capacity.or(driver.capacity_bytes);
-        driver.at_ns = config::now_ns();
         driver
     }
 
@@ -465,6 +467,7 @@ impl HookBlocks {
             .for_each(|gauge| gauge.peak = gauge.current);
         if let Some(driver) = &mut self.driver {
             driver.peak_in_use_bytes = driver.in_use_bytes;
+            self.gauge_peak_at_ns = config::now_ns();
         }
     }
 
