@@ -67,7 +67,7 @@ impl<'a> Entry<'a> {
             retained_bytes: sum([self.retained_bytes, other.retained_bytes]),
             cycle: self.cycle || other.cycle,
             grown_bytes: both(self.grown_bytes, other.grown_bytes),
-            until_ns: self.until_ns.and(other.until_ns),
+            until_ns: self.until_ns.zip(other.until_ns).map(|(one, other)| one.max(other)),
             ..self
         }
     }

@@ -102,6 +102,18 @@ fn sites_behind_one_allocating_function_are_told_apart_by_caller() {
     );
 }
 
+#[test]
+fn a_line_grew_until_the_last_of_its_stacks_stopped() {
+    let mut report = trainer();
+    let (mut early, mut late) = (report.growth[0].clone(), report.growth[0].clone());
+    (early.until_ns, late.until_ns) = (Some(2_000_000_000), Some(7_000_000_000));
+    (early.site, early.bytes_per_step) = (report.sites.len() as u32, late.bytes_per_step / 2);
+    report.sites.push(report.sites[late.site as usize].clone());
+    report.growth = vec![late, early];
+    let text = report.to_string();
+    assert!(text.contains("until 7.0 s") && !text.contains("until 2.0 s"), "{text}");
+}
+
 fn failing(change: impl FnOnce(&mut Failure)) -> String {
     let mut report = trainer();
     report.growth.clear();
