@@ -329,6 +329,28 @@ fn merge_adds_up_holders_and_resident_parts() {
 }
 
 #[test]
+fn merge_lists_the_largest_holders_first_and_keeps_estimates_marked() {
+    let with = |roots: [(&str, u64); 2], estimated| {
+        let mut report = with_holders();
+        let template = report.roots[0].clone();
+        report.roots = Vec::from(roots.map(|(name, bytes)| {
+            let mut root = template.clone();
+            (root.name, root.retained_bytes) = (name.into(), bytes);
+            root
+        }));
+        report.shared[0].roots = vec![0, 1];
+        report.process.resident[0].estimated = estimated;
+        report
+    };
+    let (a, b) = (with([("x", 20), ("y", 10)], false), with([("z", 90), ("y", 40)], true));
+    let merged = Desk::with(&[("a.json", &a), ("b.json", &b)]).report("merge a.json b.json");
+    let roots: Vec<_> = merged.roots.iter().map(|it| (&*it.name, it.retained_bytes)).collect();
+    assert_eq!(roots, [("z", 90), ("y", 50), ("x", 20)]);
+    assert_eq!([&merged.shared[0].roots[..], &merged.shared[1].roots], [[1, 2], [0, 1]]);
+    assert!(merged.process.resident[0].estimated);
+}
+
+#[test]
 fn merge_adds_up_fields_by_path_and_moment() {
     let one = Report::read(fixtures::V1_DOUBTS.as_bytes()).unwrap();
     let merged = Desk::with(&[("a.json", &one)]).report("merge a.json a.json");

@@ -185,6 +185,8 @@ impl Merger {
         for mut shared in take(&mut report.shared) {
             shared.roots =
                 shared.roots.iter().filter_map(|&root| moved.get(root as usize).copied()).collect();
+            // The same roots may be in another order in another report.
+            shared.roots.sort_unstable();
             self.shared.put((shared.roots.clone(), shared.has_more_roots), shared, rows::shared);
         }
         rows::either(&mut self.merged.roots_moment, report.roots_moment, rows::moment);
@@ -288,6 +290,7 @@ impl Merger {
             Reverse((it.class.is_leak(), it.class.may_be_leak(), bytes))
         });
         report.growth.sort_by_key(|it| Reverse(it.bytes_per_step));
+        order_holders(&mut report);
         keep_largest(&mut report.blocks);
         // The summary of a run of tests has none of those figures.
         if report.tests.iter().all(|test| test.total_blocks.is_none()) {
@@ -301,6 +304,19 @@ impl Merger {
         report.notes.retain(|note| seen.insert(note.clone()));
         report
     }
+}
+
+/// Puts those that hold the most first. The shared rows go on naming the same roots.
+fn order_holders(report: &mut Report) {
+    let mut roots: Vec<_> = take(&mut report.roots).into_iter().zip(0..).collect();
+    roots.sort_by_key(|(root, _)| Reverse(root.retained_bytes));
+    let moved: HashMap<u32, u32> = roots.iter().map(|&(_, old)| old).zip(0..).collect();
+    report.roots = roots.into_iter().map(|(root, _)| root).collect();
+    for shared in &mut report.shared {
+        shared.roots.iter_mut().for_each(|root| *root = moved[root]);
+        shared.roots.sort_unstable();
+    }
+    report.shared.sort_by_key(|it| Reverse(it.retained_bytes));
 }
 
 fn keep_largest(blocks: &mut Vec<Block>) {

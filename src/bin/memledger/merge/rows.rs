@@ -222,8 +222,10 @@ pub fn leaks(into: &mut Leaks, from: Leaks) {
 pub fn process(into: &mut Process, from: Process) {
     add!(into, from: resident_bytes ended_stack_bytes allocator_reserved_bytes tracker_bytes);
     into.resident.retain_mut(|own| {
-        let other = from.resident.iter().find(|it| it.part == own.part);
-        other.inspect(|other| own.bytes.add(other.bytes)).is_some()
+        let Some(other) = from.resident.iter().find(|it| it.part == own.part) else { return false };
+        own.bytes.add(other.bytes);
+        own.estimated |= other.estimated;
+        true
     });
     highest!(into, from: elapsed_ns);
     highest!(into, from: sample_period_bytes);
