@@ -133,10 +133,7 @@ fn report_if_possible(interrupted: Route, start: impl FnOnce() -> Start) -> bool
         outputs::show_warnings();
     }
     let _last = service::lock_final_report();
-    if !is_wanted
-        || !locks_come_free(interrupted.is_inside() || sys::are_others_gone())
-        || !has_memory(sys::write_stderr)
-    {
+    if !is_wanted || !locks_come_free(interrupted.is_inside()) || !has_memory(sys::write_stderr) {
         return is_turned_off;
     }
     let start = if config.scans_at_exit() && debuginfo::loader_is_usable() {
@@ -168,8 +165,11 @@ pub fn forget_parents_report() {
 
 fn locks_come_free(may_hold_one: bool) -> bool {
     let config = config::get();
-    let timeout = if may_hold_one {
-        LOCK_TIMEOUT / 10
+    let timeout = if sys::are_others_gone() {
+        Duration::ZERO
+    } else if may_hold_one {
+        // The holder may also be another thread, which on a busy machine waits long for a processor.
+        LOCK_TIMEOUT
     } else {
         LOCK_TIMEOUT + config.leak_time_limit().min(EXIT_TIMEOUT)
     };
