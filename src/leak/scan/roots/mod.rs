@@ -316,6 +316,15 @@ impl<'a> Roots<'a> {
             mapping.backing == Backing::PrivateFile
                 && (is_small_number || constants.range_at(source).is_some())
         };
+        let memory_of = |source: usize, word: usize| {
+            if regions::owns(source) {
+                Memory::Report
+            } else if is_constant(source, word) {
+                Memory::Constants
+            } else {
+                usual
+            }
+        };
         for part in self.excluded.gaps_in(range) {
             if marker.keeper != MemoryOwner::Driver {
                 self.scanned.push(part.clone()).ok_or(Halt::NoMemory)?;
@@ -336,13 +345,7 @@ impl<'a> Roots<'a> {
                 if may_be_key && possible_keys.push((source, word)).is_some() {
                     return;
                 }
-                marker.memory = if regions::owns(source) {
-                    Memory::Report
-                } else if is_constant(source, word) {
-                    Memory::Constants
-                } else {
-                    usual
-                };
+                marker.memory = memory_of(source, word);
                 marker.set_holder(WordSource::Address(source));
                 marker.visit(word);
             };
@@ -354,8 +357,7 @@ impl<'a> Roots<'a> {
             while let Some((source, word)) = possible_keys.pop() {
                 reader.spend(0)?;
                 if !allocators::is_cached_key(source, reader, marker.blocks, mappings) {
-                    marker.memory =
-                        if is_constant(source, word) { Memory::Constants } else { usual };
+                    marker.memory = memory_of(source, word);
                     marker.set_holder(WordSource::Address(source));
                     marker.visit(word);
                 }
