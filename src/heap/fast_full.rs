@@ -14,12 +14,12 @@ use crate::ledger::threads::local_heap::SIZE_RANGES;
 use crate::report::{Mode, SiteRole};
 use crate::stack::Registers;
 
-/// Records the result of the inner allocator's `alloc`, which may be null. `start` is in
+/// Records the result of the inner allocator's `alloc`, which is null if that `has_failed`. `start` is in
 /// the function that calls this one.
 #[cfg_attr(not(debug_assertions), inline(always))]
 #[cfg_attr(debug_assertions, inline(never))]
-pub fn allocated(block: &Waiting<u8>, size: usize, start: Registers) {
-    if block.get().is_null() || !try_record(block, size, start) {
+pub fn allocated(block: &Waiting<u8>, has_failed: bool, size: usize, start: Registers) {
+    if has_failed || !try_record(block, size, start) {
         // A copy, so that the fast path need not keep `start` in memory.
         let copy = start;
         slow_path::finish(block.get(), None, size, &copy);

@@ -100,7 +100,7 @@ impl<A: GlobalAlloc> Tracker<A> {
     }
 
     /// Has the inner allocator make `block`, then wipes stale pointers from that for the leak check.
-    /// Returns where a walk of the stack can start.
+    /// Returns where a walk of the stack can start, and whether the inner allocator failed.
     ///
     /// # Safety
     /// As for [`GlobalAlloc::alloc`].
@@ -109,7 +109,7 @@ impl<A: GlobalAlloc> Tracker<A> {
         &self,
         layout: Layout,
         block: &Waiting<u8>,
-    ) -> Registers {
+    ) -> (Registers, bool) {
         let inner = self.kind();
         let _call = (inner == Inner::Other).then(route::InnerCall::begin);
         // SAFETY: the caller's promise. The block is null or new.
@@ -119,10 +119,12 @@ impl<A: GlobalAlloc> Tracker<A> {
             // A walk is quickest if it starts at the same instruction as the last. If the registers were
             // taken after the wipe, the compiler would copy that instruction into each of its branches.
             let start = Registers::here();
-            if !ZEROED {
+            if new.is_null() {
+                return (start, true);
+            } else if !ZEROED {
                 wipe::after_alloc(new, layout, 0, inner);
             }
-            start
+            (start, false)
         }
     }
 
@@ -155,8 +157,8 @@ impl<A: GlobalAlloc> Tracker<A> {
     unsafe fn allocate_traced<const ZEROED: bool>(&self, layout: Layout) -> *mut u8 {
         let block = Waiting::new(null_mut());
         // SAFETY: the caller's promise.
-        let start = unsafe { self.forward_for_check::<ZEROED>(layout, &block) };
-        fast_full::allocated(&block, layout.size(), start);
+        let (start, has_failed) = unsafe { self.forward_for_check::<ZEROED>(layout, &block) };
+        fast_full::allocated(&block, has_failed, layout.size(), start);
         // In a debug build that is a real call, and this frame must outlive the walk that starts from it.
         #[cfg(debug_assertions)]
         std::hint::black_box(&start);

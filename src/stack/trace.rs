@@ -38,11 +38,11 @@ pub struct Trace {
 
 /// Finds a call among those that are kept, nearly always without a search. Each entry is the index of the first of
 /// them that has its hash. One that is past their end, or of a call with another hash, stands for none.
-struct Firsts([u16; 256]);
+struct Firsts([u16; 512]);
 
 impl Firsts {
     fn entry_of(call: Call) -> usize {
-        (call.0.wrapping_mul(crate::hash::SPREAD) >> 56) as usize
+        (call.0.wrapping_mul(crate::hash::SPREAD) >> 55) as usize
     }
 
     /// If it is not there, it is noted as the next one.

@@ -86,13 +86,13 @@ impl BufferSlot {
 
     #[inline(always)]
     pub(super) fn record(&self) -> Record {
-        Record([self.record[0].load(Relaxed), self.record[1].load(Relaxed)])
+        Record(self.record[0].load(Relaxed), self.record[1].load(Relaxed))
     }
 
     #[inline(always)]
     pub(super) fn fill(&self, address: usize, record: Record) {
-        self.record[0].store(record.0[0], Release);
-        self.record[1].store(record.0[1], Release);
+        self.record[0].store(record.0, Release);
+        self.record[1].store(record.1, Release);
         self.key.store(!(address as u64), Release);
     }
 

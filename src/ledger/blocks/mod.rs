@@ -82,14 +82,13 @@ pub fn insert(buffer: &Buffer, address: usize, record: Record, on_stale: fn(Reco
         slot.fill(address, record);
     } else {
         rarely();
-        insert_slowly(buffer, address, record.0[0], record.0[1], on_stale);
+        insert_slowly(buffer, address, record, on_stale);
         internal::wipe_dead_frames::<FLUSH_FRAME_BYTES>();
     }
 }
 
-/// The record comes as two words, so that it is passed in registers.
 #[inline(never)]
-fn insert_slowly(buffer: &Buffer, address: usize, first: u64, second: u64, on_stale: fn(Record)) {
+fn insert_slowly(buffer: &Buffer, address: usize, record: Record, on_stale: fn(Record)) {
     match buffer.slot(address).address() {
         Some(older) if older == address => {
             let stale = {
@@ -101,8 +100,8 @@ fn insert_slowly(buffer: &Buffer, address: usize, first: u64, second: u64, on_st
         Some(older) => flush(buffer, older),
         None => {}
     }
-    if !try_fill(buffer, address, Record([first, second])) {
-        insert_in_map(address, Record([first, second]));
+    if !try_fill(buffer, address, record) {
+        insert_in_map(address, record);
     }
 }
 

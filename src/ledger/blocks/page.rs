@@ -127,11 +127,11 @@ mod tests {
     fn a_full_page_gives_back_each_record_once() {
         let mut page = PageRecords::default();
         for offset in 0..PAGE_BYTES as u16 {
-            page.add(&[offset], |offset| Record([offset.into(), 7])).unwrap();
+            page.add(&[offset], |offset| Record(offset.into(), 7)).unwrap();
         }
-        assert!(page.iter().all(|(offset, record)| record == Record([offset as u64, 7])));
+        assert!(page.iter().all(|(offset, record)| record == Record(offset as u64, 7)));
         for offset in (0..PAGE_BYTES).map(|index| (index * 1237 % PAGE_BYTES) as u16) {
-            assert_eq!(page.take(offset), Some(Record([offset.into(), 7])));
+            assert_eq!(page.take(offset), Some(Record(offset.into(), 7)));
             assert_eq!(page.take(offset), None);
         }
         assert_eq!(page.len(), 0);

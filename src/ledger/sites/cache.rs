@@ -10,22 +10,27 @@ const ID_BITS: u32 = 20;
 const MIN_PAIRS: usize = 1 << 9;
 const MAX_PAIRS: usize = 1 << 17;
 
-/// Indexed by a key's top 20 bits. An entry has the id in bits 0-19 and the rest of the key above.
+/// Indexed by a key's top bits. An entry has the id in bits 0-19 and the rest of the key above.
 static PAIRS: [[AtomicU64; 2]; MAX_PAIRS] = [const { [const { AtomicU64::new(0) }; 2] }; MAX_PAIRS];
 static INDEX_MASK: AtomicUsize = AtomicUsize::new(MIN_PAIRS - 1);
 
 #[inline(always)]
 fn pair_of(key: u64) -> &'static [AtomicU64; 2] {
-    &PAIRS[((key >> (u64::BITS - ID_BITS)) as usize & INDEX_MASK.load(Relaxed)) % MAX_PAIRS]
+    &PAIRS[(key >> (u64::BITS - MAX_PAIRS.ilog2())) as usize & INDEX_MASK.load(Relaxed)]
 }
 
-/// The site with that [key](super::Place::key), if it was used lately.
+/// The site with that [key](super::Place::key) if it was used lately, and else what `missing` gives.
 #[inline(always)]
-pub fn get(key: u64) -> Option<SiteId> {
-    pair_of(key).iter().find_map(|entry| {
-        let id = entry.load(Acquire) ^ key << ID_BITS;
-        (id < 1 << ID_BITS).then(|| SiteId::from_index(id as usize))
-    })
+pub fn get_or(key: u64, missing: impl FnOnce() -> SiteId) -> SiteId {
+    let [newer, older] = pair_of(key);
+    let mut id = newer.load(Acquire) ^ key << ID_BITS;
+    if id >= 1 << ID_BITS {
+        id = older.load(Acquire) ^ key << ID_BITS;
+        if id >= 1 << ID_BITS {
+            return missing();
+        }
+    }
+    SiteId::from_index(id as usize)
 }
 
 /// Returns `id`.

@@ -3,7 +3,7 @@
 mod cache;
 mod stacks;
 
-pub use cache::get as cached;
+pub use cache::get_or as cached_or;
 pub use stacks::SameStack;
 
 use super::domains;
@@ -119,7 +119,7 @@ pub fn count() -> usize {
 #[inline(always)]
 pub fn find_or_add(place: Place, stack_hash: u64, source: &mut dyn StackSource) -> SiteId {
     let key = place.key(stack_hash);
-    cache::get(key).unwrap_or_else(|| cache::put(key, look_up(place, source)))
+    cache::get_or(key, || cache::put(key, look_up(place, source)))
 }
 
 #[inline(never)]
@@ -177,7 +177,7 @@ fn find_or_store(place: Place, key: u64, trace: Option<&mut Trace>) -> SiteId {
 #[cold]
 pub fn without_stack(place: Place) -> SiteId {
     let key = place.key(0);
-    cache::get(key).unwrap_or_else(|| cache::put(key, find_or_store(place, key, None)))
+    cache::get_or(key, || cache::put(key, find_or_store(place, key, None)))
 }
 
 fn lock_stats(id: SiteId) -> Locked<'static, ()> {

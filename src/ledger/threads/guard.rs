@@ -217,7 +217,7 @@ impl TrackerGuard {
         if key != self.last_site.0 {
             // Only after a walk, which costs far more than a jump to here.
             rarely();
-            self.last_site = (key, sites::cached(key).unwrap_or_else(|| add(self, key)));
+            self.last_site = (key, sites::cached_or(key, || add(self, key)));
         }
         self.last_site.1
     }

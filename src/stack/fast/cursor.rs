@@ -3,6 +3,7 @@
 use super::rule::{Shape, Slots};
 use super::rule_cache::Rules;
 use crate::stack::Registers;
+use crate::sync::rarely;
 use crate::sys::cpu;
 use std::ops::Range;
 
@@ -211,30 +212,40 @@ pub unsafe fn climb_simply(
             callee.saves_fp_first().then(|| cpu::load_word(sp - FIRST_FP_SLOT))
         };
         loop {
-            while (*frame).sp < sp {
-                frame = frame.sub(1);
+            // The first test stands apart so that the usual case does not pay for setting up the loop.
+            if (*frame).sp < sp {
+                rarely();
+                while (*frame).sp < sp {
+                    frame = frame.sub(1);
+                }
             }
             let known_sp = (*frame).sp;
-            if known_sp == usize::MAX {
-                return None;
-            } else if known_sp == sp {
+            if known_sp == sp {
                 let is_same = !(*frame).needs_fp || saved_fp(shape, sp)? == (*frame).fp;
                 let known = frame.offset_from_unsigned(frames.as_ptr());
                 return is_same.then(|| (known, next.offset_from_unsigned(first)));
+            } else if known_sp == usize::MAX {
+                return None;
             }
-            while sp < known_sp {
+            loop {
                 let pc = cpu::load_word(sp - size_of::<usize>());
                 ((*next).pc, (*next).sp, (*next).fp) = (pc, sp, 0);
                 let callee = std::mem::replace(&mut shape, rules.cached(pc));
                 if shape.is_fixed() {
                     sp += shape.cfa_offset();
                 } else {
-                    (*next).fp = saved_fp(callee, sp).filter(|&fp| shape.uses_fp() && fp >= sp)?;
+                    rarely();
+                    (*next).fp = saved_fp(callee, sp)?;
+                    if !shape.uses_fp() || (*next).fp < sp {
+                        return None;
+                    }
                     sp = (*next).fp.checked_add(shape.cfa_offset())?;
                 }
                 next = next.add(1);
                 if next == end {
                     return None;
+                } else if sp >= known_sp {
+                    break;
                 }
             }
         }

@@ -247,7 +247,10 @@ impl Walker {
     unsafe fn move_start(&mut self, pc: usize) -> bool {
         // SAFETY: the caller's promise.
         unsafe {
-            (self.start_pc, self.start_shape) = (pc, Shape(self.rules.get(pc).0.to_bits()));
+            (self.start_pc, self.start_shape) = (pc, self.rules.cached(pc));
+            if !self.start_shape.is_plain() {
+                self.start_shape = Shape(self.rules.get(pc).0.to_bits());
+            }
             self.advance(pc, self.start_fp, self.standing)
         }
     }
@@ -392,9 +395,10 @@ impl Walker {
             if !cfg!(target_arch = "x86_64") && known > 0 {
                 (*words.add(last_word)).word = pc;
             }
+            let mut place = words.add(last_word);
             let mut check = |word: Word, outer_frames: usize| {
-                last_word += 1;
-                *words.add(last_word) = CheckedWord { word, outer_frames };
+                (place, last_word) = (place.add(1), last_word + 1);
+                *place = CheckedWord { word, outer_frames };
                 last_word
             };
             let first_fp_word =
@@ -435,8 +439,7 @@ impl Walker {
                     check(first_fp_word(&*frame), depth);
                 }
             }
-            *words.add(last_word + 1) =
-                CheckedWord { word: Word::changed(), outer_frames: self.start_pc };
+            *place.add(1) = CheckedWord { word: Word::changed(), outer_frames: self.start_pc };
             (self.last_word, self.depth, self.hash) = (last_word, depth, hash);
             if !SIMPLE && needs_fp {
                 self.start_sp = 0;
