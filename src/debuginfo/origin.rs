@@ -82,8 +82,12 @@ impl Classifier {
         let function = frame.name.as_deref().unwrap_or_default();
         let file = frame.file.as_ref().map(|file| file.replace('\\', "/"));
         let is_in_own_folder = |file: &String| self.own_folders.iter().any(|it| file.contains(it));
+        // Without debug info, only their names tell the hooks for C.
+        let is_c_hook =
+            file.is_none() && function.starts_with("memledger_") && !function.contains("::");
         // A program may be called memledger too, as the command is.
         let is_own = module.role == Role::Tracker
+            || is_c_hook
             || file.as_ref().is_some_and(is_in_own_folder)
             || crate_of(function) == Some("memledger") && self.program_crate != "memledger";
         if is_own || ALLOCATOR_ENTRIES.iter().any(|entry| function.ends_with(entry)) {
@@ -132,6 +136,9 @@ mod tests {
             ("<[u8]>::to_vec", None, Owner::Code(Origin::Runtime)),
             ("serde_json::de::from_str", None, Owner::Code(Origin::Library)),
             ("memledger::heap::fast_full::allocated", None, Owner::Tracker),
+            ("memledger_alloc", None, Owner::Tracker),
+            ("memledger_demo::load", None, Owner::Code(Origin::Library)),
+            ("memledger_demo", Some("/app/demo.c"), Owner::Code(Origin::User)),
             ("__rustc::__rust_alloc", Some("/app/src/main.rs"), Owner::Tracker),
             ("allocate", Some("/deps/memledger/src/heap/shim.rs"), Owner::Tracker),
             (
