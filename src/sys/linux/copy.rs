@@ -5,8 +5,11 @@
 
 use super::{descriptors, errno::errno};
 use crate::sys::unix::pages;
+use crate::sys::{self, Deadline};
 use std::io::{self, Write};
 use std::ptr::NonNull;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::time::Duration;
 
 /// A copy that is running, or has ended and is not yet waited for. Dropping this ends it.
 pub struct Child(Option<i32>);
@@ -27,9 +30,35 @@ pub enum Side {
     Copy(InCopy),
 }
 
-/// Returns in both. The calling thread must have every signal blocked.
+/// Returns in both, once the copy has an empty table of descriptors. The calling thread must have every signal
+/// blocked. The others should be stopped: the kernel empties the table by copying it first, and a descriptor
+/// that one of them closed meanwhile would stay open for that long.
 pub fn make() -> io::Result<Side> {
-    // The table of descriptors is shared at first, since a copy of it would keep each one open.
+    const LEAVING_TIMEOUT: Duration = Duration::from_millis(500);
+    const POLL: Duration = Duration::from_micros(20);
+    // It is gone from the copy before that looks at its memory.
+    let mut shared = Mailbox::with_room(1).ok_or(io::ErrorKind::OutOfMemory)?;
+    let byte = shared.open(1).ok_or(io::ErrorKind::OutOfMemory)?;
+    // SAFETY: the byte is mapped for as long as `shared` lives, and both processes use it only through this.
+    let has_left = unsafe { AtomicBool::from_ptr(byte.as_mut_ptr().cast()) };
+    let mut side = make_sharing_descriptors()?;
+    match &mut side {
+        Side::Copy(_) => {
+            descriptors::leave_programs();
+            has_left.store(true, SeqCst);
+        }
+        Side::Process(child) => {
+            let deadline = Deadline::after(LEAVING_TIMEOUT);
+            while !has_left.load(SeqCst) && !child.has_ended() && deadline.is_ahead() {
+                sys::sleep(POLL);
+            }
+        }
+    }
+    Ok(side)
+}
+
+/// A copy of the table of descriptors would keep each one open.
+fn make_sharing_descriptors() -> io::Result<Side> {
     let (flags, parent) = (libc::CLONE_FILES | libc::CLONE_UNTRACED, std::process::id());
     // SAFETY: the child has memory of its own, and `InCopy` ends it.
     match unsafe { libc::syscall(libc::SYS_clone, flags as usize, 0usize, 0usize, 0usize, 0usize) }
@@ -40,10 +69,10 @@ pub fn make() -> io::Result<Side> {
     }
 }
 
-/// Whether a copy comes out of `work` alive.
+/// Whether a copy comes out of `work` alive. That shares the program's descriptors, so it must close its own.
 pub fn survives(work: fn()) -> bool {
     let _quiet = super::signal_mask::SignalsHeld::new();
-    match (!would_start_a_namespace()).then(make) {
+    match (!would_start_a_namespace()).then(make_sharing_descriptors) {
         Some(Ok(Side::Copy(copy))) => copy.run(work),
         Some(Ok(Side::Process(mut child))) => child.wait(0) == Some(0),
         _ => false,
@@ -75,7 +104,6 @@ fn end() -> ! {
 
 /// False if the parent has ended already.
 fn detach_from(parent: u32) -> bool {
-    descriptors::leave_programs();
     // A limit of 1 also stops a dump to a pipe, which ignores any other.
     let no_core = libc::rlimit { rlim_cur: 1, rlim_max: 1 };
     // SAFETY: these change only this process, and the pointers are valid for the calls.
@@ -120,39 +148,46 @@ impl Drop for Child {
 
 /// Shared memory in which a copy leaves its answer: a length, and then the bytes. Unlike a pipe, it needs no
 /// descriptor. It is inaccessible until then, so that `mlockall` does not fill it.
-pub struct Mailbox(NonNull<u8>);
+pub struct Mailbox {
+    start: NonNull<u8>,
+    bytes: usize,
+}
 
 const MAILBOX_BYTES: usize = 256 << 20;
 const LENGTH_BYTES: usize = size_of::<usize>();
 
 impl Mailbox {
     pub fn new() -> Option<Self> {
+        Self::with_room(MAILBOX_BYTES)
+    }
+
+    fn with_room(bytes: usize) -> Option<Self> {
         let flags = libc::MAP_SHARED | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE;
-        let place = pages::place_for(MAILBOX_BYTES);
+        let place = pages::place_for(bytes);
         // SAFETY: a new mapping disturbs no other. The program may define `mmap`.
         let start = unsafe {
-            libc::syscall(libc::SYS_mmap, place, MAILBOX_BYTES, libc::PROT_NONE, flags, -1, 0usize)
+            libc::syscall(libc::SYS_mmap, place, bytes, libc::PROT_NONE, flags, -1, 0usize)
         };
-        NonNull::new(start as *mut u8).filter(|_| start != -1).map(Self)
+        NonNull::new(start as *mut u8).filter(|_| start != -1).map(|start| Self { start, bytes })
     }
 
     /// The first `length` bytes. Only one process may use them at a time.
     fn open(&mut self, length: usize) -> Option<&mut [u8]> {
-        let (start, access) = (self.0.as_ptr(), libc::PROT_READ | libc::PROT_WRITE);
+        let (start, access) = (self.start.as_ptr(), libc::PROT_READ | libc::PROT_WRITE);
         // SAFETY: the bytes lie in the mapping, and are accessible once this has succeeded.
         unsafe {
-            (length <= MAILBOX_BYTES
-                && libc::syscall(libc::SYS_mprotect, start, length, access) == 0)
+            (length <= self.bytes && libc::syscall(libc::SYS_mprotect, start, length, access) == 0)
                 .then(|| std::slice::from_raw_parts_mut(start, length))
         }
     }
 
     /// For the copy. Nothing is posted if `write` fails.
     pub fn post(&mut self, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) {
-        let Some(all) = self.open(MAILBOX_BYTES) else { return };
+        let bytes = self.bytes;
+        let Some(all) = self.open(bytes) else { return };
         let (length, mut rest) = all.split_at_mut(LENGTH_BYTES);
         if write(&mut rest).is_ok() {
-            length.copy_from_slice(&(MAILBOX_BYTES - rest.len()).to_ne_bytes());
+            length.copy_from_slice(&(bytes - rest.len()).to_ne_bytes());
         }
     }
 
@@ -165,7 +200,7 @@ impl Mailbox {
 
 impl Drop for Mailbox {
     fn drop(&mut self) {
-        // SAFETY: `new` mapped it, and nothing borrows it.
-        unsafe { pages::unmap(self.0, MAILBOX_BYTES, 0) };
+        // SAFETY: `with_room` mapped it, and nothing borrows it.
+        unsafe { pages::unmap(self.start, self.bytes, 0) };
     }
 }
