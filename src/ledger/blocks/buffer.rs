@@ -62,6 +62,10 @@ impl Buffer {
         &self.slots[(address.wrapping_add(address >> 11) >> 4) % SLOTS]
     }
 
+    pub(super) fn filled_slots(&self) -> impl Iterator<Item = &BufferSlot> {
+        self.slots.iter().filter(|slot| !slot.is_empty())
+    }
+
     /// The buffered blocks. Callable from any thread; skips a slot that changes during the read.
     pub(super) fn iter(&self) -> impl Iterator<Item = (usize, Record)> {
         self.slots.iter().filter_map(|slot| {
@@ -73,6 +77,17 @@ impl Buffer {
 }
 
 impl BufferSlot {
+    #[inline(always)]
+    pub(super) fn is_empty(&self) -> bool {
+        self.key.load(Acquire) == 0
+    }
+
+    /// Its block's address shifted right by `bits`, worked out without ever forming the address.
+    #[inline(always)]
+    pub(super) fn address_above(&self, bits: u32) -> u64 {
+        self.key.load(Acquire) >> bits ^ u64::MAX >> bits
+    }
+
     #[inline(always)]
     pub(super) fn address(&self) -> Option<usize> {
         let key = self.key.load(Acquire);

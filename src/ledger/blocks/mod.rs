@@ -20,11 +20,14 @@ use crate::hash::{SPREAD, mix};
 use crate::internal::sharded_map::{Shard, ShardedMap};
 use crate::internal::{self, Table, allowance};
 use crate::sync::{LockVisitor, rarely};
+use buffer::BufferSlot;
 use once_cell::race::OnceBox;
 use page::{PAGE_BYTES, PageRecords};
 use std::sync::atomic::{AtomicU16, Ordering::Relaxed};
 
 const SHARDS: usize = 256;
+/// Each 256 KiB address range maps to one shard, so that a thread touches few shards.
+const RANGE_BITS: u32 = 18;
 /// A free searches this many buffers. Later buffers register their addresses in `CLAIMED_BY`, so
 /// the cost of a free does not grow with the number of threads.
 const SEARCHED_BUFFERS: usize = 8;
@@ -44,15 +47,15 @@ static CLAIMED_BY: [AtomicU16; CLAIMS] = [const { AtomicU16::new(0) }; CLAIMS];
 /// How many calls of [`each`] are under way. It would miss a block that left the map for a buffer.
 static VISITORS: AtomicU16 = AtomicU16::new(0);
 
-/// Each 256 KiB address range maps to one shard, so that a thread touches few shards.
+/// `range` is an address shifted right by [`RANGE_BITS`].
 #[inline(always)]
-fn shard_of(address: usize) -> usize {
-    ((address as u64 >> 18).wrapping_mul(SPREAD) >> 56) as usize
+fn shard_of(range: u64) -> usize {
+    (range.wrapping_mul(SPREAD) >> 56) as usize
 }
 
 #[inline(always)]
 fn lock_shard(address: usize) -> Shard<'static, PageRecords> {
-    PAGES.lock(shard_of(address))
+    PAGES.lock(shard_of(address as u64 >> RANGE_BITS))
 }
 
 /// The page number, inverted so that it never looks like a pointer, and the offset in the page.
@@ -89,16 +92,15 @@ pub fn insert(buffer: &Buffer, address: usize, record: Record, on_stale: fn(Reco
 
 #[inline(never)]
 fn insert_slowly(buffer: &Buffer, address: usize, record: Record, on_stale: fn(Record)) {
-    match buffer.slot(address).address() {
-        Some(older) if older == address => {
-            let stale = {
-                let _shard = lock_shard(address);
-                take_from(buffer, address)
-            };
-            stale.into_iter().for_each(on_stale);
-        }
-        Some(older) => flush(buffer, older),
-        None => {}
+    let slot = buffer.slot(address);
+    if slot.holds(address) {
+        let stale = {
+            let _shard = lock_shard(address);
+            take_from(buffer, address)
+        };
+        stale.into_iter().for_each(on_stale);
+    } else if !slot.is_empty() {
+        flush(buffer, slot);
     }
     if !try_fill(buffer, address, record) {
         insert_in_map(address, record);
@@ -109,7 +111,7 @@ fn insert_slowly(buffer: &Buffer, address: usize, record: Record, on_stale: fn(R
 #[inline(always)]
 fn try_fill(buffer: &Buffer, address: usize, record: Record) -> bool {
     let (slot, index) = (buffer.slot(address), buffer.index());
-    let has_room = slot.address().is_none()
+    let has_room = slot.is_empty()
         && (index < SEARCHED_BUFFERS
             || claim(address).compare_exchange(0, index as u16, Relaxed, Relaxed).is_ok());
     if has_room {
@@ -120,8 +122,11 @@ fn try_fill(buffer: &Buffer, address: usize, record: Record) -> bool {
 
 /// Moves a block from the calling thread's buffer to the map, with those that follow it in its page.
 #[inline(never)]
-fn flush(buffer: &Buffer, address: usize) {
-    let mut shard = lock_shard(address);
+fn flush(buffer: &Buffer, slot: &BufferSlot) {
+    // A scan holds this lock. The block may be lost, and its address on a waiting thread's stack would hide that.
+    let mut shard = PAGES.lock(shard_of(slot.address_above(RANGE_BITS)));
+    // Only this thread fills the slot, so it has the same block or none.
+    let Some(address) = slot.address() else { return };
     let (start, mut run, mut length) = (address - address % PAGE_BYTES, [0; MAX_RUN], 0);
     // Each block found here is in the locked shard's range, so no other thread can take it.
     let held = |offset: usize| {
@@ -146,12 +151,10 @@ fn flush(buffer: &Buffer, address: usize) {
 
 /// Moves every block of the calling thread's buffer to the map.
 pub fn flush_all(buffer: &Buffer) {
-    #[inline(never)]
-    fn flush_each(buffer: &Buffer) {
-        buffer.iter().for_each(|(address, _)| flush(buffer, address));
+    for slot in buffer.filled_slots() {
+        flush(buffer, slot);
+        internal::wipe_dead_frames::<{ 2 * FLUSH_FRAME_BYTES }>();
     }
-    flush_each(buffer);
-    internal::wipe_dead_frames::<{ 2 * FLUSH_FRAME_BYTES }>();
 }
 
 #[inline(never)]
@@ -212,14 +215,18 @@ pub fn take_with_neighbours(buffer: &Buffer, address: usize) -> Option<Record> {
             let start = address - address % PAGE_BYTES;
             page.give_while(|offset, record| {
                 try_fill(buffer, start + offset, record) || {
-                    in_the_way = buffer.slot(start + offset).address();
+                    in_the_way = Some(buffer.slot(start + offset));
                     false
                 }
             });
             buffer.extend_streak(address, length - page.len());
         }
     });
-    in_the_way.into_iter().for_each(|older| flush(buffer, older));
+    if let Some(slot) = in_the_way
+        && !slot.is_empty()
+    {
+        flush(buffer, slot);
+    }
     record
 }
 
@@ -336,7 +343,7 @@ impl FrozenBlocks {
         // A buffered record that is kept stays in its slot, since its thread may be about to take it.
         let mut kept_buffer = holders().min_by_key(|buffer| age(buffer.slot(address).record()));
         let mut kept_age = kept_buffer.map(|buffer| age(buffer.slot(address).record()));
-        if let Some(page) = self.0[shard_of(address) % SHARDS].get(key) {
+        if let Some(page) = self.0[shard_of(address as u64 >> RANGE_BITS) % SHARDS].get(key) {
             let mut kept = None;
             while let Some(record) = page.take(offset) {
                 if keeps_newest && kept_age.is_none_or(|kept_age| age(record) < kept_age) {
@@ -371,5 +378,41 @@ impl FrozenBlocks {
             let start = !key as usize * PAGE_BYTES;
             visit(start..start + PAGE_BYTES, &mut blocks_of(key, page))
         })
+    }
+}
+
+#[cfg(all(test, linux_sys))]
+mod tests {
+    use super::*;
+    use std::sync::mpsc;
+    use std::time::Duration;
+
+    #[test]
+    #[expect(unsafe_code, reason = "it reads another thread's stack, as a scan does")]
+    fn a_thread_that_waits_to_flush_a_block_has_no_copy_of_its_address() {
+        const OLDER: usize = 0x7123_4567_8010;
+        let buffer = new_buffer().unwrap();
+        let mut others = (1..).map(|step| OLDER + (step << 20));
+        let newer = others.find(|&it| std::ptr::eq(buffer.slot(it), buffer.slot(OLDER))).unwrap();
+        insert(buffer, OLDER, Record(1, 2), drop);
+        let (held, (sender, receiver)) = (lock_shard(OLDER), mpsc::channel());
+        let waiter = std::thread::spawn(move || {
+            let top = 0_usize;
+            sender.send((&raw const top).expose_provenance()).unwrap();
+            insert(buffer, newer, Record(3, 4), drop);
+        });
+        let top = receiver.recv().unwrap();
+        // SAFETY: the words are in the stack of a thread that cannot end while the lock is held.
+        let has_copy =
+            || (1..512).any(|it| unsafe { crate::sys::cpu::load_word(top - 8 * it) } == OLDER);
+        // Nothing tells when it has begun to wait, and no moment before that may show a copy either.
+        let was_seen = (0..50).any(|_| {
+            std::thread::sleep(Duration::from_millis(1));
+            has_copy()
+        });
+        drop(held);
+        waiter.join().unwrap();
+        assert!(!was_seen);
+        assert_eq!([take(OLDER), take(newer)], [Some(Record(1, 2)), Some(Record(3, 4))]);
     }
 }
