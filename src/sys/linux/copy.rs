@@ -46,6 +46,8 @@ pub fn make() -> io::Result<Side> {
         Side::Copy(_) => {
             descriptors::leave_programs();
             has_left.store(true, SeqCst);
+            // If memory runs out, the kernel is to end the copy and not the program.
+            let _ = std::fs::write("/proc/self/oom_score_adj", "1000");
         }
         Side::Process(child) => {
             let deadline = Deadline::after(LEAVING_TIMEOUT);
@@ -69,7 +71,7 @@ fn make_sharing_descriptors() -> io::Result<Side> {
     }
 }
 
-/// Whether a copy comes out of `work` alive. That shares the program's descriptors, so it must close its own.
+/// Whether a copy comes out of `work` alive. That shares the program's descriptors, so it must open nothing.
 pub fn survives(work: fn()) -> bool {
     let _quiet = super::signal_mask::SignalsHeld::new();
     match (!would_start_a_namespace()).then(make_sharing_descriptors) {
@@ -113,8 +115,6 @@ fn detach_from(parent: u32) -> bool {
         libc::setrlimit(libc::RLIMIT_CORE, &no_core);
         libc::getppid()
     };
-    // If memory runs out, the kernel is to end the copy and not the program.
-    let _ = std::fs::write("/proc/self/oom_score_adj", "1000");
     parent_now as u32 == parent
 }
 

@@ -27,7 +27,7 @@ pub fn prepare_clocks() {
     } else if !sandbox::has_inherited_sandbox() {
         MAY_MOVE.store(true, SeqCst);
     } else if !WAS_TRIED.swap(true, SeqCst) {
-        MAY_MOVE.store(copy::survives(|| _ = lag_of(0)), SeqCst);
+        MAY_MOVE.store(copy::survives(|| _ = on_processor(0, || ())), SeqCst);
     }
 }
 
@@ -42,8 +42,8 @@ fn set_affinity(mask: &Affinity) -> bool {
     unsafe { libc::syscall(libc::SYS_sched_setaffinity, 0, size_of_val(mask), mask) == 0 }
 }
 
-/// Runs on that processor for a moment, to read its clock.
-fn lag_of(processor: usize) -> Option<i64> {
+/// Runs `work` on that processor, whose figures are then up to date.
+fn on_processor<R>(processor: usize, work: impl FnOnce() -> R) -> Option<R> {
     let (mut before, mut only) = (Affinity::default(), Affinity::default());
     only[processor / 64] = 1 << (processor % 64);
     // SAFETY: the kernel writes a mask of at most that size.
@@ -55,11 +55,18 @@ fn lag_of(processor: usize) -> Option<i64> {
     unsafe {
         libc::syscall(libc::SYS_clock_gettime, libc::CLOCK_THREAD_CPUTIME_ID, &mut [0_i64; 2])
     };
-    let mut ran_ns = None;
-    each_line(c"/proc/thread-self/sched", |line| ran_ns = ran_ns.or(last_ran_ns(line)));
-    let now_ns = monotonic_ns() as i64;
+    let result = work();
     set_affinity(&before);
-    Some(now_ns - ran_ns?)
+    Some(result)
+}
+
+/// How far that processor's clock is behind the monotonic one.
+fn lag_of(processor: usize) -> Option<i64> {
+    on_processor(processor, || {
+        let mut ran_ns = None;
+        each_line(c"/proc/thread-self/sched", |line| ran_ns = ran_ns.or(last_ran_ns(line)));
+        Some(monotonic_ns() as i64 - ran_ns?)
+    })?
 }
 
 impl TaskClocks {
