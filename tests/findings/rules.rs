@@ -154,7 +154,7 @@ pub fn real_runs_keep_the_rules() {
         if report.process.mode == Mode::Full {
             let rates: u64 = report.growth.iter().map(|it| it.bytes_per_step).sum();
             assert_eq!(rates, kept_bytes + lost_bytes + device_bytes, "{report}");
-            assert_eq!(leaks.leaked_bytes(), Some(STEPS * lost_bytes));
+            assert_eq!(leaks.leaked_bytes(), Some(STEPS * lost_bytes), "seed {seed}\n{report}");
             assert_eq!(leaks.suspect_bytes() + leaks.reachable_bytes.unwrap(), total.current_bytes);
             assert_eq!(
                 report.sites.iter().map(|it| it.current_bytes).sum::<u64>(),
