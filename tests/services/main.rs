@@ -93,6 +93,13 @@ fn the_final_report_is_the_one_that_stays() {
     }
 }
 
+/// An ended thread's stack keeps what `free` has left there, and the check at exit would take that for a root.
+#[cfg(glibc)]
+fn native_the_service_thread_outlives_the_check_at_exit() {
+    let run = program("counts_threads_last").env("MEMLEDGER_HOLDERS", "on").run().succeeded();
+    assert_eq!(run.stdout, "2\n");
+}
+
 fn the_service_thread_changes_no_figure() {
     let started = program("works_alone").env("MEMLEDGER_INTERVAL", "5ms").start();
     eventually(|| started.report().filter(|report| heap_bytes(report) > HELD_BYTES + 1000));
@@ -248,6 +255,7 @@ support::main! {
         waits_for_term,
         ignores_term,
         forks,
+        #[cfg(glibc)] counts_threads_last,
     ],
     tests: [
         numbered_dumps_keep_the_latest_few,
@@ -255,6 +263,7 @@ support::main! {
         native_no_thread_or_handler_comes_unasked,
         sigkill_leaves_a_whole_and_recent_report,
         the_final_report_is_the_one_that_stays,
+        #[cfg(glibc)] native_the_service_thread_outlives_the_check_at_exit,
         the_service_thread_changes_no_figure,
         a_failing_write_is_told_once_and_tried_again,
         a_signal_dumps_and_the_program_goes_on,

@@ -141,3 +141,27 @@ pub fn forks() {
         std::thread::sleep(Duration::from_millis(100));
     }
 }
+
+/// Prints how many threads there are once the report at exit has been made.
+#[cfg(glibc)]
+pub fn counts_threads_last() {
+    static IS_WANTED: AtomicBool = AtomicBool::new(false);
+    unsafe extern "C" {
+        safe fn on_exit(handler: extern "C" fn(c_int, usize), argument: usize) -> c_int;
+    }
+    extern "C" fn count(_: c_int, _: usize) {
+        assert!(std::path::Path::new("report.json").exists());
+        println!("{}", std::fs::read_dir("/proc/self/task").unwrap().count());
+    }
+    // The report is a destructor too, and glibc runs a handler that one adds after them all.
+    extern "C" fn add_handler() {
+        if IS_WANTED.load(SeqCst) {
+            on_exit(count, 0);
+        }
+    }
+    #[used]
+    #[unsafe(link_section = ".fini_array")]
+    static DESTRUCTOR: extern "C" fn() = add_handler;
+    IS_WANTED.store(true, SeqCst);
+    lose_blocks();
+}

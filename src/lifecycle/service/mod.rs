@@ -61,7 +61,8 @@ fn serve() {
             signals::wait(if config.watches_for_peak() { left.min(PEAK_POLL) } else { left });
         let turn =
             retry(|| REPORT_LOCK.try_lock().map(Some).or(EXITING.load(SeqCst).then_some(None)));
-        let Some(_turn) = turn else { return };
+        // The thread must not end. The check at exit would read its stack, with what `free` leaves there.
+        let Some(_turn) = turn else { return sys::sleep(Duration::MAX) };
         if config.watches_for_peak() && config::now_ns() > FIRST_SCAN_NS {
             let _ = catch_unwind(|| (leak::watch_for_peak(Start::default), leak::settle_holders()));
         }
