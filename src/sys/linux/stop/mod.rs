@@ -192,7 +192,8 @@ impl Stopped<'_> {
                     if interrupted::may_change_arguments(&call, options.is_in_c_library) {
                         since_ns = clocks.asleep_since_ns(thread.listed_as);
                     }
-                    since_ns.is_none()
+                    // A thread whose wait has just ended may show no time, and runs like any other.
+                    since_ns.is_none() && tasks::current_syscall(thread.listed_as).is_some()
                 }
                 // A wait for the disk ends by itself.
                 wait => wait == Wait::Fragile && status.is_interruptible,

@@ -2,18 +2,39 @@
 //!
 //! The scheduler shows when each thread last ran, by the clock of the processor that it ran on. That clock
 //! leaves out interrupts and the time that a hypervisor took, so each processor's is behind by its own amount.
+//!
+//! The scheduler clears that time when it moves a thread, and from Linux 6.12 a busy one may move a thread that
+//! has just gone to sleep. It then still shows when it last updated the thread's load. The clock for loads falls
+//! further behind while a processor is slowed or a cgroup is throttled, so it serves only where neither happens.
 
-use crate::sys::linux::proc_file::{each_line, each_line_at, number, words};
+use crate::sys::linux::proc_file::{each_line_at, number, words};
 use crate::sys::linux::tasks;
 use crate::sys::linux::{copy, sandbox};
 use crate::sys::monotonic_ns;
+use std::fmt::Arguments;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 const PROCESSORS: usize = 1024;
 type Affinity = [u64; PROCESSORS / 64];
+/// A running thread's load is updated at least this often.
+const LONGEST_TICK_NS: i64 = 10_000_000;
 
-/// How far each processor's clock is behind the monotonic one, once it has been compared.
-pub struct TaskClocks([Option<i64>; PROCESSORS]);
+/// Each processor's clock, once it has been compared with the monotonic one.
+pub struct TaskClocks([Option<Clock>; PROCESSORS]);
+
+#[derive(Clone, Copy)]
+struct Clock {
+    behind_ns: i64,
+    /// Whether the clock for loads is within a tick of it.
+    serves_loads: bool,
+}
+
+/// When a thread last ran, and when its load was last updated. Each is 0 if it is not shown.
+#[derive(Clone, Copy, Default)]
+struct Stamps {
+    ran_ns: i64,
+    load_ns: i64,
+}
 
 /// Whether a seccomp filter is known to let a thread choose its processor.
 static MAY_MOVE: AtomicBool = AtomicBool::new(false);
@@ -31,10 +52,24 @@ pub fn prepare_clocks() {
     }
 }
 
-/// Reads a line such as `se.exec_start : 11906069.753429`, which has milliseconds and then nanoseconds.
-fn last_ran_ns(line: &[u8]) -> Option<i64> {
-    let mut parts = words(line.strip_prefix(b"se.exec_start")?).nth(1)?.split(|&it| it == b'.');
-    Some((number(parts.next()?, 10)? * 1_000_000 + number(parts.next()?, 10)?) as i64)
+impl Stamps {
+    fn read(path: Arguments<'_>) -> Self {
+        let mut stamps = Self::default();
+        each_line_at(path, |line| _ = stamps.take(line));
+        stamps
+    }
+
+    /// Reads a line such as `se.exec_start : 11906069.753429`, which has milliseconds and then nanoseconds.
+    fn take(&mut self, line: &[u8]) -> Option<()> {
+        let (name, value) = (words(line).next()?, words(line).nth(2)?);
+        let mut parts = value.split(|&it| it == b'.').map(|it| Some(number(it, 10)? as i64));
+        match name {
+            b"se.exec_start" => self.ran_ns = parts.next()?? * 1_000_000 + parts.next()??,
+            b"se.avg.last_update_time" => self.load_ns = parts.next()??,
+            _ => {}
+        }
+        Some(())
+    }
 }
 
 fn set_affinity(mask: &Affinity) -> bool {
@@ -60,13 +95,40 @@ fn on_processor<R>(processor: usize, work: impl FnOnce() -> R) -> Option<R> {
     Some(result)
 }
 
-/// How far that processor's clock is behind the monotonic one.
-fn lag_of(processor: usize) -> Option<i64> {
-    on_processor(processor, || {
-        let mut ran_ns = None;
-        each_line(c"/proc/thread-self/sched", |line| ran_ns = ran_ns.or(last_ran_ns(line)));
-        Some(monotonic_ns() as i64 - ran_ns?)
-    })?
+impl Clock {
+    /// From the stamps of a thread that is running at `now_ns`.
+    fn new(own: Stamps, now_ns: u64) -> Option<Self> {
+        let serves_loads = (0..LONGEST_TICK_NS).contains(&(own.ran_ns - own.load_ns));
+        (own.ran_ns > 0).then_some(Self { behind_ns: now_ns as i64 - own.ran_ns, serves_loads })
+    }
+
+    fn of(processor: usize) -> Option<Self> {
+        let own = || Stamps::read(format_args!("/proc/thread-self/sched"));
+        MAY_MOVE
+            .load(SeqCst)
+            .then(|| on_processor(processor, || Self::new(own(), monotonic_ns()))?)?
+    }
+
+    /// The monotonic time at which a thread with these stamps last ran, at the latest.
+    fn last_ran_ns(self, stamps: Stamps, is_in_own_cgroup: impl FnOnce() -> bool) -> Option<u64> {
+        let ran_ns = match stamps {
+            Stamps { ran_ns: 1.., .. } => stamps.ran_ns,
+            Stamps { load_ns: 1.., .. } if self.serves_loads && is_in_own_cgroup() => {
+                stamps.load_ns + LONGEST_TICK_NS
+            }
+            _ => return None,
+        };
+        u64::try_from(ran_ns + self.behind_ns).ok()
+    }
+}
+
+fn is_in_own_cgroup(thread: i32) -> bool {
+    let hash_of = |path: Arguments<'_>| {
+        let mut hash = 0;
+        each_line_at(path, |line| hash = crate::hash::of_bytes(hash, line)).then_some(hash)
+    };
+    hash_of(format_args!("/proc/self/task/{thread}/cgroup"))
+        == hash_of(format_args!("/proc/thread-self/cgroup"))
 }
 
 impl TaskClocks {
@@ -76,15 +138,38 @@ impl TaskClocks {
 
     /// The monotonic time at which a thread last ran. It errs on the late side.
     pub fn asleep_since_ns(&mut self, thread: i32) -> Option<u64> {
-        let processor = tasks::last_processor(thread)?;
+        // The stamps are by the clock of the thread's processor, which may change as they are read.
+        let (processor, stamps) = (0..3).find_map(|_| {
+            let processor = tasks::last_processor(thread)?;
+            let stamps = Stamps::read(format_args!("/proc/self/task/{thread}/sched"));
+            (tasks::last_processor(thread)? == processor).then_some((processor, stamps))
+        })?;
         let known = self.0.get_mut(processor)?;
-        *known = known.or_else(|| MAY_MOVE.load(SeqCst).then(|| lag_of(processor))?);
-        let mut ran_ns = None;
-        each_line_at(format_args!("/proc/self/task/{thread}/sched"), |line| {
-            ran_ns = ran_ns.or(last_ran_ns(line));
-        });
-        // Older kernels clear the time when they move a thread.
-        let since_ns = ran_ns.filter(|&it| it > 0)? + (*known)?;
-        Some(u64::try_from(since_ns).ok()?.min(monotonic_ns()))
+        *known = known.or_else(|| Clock::of(processor));
+        Some((*known)?.last_ran_ns(stamps, || is_in_own_cgroup(thread))?.min(monotonic_ns()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn stamps(ran: &str, load: &str) -> Stamps {
+        let mut stamps = Stamps::default();
+        stamps.take(format!("se.exec_start   :   {ran}").as_bytes());
+        stamps.take(format!("se.avg.last_update_time  :  {load}").as_bytes());
+        stamps
+    }
+
+    #[test]
+    fn a_moved_threads_load_tells_the_time_only_by_a_clock_that_has_kept_up() {
+        let clock = |load| Clock::new(stamps("9000.000000", load), 10_000_000_000).unwrap();
+        let (even, slowed) = (clock("8999000000"), clock("8000000000"));
+        assert_eq!(slowed.last_ran_ns(stamps("5000.000007", "1"), || false), Some(6_000_000_007));
+        let moved = stamps("0.000000", "5000000000");
+        assert_eq!(even.last_ran_ns(moved, || true), Some(6_010_000_000));
+        assert_eq!(even.last_ran_ns(moved, || false), None);
+        assert_eq!(slowed.last_ran_ns(moved, || true), None);
+        assert_eq!(even.last_ran_ns(stamps("0.000000", "0"), || true), None);
     }
 }
