@@ -63,17 +63,28 @@ pub unsafe fn zero_without_a_call<const BYTES: usize>(start: *mut u8) {
 #[cfg(any(linux_sys, windows_sys, frame_pointers))]
 #[inline(always)]
 pub unsafe fn load_word(address: usize) -> usize {
+    // SAFETY: the caller's promise.
+    unsafe { load_word_below::<0>(address) }
+}
+
+/// The same for the word that many bytes below, which on x86-64 is still one instruction.
+///
+/// # Safety
+/// That word is mapped and readable.
+#[cfg(any(linux_sys, windows_sys, frame_pointers))]
+#[inline(always)]
+pub unsafe fn load_word_below<const BYTES: usize>(address: usize) -> usize {
     use std::arch::asm;
     let value;
     // SAFETY: the caller's promise.
     #[cfg(target_arch = "x86_64")]
     unsafe {
-        asm!("mov {}, [{}]", lateout(reg) value, in(reg) address, options(nostack, readonly, pure, preserves_flags));
+        asm!("mov {}, [{} - {}]", lateout(reg) value, in(reg) address, const BYTES, options(nostack, readonly, pure, preserves_flags));
     }
     // SAFETY: the caller's promise.
     #[cfg(target_arch = "aarch64")]
     unsafe {
-        asm!("ldr {}, [{}]", lateout(reg) value, in(reg) address, options(nostack, readonly, pure, preserves_flags));
+        asm!("ldr {}, [{}]", lateout(reg) value, in(reg) address - BYTES, options(nostack, readonly, pure, preserves_flags));
     }
     value
 }

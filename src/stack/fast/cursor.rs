@@ -209,7 +209,7 @@ pub unsafe fn climb_simply(
     unsafe {
         let (mut frame, mut next) = (frames.as_ptr().add(known), first);
         let saved_fp = |callee: Shape, sp: usize| {
-            callee.saves_fp_first().then(|| cpu::load_word(sp - FIRST_FP_SLOT))
+            callee.saves_fp_first().then(|| cpu::load_word_below::<FIRST_FP_SLOT>(sp))
         };
         loop {
             // The first test stands apart so that the usual case does not pay for setting up the loop.
@@ -228,7 +228,7 @@ pub unsafe fn climb_simply(
                 return None;
             }
             loop {
-                let pc = cpu::load_word(sp - size_of::<usize>());
+                let pc = cpu::load_word_below::<{ size_of::<usize>() }>(sp);
                 ((*next).pc, (*next).sp, (*next).fp) = (pc, sp, 0);
                 let callee = std::mem::replace(&mut shape, rules.cached(pc));
                 if shape.is_fixed() {
