@@ -2,10 +2,17 @@
 
 use crate::ledger::ids::{DomainId, ScopeId, SiteId, ThreadTag};
 use crate::report::Key;
+use crate::sync::Count;
 use std::ops::Range;
 
 /// Larger sizes are cut to this, 4 PiB, so that sums do not overflow.
 pub const MAX_BYTES: u64 = 1 << 52;
+
+/// A serial number for a captured block. The top bit keeps these apart from those of tokens.
+pub fn next_captured_serial() -> u64 {
+    static LAST: Count = Count::new(0);
+    LAST.add_shared(1) as u64 | 1 << 63
+}
 
 /// What a block is known by.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]

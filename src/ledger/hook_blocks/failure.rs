@@ -1,6 +1,9 @@
 //! Capturing a domain's state at a failed allocation, before unwinding frees its blocks.
 
-use super::{BlockId, FailureRecord, HookBlock, HookBlocks, of};
+use super::block::{BlockId, HookBlock};
+use super::figures::FailureRecord;
+use super::registry::of;
+use super::table::HookBlocks;
 use crate::config;
 use crate::hash::Map;
 use crate::ledger::domains::{self, DomainState};
@@ -45,13 +48,6 @@ impl HookBlocks {
             totals.has_final_failure = outcome == Outcome::Final;
             totals.may_be_retried = outcome == Outcome::Unknown;
         }
-    }
-
-    /// For the first allocation after a captured failure. If it is as large, the program has recovered.
-    #[cold]
-    pub(super) fn settle_failure(&mut self, size: u64) {
-        self.totals.may_be_retried = false;
-        self.totals.first_failure.take_if(|failure| size >= failure.figures.size_bytes);
     }
 
     /// Sums the blocks by site into `holders`, keeping the size and label of each site's largest.

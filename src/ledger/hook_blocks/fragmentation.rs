@@ -1,6 +1,7 @@
 //! How a pool's free bytes are distributed over its segments.
 
-use super::{HookBlocks, PoolLayout};
+use super::figures::PoolLayout;
+use super::table::HookBlocks;
 use crate::ledger::ids::SiteId;
 use crate::order::OrderBy;
 use crate::report::{Fragmentation, Key, Segment, SegmentBlock};
