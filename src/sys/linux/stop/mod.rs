@@ -38,6 +38,7 @@ const STOP_BIT: u64 = 1 << (STOP_SIGNAL - 1);
 /// library blocks it briefly while a thread starts or exits.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(2);
 const BLOCKING_TIMEOUT: Duration = Duration::from_millis(100);
+const ANSWER_POLL: Duration = Duration::from_micros(50);
 /// A timeout up to this may start anew, since the stop itself takes about as long.
 const BRIEF_TIMEOUT: Duration = Duration::from_millis(10);
 /// A held thread may have a lock that the report needs, or be joined by a library's destructor.
@@ -147,6 +148,17 @@ pub fn stop_others<'a>(slots: &'a [Slot], options: &Options<'a>) -> Stopped<'a> 
     }
 }
 
+/// How often a thread that has answered has gone to sleep, with the time in its handler.
+fn sleeps_once_asleep(listed_as: i32, deadline: Deadline) -> u64 {
+    loop {
+        let status = tasks::status(listed_as);
+        if !status.is_running || !deadline.is_ahead() {
+            return status.sleeps;
+        }
+        crate::sys::sleep(ANSWER_POLL);
+    }
+}
+
 /// Call it after the exit report. The process will most likely end before held threads resume.
 pub fn release_held_threads_soon() {
     if HELD_UNTIL_NS.load(SeqCst) != 0 {
@@ -192,8 +204,7 @@ impl Stopped<'_> {
                     if interrupted::may_change_arguments(&call, options.is_in_c_library) {
                         since_ns = clocks.asleep_since_ns(thread.listed_as);
                     }
-                    // A thread whose wait has just ended may show no time, and runs like any other.
-                    since_ns.is_none() && tasks::current_syscall(thread.listed_as).is_some()
+                    since_ns.is_none()
                 }
                 // A wait for the disk ends by itself.
                 wait => wait == Wait::Fragile && status.is_interruptible,
@@ -261,13 +272,12 @@ impl Stopped<'_> {
                     );
                     break;
                 }
-                crate::sys::sleep(Duration::from_micros(50));
+                crate::sys::sleep(ANSWER_POLL);
             }
             // The handler sleeps once. A thread that has slept more often has begun the same wait anew.
-            if slot
-                .sleeps
-                .get()
-                .is_some_and(|it| tasks::status(slot.listed_as.get()).sleeps > it + 1)
+            if let Some(before) = slot.sleeps.get()
+                && !slot.answer.load(SeqCst).is_null()
+                && sleeps_once_asleep(slot.listed_as.get(), answer_by) > before + 1
             {
                 slot.asleep_since_ns.set(None);
             }

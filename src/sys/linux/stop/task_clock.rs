@@ -7,7 +7,7 @@
 //! has just gone to sleep. It then still shows when it last updated the thread's load. The clock for loads falls
 //! further behind while a processor is slowed or a cgroup is throttled, so it serves only where neither happens.
 
-use crate::sys::linux::proc_file::{each_line_at, number, words};
+use crate::sys::linux::proc_file::{each_line_at, number, open, words};
 use crate::sys::linux::tasks;
 use crate::sys::linux::{copy, sandbox};
 use crate::sys::monotonic_ns;
@@ -104,16 +104,17 @@ impl Clock {
 
     fn of(processor: usize) -> Option<Self> {
         let own = || Stamps::read(format_args!("/proc/thread-self/sched"));
-        MAY_MOVE
-            .load(SeqCst)
-            .then(|| on_processor(processor, || Self::new(own(), monotonic_ns()))?)?
+        if !MAY_MOVE.load(SeqCst) {
+            return None;
+        }
+        on_processor(processor, || Self::new(own(), monotonic_ns()))?
     }
 
     /// The monotonic time at which a thread with these stamps last ran, at the latest.
-    fn last_ran_ns(self, stamps: Stamps, is_in_own_cgroup: impl FnOnce() -> bool) -> Option<u64> {
+    fn last_ran_ns(self, stamps: Stamps, shares_loads: impl FnOnce() -> bool) -> Option<u64> {
         let ran_ns = match stamps {
             Stamps { ran_ns: 1.., .. } => stamps.ran_ns,
-            Stamps { load_ns: 1.., .. } if self.serves_loads && is_in_own_cgroup() => {
+            Stamps { load_ns: 1.., .. } if self.serves_loads && shares_loads() => {
                 stamps.load_ns + LONGEST_TICK_NS
             }
             _ => return None,
@@ -122,13 +123,16 @@ impl Clock {
     }
 }
 
-fn is_in_own_cgroup(thread: i32) -> bool {
-    let hash_of = |path: Arguments<'_>| {
+/// Whether the thread's clock for loads has run as this thread's has. One that a lower frequency has
+/// slowed catches up when its processor is idle, so a comparison may not show it.
+fn shares_load_clock(thread: i32) -> bool {
+    let cgroups = |path: Arguments<'_>| {
         let mut hash = 0;
         each_line_at(path, |line| hash = crate::hash::of_bytes(hash, line)).then_some(hash)
     };
-    hash_of(format_args!("/proc/self/task/{thread}/cgroup"))
-        == hash_of(format_args!("/proc/thread-self/cgroup"))
+    open(c"/sys/devices/system/cpu/cpu0/cpufreq").is_none()
+        && cgroups(format_args!("/proc/self/task/{thread}/cgroup"))
+            == cgroups(format_args!("/proc/thread-self/cgroup"))
 }
 
 impl TaskClocks {
@@ -138,15 +142,15 @@ impl TaskClocks {
 
     /// The monotonic time at which a thread last ran. It errs on the late side.
     pub fn asleep_since_ns(&mut self, thread: i32) -> Option<u64> {
-        // The stamps are by the clock of the thread's processor, which may change as they are read.
-        let (processor, stamps) = (0..3).find_map(|_| {
+        // The stamps are by the clock of the thread's processor, which may change meanwhile.
+        let (clock, stamps) = (0..3).find_map(|_| {
             let processor = tasks::last_processor(thread)?;
+            let known = self.0.get_mut(processor)?;
+            *known = known.or_else(|| Clock::of(processor));
             let stamps = Stamps::read(format_args!("/proc/self/task/{thread}/sched"));
-            (tasks::last_processor(thread)? == processor).then_some((processor, stamps))
+            (tasks::last_processor(thread)? == processor).then_some((*known, stamps))
         })?;
-        let known = self.0.get_mut(processor)?;
-        *known = known.or_else(|| Clock::of(processor));
-        Some((*known)?.last_ran_ns(stamps, || is_in_own_cgroup(thread))?.min(monotonic_ns()))
+        Some(clock?.last_ran_ns(stamps, || shares_load_clock(thread))?.min(monotonic_ns()))
     }
 }
 
