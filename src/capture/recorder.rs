@@ -93,13 +93,7 @@ impl Recorder<'_> {
 
     /// Changes something of a live block other than its size.
     pub fn update(&mut self, (domain, serial): BlockRef, change: impl FnOnce(&mut HookBlock)) {
-        with_blocks(domain, |blocks| {
-            let Some(block) = blocks.blocks.get_mut(&BlockId::Token(serial)) else { return };
-            change(block);
-            if let (site, size, Some(label)) = (block.site, block.size, block.label.clone()) {
-                blocks.note_label(site, size, &label);
-            }
-        });
+        with_blocks(domain, |blocks| blocks.update(BlockId::Token(serial), change));
     }
 
     pub fn fail(

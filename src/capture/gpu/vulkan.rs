@@ -305,9 +305,7 @@ fn set_name(call: &DriverCall) -> usize {
                 && let Some(domain) = memory.pool.parent()
             {
                 let id = BlockId::Segment(memory.pool.id, Key::new(memory.serial));
-                recorder::with_blocks(domain, |it| {
-                    _ = it.blocks.get_mut(&id).map(|block| block.label = label)
-                });
+                recorder::with_blocks(domain, |it| it.update(id, |block| block.label = label));
             }
         });
     }

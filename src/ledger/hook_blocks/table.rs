@@ -91,7 +91,16 @@ impl HookBlocks {
         driver
     }
 
-    pub fn note_label(&mut self, site: SiteId, size: u64, label: &str) {
+    /// Changes something of a live block other than its size.
+    pub fn update(&mut self, id: BlockId, change: impl FnOnce(&mut HookBlock)) {
+        let Some(block) = self.blocks.get_mut(&id) else { return };
+        change(block);
+        if let (site, size, Some(label)) = (block.site, block.size, block.label.clone()) {
+            self.note_label(site, size, &label);
+        }
+    }
+
+    fn note_label(&mut self, site: SiteId, size: u64, label: &str) {
         if self.labels.get(&site).is_none_or(|(largest, _)| size > *largest) {
             self.labels.insert(site, (size, label.into()));
         }

@@ -88,6 +88,7 @@ pub fn vulkan_memory_and_resources_agree_with_the_driver() {
     }
     let buffer = gpu.buffer(16 * MIB, memory, 0);
     gpu.name(buffer, c"weights");
+    gpu.name(memory, c"arena");
     let info = vk::ImageCreateInfo::default()
         .image_type(vk::ImageType::TYPE_2D)
         .format(vk::Format::R8G8B8A8_UNORM)
@@ -114,6 +115,8 @@ pub fn vulkan_memory_and_resources_agree_with_the_driver() {
         let labels =
             report.blocks.iter().filter(|it| it.domain == pool.name).map(|it| it.label.as_deref());
         assert!(labels.eq([Some("weights"), Some("atlas")]));
+        let sites = report.sites.iter().filter(|it| it.domain == "vulkan:0");
+        assert!(sites.map(|it| it.label.as_deref()).eq([Some("arena")]), "{report}");
 
         gpu.device.destroy_buffer(buffer, None);
         assert_eq!(row("vulkan:0/resources").current_bytes, image_bytes);
