@@ -15,4 +15,6 @@ pub use block::{BlockId, Flags, HookBlock, MAX_BYTES, next_captured_serial};
 pub use failure::Outcome;
 pub use figures::{FailureRecord, PoolLayout, ScopeUsage, SegmentPlace};
 pub use registry::{each_lock, each_registry_lock, ensure, labels, of, open};
-pub use table::{CallingThread, HAS_KEYED, HookBlocks};
+#[cfg(linux_sys)]
+pub use table::HAS_KEYED;
+pub use table::{CallingThread, HookBlocks};

@@ -92,6 +92,7 @@ impl HookBlocks {
     }
 
     /// Changes something of a live block other than its size.
+    #[cfg(can_capture)]
     pub fn update(&mut self, id: BlockId, change: impl FnOnce(&mut HookBlock)) {
         let Some(block) = self.blocks.get_mut(&id) else { return };
         change(block);
