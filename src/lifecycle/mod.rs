@@ -39,6 +39,10 @@ extern "C" fn before_main() {
     sys::note_inherited_sandbox();
     sys::announce_process();
     crate::capture::start();
+    #[cfg(linux_sys)]
+    if config.can_scan() {
+        sys::keeping_errno(sys::reserve_round_addresses);
+    }
     internal::with_arena(ArenaKind::Unscanned, || {
         sys::note_stderr();
         outputs::prepare();

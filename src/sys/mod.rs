@@ -290,7 +290,10 @@ pub use linux::{
 };
 
 #[cfg(linux_sys)]
-pub use {linux::tasks::has_only as has_only_threads, unix::fork::own_stack_tops};
+pub use {
+    linux::tasks::has_only as has_only_threads,
+    unix::{fork::own_stack_tops, pages::reserve_round_addresses},
+};
 
 // Reports on a signal.
 #[cfg(target_os = "linux")]

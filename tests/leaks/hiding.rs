@@ -49,6 +49,31 @@ pub fn random_data_hides_no_large_leak() {
     assert!(report.leaks.leaked_bytes() >= Some(6 << 30), "{report}");
 }
 
+/// Each thread has a heap of its own, and together these span 8 GiB. A small `u32` beside the high half of any
+/// block's address is kept, as it may be on a stack.
+#[cfg(glibc)]
+pub fn loses_in_many_heaps() {
+    const THREADS: usize = 130;
+    let all_have_lost = std::sync::Barrier::new(THREADS);
+    let lose = || {
+        let high_half = black_box(vec![1u8; 10_000]).leak().as_ptr().addr() >> 32;
+        all_have_lost.wait();
+        high_half
+    };
+    let high_halves: Vec<_> = thread::scope(|scope| {
+        let threads: Vec<_> = (0..THREADS).map(|_| scope.spawn(lose)).collect();
+        threads.into_iter().map(|it| it.join().unwrap()).collect()
+    });
+    keep_forever(Vec::from_iter(high_halves.iter().map(|high| high << 32 | 9000)));
+}
+
+#[cfg(glibc)]
+pub fn native_a_small_number_over_a_stale_pointer_hides_no_leak_in_a_threads_heap() {
+    let program = program("loses_in_many_heaps").env("MALLOC_ARENA_MAX", "200");
+    let report = program.run().succeeded().report();
+    assert_eq!(report.leaks.leaked_bytes(), Some(130 * 10_000), "{report}");
+}
+
 /// As a `u32` of 0 does, if its padding keeps the top half of an old pointer.
 pub fn a_half_overwritten_pointer_hides_no_leak() {
     plant(|| {

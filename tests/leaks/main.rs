@@ -484,6 +484,7 @@ support::main! {
         #[cfg(glibc)] polls_through_checks,
         #[cfg(glibc)] is_near_its_limit,
         #[cfg(glibc)] waits_without_rights,
+        #[cfg(glibc)] loses_in_many_heaps,
     ],
     tests: [
         each_root_keeps_a_block_that_is_lost_without_it,
@@ -503,6 +504,7 @@ support::main! {
         only_sites_that_keep_growing_are_reported,
         #[cfg(unix)] native_the_scan_waits_for_no_userfaultfd,
         a_removed_entry_of_a_map_hides_no_leak,
+        #[cfg(glibc)] native_a_small_number_over_a_stale_pointer_hides_no_leak_in_a_threads_heap,
         #[cfg(glibc)] glibc_is_understood_however_it_is_tuned,
         #[cfg(glibc)] a_suppression_of_start_up_code_hides_nothing_of_mains,
         #[cfg(glibc)] native_a_word_among_numbers_is_a_doubt_and_among_pointers_is_none,

@@ -46,6 +46,26 @@ pub fn place_for(bytes: usize) -> usize {
     if cfg!(leak_scan) { top.saturating_sub(used as usize) } else { 0 }
 }
 
+/// Keeps the program's memory off the next few multiples of 4 GiB. A small `u32` that overwrites the low half of a
+/// stale pointer aims just past one, and glibc would start one in 64 of its threads' heaps there.
+#[cfg(linux_sys)]
+pub fn reserve_round_addresses() {
+    const BYTES: usize = 1 << 20;
+    let reserve = |hint: usize| {
+        // SAFETY: a new anonymous mapping disturbs no other.
+        let start =
+            unsafe { mmap(hint, BYTES, libc::PROT_NONE, libc::MAP_PRIVATE | libc::MAP_ANON) };
+        if start != libc::MAP_FAILED && start.addr() != hint {
+            // SAFETY: it is new, and unused.
+            unsafe { munmap(start, BYTES) };
+        }
+        (start != libc::MAP_FAILED).then_some(start.addr())
+    };
+    // The kernel hands out addresses downwards from the first.
+    let next = reserve(0).unwrap_or(0) >> 32;
+    (1..=next).rev().take(4).for_each(|multiple| _ = reserve(multiple << 32));
+}
+
 pub fn map(bytes: usize, align: usize, hint: Option<usize>) -> Option<NonNull<u8>> {
     let padded = bytes.checked_add(align)?;
     let access = libc::PROT_READ | libc::PROT_WRITE;
