@@ -50,7 +50,7 @@ pub fn place_for(bytes: usize) -> usize {
 /// stale pointer aims just past one, and glibc would start one in 64 of its threads' heaps there.
 #[cfg(linux_sys)]
 pub fn reserve_round_addresses() {
-    const BYTES: usize = 1 << 20;
+    const BYTES: usize = 64 << 10;
     let reserve = |hint: usize| {
         // SAFETY: a new anonymous mapping disturbs no other.
         let start =

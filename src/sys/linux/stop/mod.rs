@@ -274,10 +274,11 @@ impl Stopped<'_> {
                 }
                 crate::sys::sleep(ANSWER_POLL);
             }
-            // The handler sleeps once. A thread that has slept more often has begun the same wait anew.
+            // The handler sleeps once. A thread that has slept more often has begun the same wait anew, and
+            // one that has not answered yet may have.
             if let Some(before) = slot.sleeps.get()
-                && !slot.answer.load(SeqCst).is_null()
-                && sleeps_once_asleep(slot.listed_as.get(), answer_by) > before + 1
+                && (slot.answer.load(SeqCst).is_null()
+                    || sleeps_once_asleep(slot.listed_as.get(), answer_by) > before + 1)
             {
                 slot.asleep_since_ns.set(None);
             }

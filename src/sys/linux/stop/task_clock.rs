@@ -130,7 +130,8 @@ fn shares_load_clock(thread: i32) -> bool {
         let mut hash = 0;
         each_line_at(path, |line| hash = crate::hash::of_bytes(hash, line)).then_some(hash)
     };
-    open(c"/sys/devices/system/cpu/cpu0/cpufreq").is_none()
+    open(c"/sys/devices/system/cpu/cpu0").is_some()
+        && open(c"/sys/devices/system/cpu/cpu0/cpufreq").is_none()
         && cgroups(format_args!("/proc/self/task/{thread}/cgroup"))
             == cgroups(format_args!("/proc/thread-self/cgroup"))
 }
