@@ -106,9 +106,12 @@ fn free_place(near: usize, bytes: usize, laps: u64) -> Option<usize> {
     let (near, distance) = (near as u64, laps * SPAN_BYTES);
     let top = if near > distance + 2 * SPAN_BYTES { near - distance } else { near + distance };
     let (top, mut free_bytes) = (usize::try_from(top).ok()?, 0);
+    // Threads that all aimed at the first free entry could beat one of them to it every time. So a later
+    // attempt leaves more room for the others.
+    let spared_bytes = 4 * (laps as usize - 1).pow(2) * REGION_BYTES;
     (1..ENTRIES).map(|below| top - below * REGION_BYTES).find(|&at| {
         free_bytes = if entry(at).load(Relaxed) == 0 { free_bytes + REGION_BYTES } else { 0 };
-        free_bytes >= bytes
+        free_bytes >= bytes.saturating_add(spared_bytes)
     })
 }
 
@@ -144,15 +147,21 @@ mod tests {
             (far - RUN_BYTES..far + RUN_BYTES).step_by(REGION_BYTES).filter(claim).collect();
 
         let sizes = [1, 2, 7].repeat(700).into_iter().map(|regions| regions * REGION_BYTES);
-        let taken: Vec<_> = sizes.clone().map(|bytes| take(bytes, purpose)).collect();
+        // Two threads want the same free entries.
+        let take_all = || Vec::from_iter(sizes.clone().map(|bytes| take(bytes, purpose)));
+        let take_and_give_back = || {
+            for (start, bytes) in take_all().into_iter().zip(sizes.clone()) {
+                let start = start.expect("the system has memory");
+                assert!(owns(start.addr().get()) && owns(start.addr().get() + bytes - 1));
+                // SAFETY: it was taken above, with this size.
+                unsafe { give_back(start, bytes) };
+            }
+        };
+        std::thread::scope(|scope| (0..2).for_each(|_| drop(scope.spawn(take_and_give_back))));
         let is_run_intact = run.iter().all(|&at| owns(at));
         run.iter().for_each(|&at| erase(at, REGION_BYTES));
         assert!(is_run_intact);
-        for (start, bytes) in taken.into_iter().zip(sizes).chain([(Some(first), REGION_BYTES)]) {
-            let start = start.expect("the system has memory");
-            assert!(owns(start.addr().get()) && owns(start.addr().get() + bytes - 1));
-            // SAFETY: it was taken above, with this size.
-            unsafe { give_back(start, bytes) };
-        }
+        // SAFETY: it was taken above, with this size.
+        unsafe { give_back(first, REGION_BYTES) };
     }
 }
