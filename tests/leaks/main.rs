@@ -298,8 +298,11 @@ fn checks_five_closures_at_once() {
         (1231, verdict(|| (forget_blocks(1231), Vec::new()).1)),
         (1237, verdict(|| (thread::spawn(|| forget_blocks(1237)).join().unwrap(), Vec::new()).1)),
     ];
+    // musl unmaps a stack when its thread is joined, and may put its heap there. Another check's report can
+    // still have an address in that stack, so the clean threads are joined last.
+    let results = leaky.map(|(bytes, test)| (bytes, test.join()));
     assert!(clean.into_iter().all(|test| test.join().is_ok_and(|kept| kept.len() == 100)));
-    for (bytes, result) in leaky.map(|(bytes, test)| (bytes, test.join())) {
+    for (bytes, result) in results {
         let message = result.unwrap_err().downcast::<String>().unwrap();
         support::assert_says(&message, &[&format!("leaked {} bytes", 8 * bytes), "forget_bytes"]);
     }
