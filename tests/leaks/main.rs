@@ -264,10 +264,15 @@ fn the_threshold_hides_small_leaks_but_not_a_small_block_that_holds_much() {
     );
 }
 
+/// Windows has one heap for all threads. These blocks fill its holes, to which live frames have stale pointers.
+fn fill_holes(bytes: usize) {
+    memledger::keep_forever(black_box(vec![vec![1u8; bytes]; 64]));
+}
+
 fn a_check_while_running_judges_no_key_and_the_program_goes_on() {
     let kept = black_box((vec![1u8; 7777], gpu().track(MIB)));
     assert_eq!(memledger::check_leaks().leaks.leaked_bytes().unwrap(), 0);
-    thread::spawn(|| (forget_bytes(5000), leave_keys())).join().unwrap();
+    thread::spawn(|| (fill_holes(5000), forget_bytes(5000), leave_keys())).join().unwrap();
     for _ in 0..3 {
         let leaks = memledger::check_leaks().leaks;
         assert_eq!(
@@ -280,8 +285,7 @@ fn a_check_while_running_judges_no_key_and_the_program_goes_on() {
 
 fn checks_five_closures_at_once() {
     fn forget_blocks(bytes: usize) {
-        // Windows has one heap for all threads. These fill its holes, to which live frames have stale pointers.
-        memledger::keep_forever(black_box(vec![vec![1u8; bytes]; 64]));
+        fill_holes(bytes);
         (0..8).for_each(|_| forget_bytes(bytes));
     }
     // No thread reuses an ended one's heap. Starting a thread leaves an address of its heap in a
